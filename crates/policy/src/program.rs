@@ -1,0 +1,130 @@
+//! A policy after loading: rules as plain steps, in the order in which OPA would take them.
+
+use std::sync::Arc;
+
+use regorus::Value;
+
+use crate::builtins::Builtin;
+use crate::error::Site;
+use crate::meter::Spellings;
+use crate::value::Kinds;
+
+/// The four sets of reasons, in the order of [`crate::Answer`]'s fields.
+pub(crate) const VERDICTS: [&str; 4] = ["allow", "ask", "deny", "conflict"];
+
+/// A variable of one definition. A function's arguments are the first slots.
+pub(crate) type Slot = usize;
+
+pub(crate) struct Program {
+    pub files: Arc<[String]>,
+    pub data: Value,
+    /// A rule refers only to rules before it.
+    pub rules: Vec<Rule>,
+    /// What feeds each of [`VERDICTS`].
+    pub verdicts: Vec<Vec<Branch>>,
+    /// Whether some step has a `with`, so that a helper may see another input or other data.
+    pub patched: bool,
+    pub spellings: Spellings,
+}
+
+/// All definitions of one name.
+#[derive(Clone)]
+pub(crate) struct Rule {
+    pub site: Site,
+    pub shape: Shape,
+    pub kinds: Kinds,
+    /// Each is a branch followed by its `else` branches.
+    pub definitions: Vec<Vec<Branch>>,
+    pub default: Option<Value>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shape {
+    /// At most one value.
+    Single,
+    /// At most one value for each list of this many arguments.
+    Function(usize),
+    /// The set of all outputs.
+    Set,
+    /// An object. Each output is `[keys, value, whether the value is a member of a set]`.
+    Keyed,
+}
+
+#[derive(Clone)]
+pub(crate) struct Branch {
+    pub site: Site,
+    pub steps: Vec<Step>,
+    /// A variable or a constant.
+    pub output: Term,
+}
+
+#[derive(Clone)]
+pub(crate) struct Step {
+    pub site: Site,
+    pub action: Action,
+    pub patches: Vec<Patch>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Action {
+    /// Goes on if the term is defined and not false.
+    Test(Term),
+    /// Goes on if it is undefined or false.
+    Not(Term),
+    /// Goes on if it is defined.
+    Bind(Slot, Term),
+    /// Goes on once for each key and value.
+    Each(Slot, Slot, Term),
+    /// Goes on if the steps succeed for every key and value.
+    Every(Slot, Slot, Term, Vec<Step>),
+}
+
+/// `with input.path as value`, or the same on `data`.
+#[derive(Clone)]
+pub(crate) struct Patch {
+    pub on_data: bool,
+    pub path: Vec<String>,
+    pub value: Slot,
+}
+
+/// A term never binds or iterates. It is undefined if one of its operands is.
+#[derive(Clone)]
+pub(crate) enum Term {
+    Const(Value),
+    Var(Slot),
+    Input(Vec<String>),
+    Data,
+    /// A part of the input that no `with` can change, numbered by the index.
+    Field(usize),
+    Rule(usize),
+    List(Vec<Term>),
+    Call(&'static Builtin, Vec<Term>),
+    Apply(usize, Vec<Term>),
+    /// The array of a branch's outputs.
+    Collect(Box<Branch>),
+}
+
+impl Action {
+    pub fn term(&self) -> &Term {
+        match self {
+            Action::Test(term)
+            | Action::Not(term)
+            | Action::Bind(_, term)
+            | Action::Each(_, _, term)
+            | Action::Every(_, _, term, _) => term,
+        }
+    }
+}
+
+impl Term {
+    pub fn constant(&self) -> Option<&Value> {
+        if let Term::Const(value) = self { Some(value) } else { None }
+    }
+
+    pub fn operands(&self) -> &[Term] {
+        match self {
+            Term::List(terms) | Term::Call(_, terms) | Term::Apply(_, terms) => terms,
+            _ => &[],
+        }
+    }
+}
