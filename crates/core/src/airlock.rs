@@ -1,0 +1,279 @@
+//! One canonical form for JSON, or a refusal.
+//!
+//! The canonical form has sorted keys, no spaces, and each number in its shortest exact spelling.
+//! It is what `serde_json` writes for a [`Value`] that this module returned.
+
+use std::cell::Cell;
+use std::fmt;
+
+use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Serialize};
+use serde_json::map::Entry;
+use serde_json::{Map, Number, Value};
+
+use crate::{Digest, Visible};
+
+pub const PROPOSAL_BYTES_MAX: usize = 16 << 20;
+pub const NESTING_LEVELS_MAX: usize = 64;
+
+/// Why some bytes have no single canonical form. The bytes are kept by digest only.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{fault}")]
+#[serde(deny_unknown_fields)]
+pub struct Malformed {
+    pub fault: String,
+    pub digest: Digest,
+}
+
+impl Malformed {
+    pub fn new(fault: impl fmt::Display, bytes: &[u8]) -> Self {
+        let fault: String = fault.to_string().chars().take(300).collect();
+        Self { fault: Visible(&fault).to_string(), digest: Digest::of(bytes) }
+    }
+
+    /// For a proposal that was cut off at the limit; `start` is the part that was read.
+    pub fn too_large(start: &[u8]) -> Self {
+        Self::new("larger than 16 MiB", start)
+    }
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Value, Malformed> {
+    parse_wrapped(bytes, 0)
+}
+
+/// For a message whose content lies inside `wrappers` levels that do not count as its nesting.
+pub fn parse_wrapped(bytes: &[u8], wrappers: usize) -> Result<Value, Malformed> {
+    if bytes.len() > PROPOSAL_BYTES_MAX {
+        return Err(Malformed::too_large(bytes));
+    }
+    read(bytes, NESTING_LEVELS_MAX + wrappers)
+}
+
+/// For arguments out of a record. Their canonical form can be longer than the proposal was.
+pub(crate) fn parse_recorded(bytes: &[u8]) -> Result<Value, Malformed> {
+    read(bytes, NESTING_LEVELS_MAX)
+}
+
+/// The canonical bytes of a value whose maps all have string keys, as every type here has.
+#[expect(clippy::expect_used, reason = "writing such a value to memory cannot fail")]
+pub fn to_bytes(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(512);
+    serde_json::to_writer(&mut bytes, value).expect("a value with string keys");
+    bytes
+}
+
+fn read(bytes: &[u8], levels: usize) -> Result<Value, Malformed> {
+    let refuse = |fault: &dyn fmt::Display| Malformed::new(fault, bytes);
+    let text = std::str::from_utf8(bytes).map_err(|error| refuse(&error))?;
+    let saw_float = Cell::new(false);
+    let mut reader = serde_json::Deserializer::from_str(text);
+    let value = Strict { levels, saw_float: &saw_float }.deserialize(&mut reader);
+    let value = value.and_then(|value| reader.end().map(|()| value)).map_err(|e| refuse(&e))?;
+    match saw_float.get().then(|| numbers(text).find(|(_, number)| !survives(number))).flatten() {
+        Some((at, number)) => {
+            let line = 1 + bytes.iter().take(at).filter(|byte| **byte == b'\n').count();
+            Err(refuse(&format_args!(
+                "number {number:.40} would not survive exactly at line {line}"
+            )))
+        }
+        None => Ok(value),
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Strict<'a> {
+    levels: usize,
+    saw_float: &'a Cell<bool>,
+}
+
+impl Strict<'_> {
+    fn inside<E: de::Error>(self) -> Result<Self, E> {
+        let levels = self.levels.checked_sub(1);
+        Ok(Self { levels: levels.ok_or_else(|| E::custom("nested past 64 levels"))?, ..self })
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Strict<'_> {
+    type Value = Value;
+
+    fn deserialize<D: de::Deserializer<'de>>(self, reader: D) -> Result<Value, D::Error> {
+        reader.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Strict<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Value, E> {
+        self.saw_float.set(true);
+        canonical_number(value).map(Value::Number).ok_or_else(|| E::custom("number out of range"))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let (inside, mut array) = (self.inside()?, Vec::new());
+        while let Some(item) = items.next_element_seed(inside)? {
+            array.push(item);
+        }
+        Ok(Value::Array(array))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let (inside, mut object) = (self.inside()?, Map::new());
+        while let Some(key) = entries.next_key::<String>()? {
+            match object.entry(key) {
+                Entry::Vacant(slot) => slot.insert(entries.next_value_seed(inside)?),
+                Entry::Occupied(slot) => {
+                    return Err(de::Error::custom(format!("duplicate key `{:.80}`", slot.key())));
+                }
+            };
+        }
+        Ok(Value::Object(object))
+    }
+}
+
+/// A whole number is an integer however it was spelt, so that `1.0` and `1` are one action.
+fn canonical_number(value: f64) -> Option<Number> {
+    if value.fract() == 0.0 && value.abs() < 2e19 {
+        let digits = value.to_string();
+        let whole = digits.parse::<i64>().map(Number::from);
+        if let Ok(number) = whole.or_else(|_| digits.parse::<u64>().map(Number::from)) {
+            return Some(number);
+        }
+    }
+    Number::from_f64(value)
+}
+
+/// The numbers in valid JSON, as written, with their offsets. `serde_json` shows only their values.
+fn numbers(json: &str) -> impl Iterator<Item = (usize, &str)> {
+    let mut bytes = json.bytes().enumerate().peekable();
+    std::iter::from_fn(move || {
+        loop {
+            match bytes.next()? {
+                (_, b'"') => loop {
+                    match bytes.next()?.1 {
+                        b'"' => break,
+                        b'\\' => drop(bytes.next()),
+                        _ => {}
+                    }
+                },
+                (start, b'-' | b'0'..=b'9') => {
+                    let mut end = start;
+                    let in_number = |&(_, b): &(_, u8)| b.is_ascii_digit() || b"+-.eE".contains(&b);
+                    while let Some((at, _)) = bytes.next_if(in_number) {
+                        end = at;
+                    }
+                    return Some((start, json.get(start..=end)?));
+                }
+                _ => {}
+            }
+        }
+    })
+}
+
+fn survives(written: &str) -> bool {
+    // A double holds any 15 digits, unless an exponent takes them to the end of its range.
+    let short = written.len() <= 15 && !written.contains(['e', 'E']);
+    if short || written.parse::<i64>().is_ok() || written.parse::<u64>().is_ok() {
+        return true;
+    }
+    let kept = written.parse().ok().and_then(canonical_number);
+    let kept = kept.and_then(|number| decimal(&number.to_string()));
+    kept.is_some() && kept == decimal(written)
+}
+
+/// A JSON number's magnitude as `digits × 10^exponent`, with no zero at either end of `digits`.
+pub(crate) fn decimal(number: &str) -> Option<(String, i64)> {
+    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let all = [whole.trim_start_matches('-'), fraction].concat();
+    let kept = all.trim_end_matches('0');
+    if kept.is_empty() {
+        return Some((String::new(), 0));
+    }
+    let shift = i64::try_from(all.len() - kept.len()).ok()? - i64::try_from(fraction.len()).ok()?;
+    let exponent = exponent.parse::<i64>().ok()?.checked_add(shift)?;
+    Some((kept.trim_start_matches('0').to_owned(), exponent))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn canonical(text: &str) -> Result<String, String> {
+        parse(text.as_bytes()).map(|value| value.to_string()).map_err(|error| error.fault)
+    }
+
+    #[test]
+    fn spellings_of_one_value_share_one_form() {
+        for (written, form) in [
+            (r#" { "b" : "\u0041", "a" : [ ] } "#, r#"{"a":[],"b":"A"}"#),
+            ("[1.0, 1e2, -0, -0.0, 0e999, 0.10, 25e-1]", "[1,100,0,0,0,0.1,2.5]"),
+            ("[9007199254740993, 1.5]", "[9007199254740993,1.5]"),
+            ("[18446744073709551615, 1e19]", "[18446744073709551615,10000000000000000000]"),
+            ("1.234567890123456e18", "1234567890123456000"),
+            (
+                r#"["0.10000000000000000001\"", 0.30000000000000004]"#,
+                r#"["0.10000000000000000001\"",0.30000000000000004]"#,
+            ),
+            (
+                r#"{"$serde_json::private::RawValue":"1"}"#,
+                r#"{"$serde_json::private::RawValue":"1"}"#,
+            ),
+        ] {
+            assert_eq!(canonical(written).unwrap(), form);
+            assert_eq!(canonical(form).unwrap(), form);
+        }
+    }
+
+    #[test]
+    fn what_has_two_readings_is_refused() {
+        for (written, fault) in [
+            (r#"{"a":{"k":1,"\u006b":2}}"#, "duplicate key `k`"),
+            ("0.10000000000000000001", "would not survive"),
+            ("18446744073709551617", "would not survive"),
+            ("9007199254740993.0", "would not survive"),
+            ("1e-400", "would not survive"),
+            ("1e400", "out of range"),
+            (r#""\ud800""#, "hex escape"),
+            ("{} {}", "trailing characters"),
+            ("[1,]", "trailing comma"),
+        ] {
+            assert!(canonical(written).unwrap_err().contains(fault), "{written}");
+        }
+        assert!(parse(b"\"\xff\"").unwrap_err().fault.contains("utf-8"));
+    }
+
+    #[test]
+    fn limits_are_exact() {
+        let nested = |levels| "[".repeat(levels) + &"]".repeat(levels);
+        assert!(canonical(&nested(64)).is_ok());
+        assert!(canonical(&nested(65)).unwrap_err().contains("nested past 64"));
+        let text = |bytes| format!("\"{}\"", "a".repeat(bytes - 2));
+        assert!(parse(text(PROPOSAL_BYTES_MAX).as_bytes()).is_ok());
+        assert!(parse(text(PROPOSAL_BYTES_MAX + 1).as_bytes()).is_err());
+    }
+}

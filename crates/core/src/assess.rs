@@ -1,0 +1,232 @@
+//! The costly half of a decision: schema, amounts, bearers and policy.
+//!
+//! It depends on the charter and promoted facts but on nothing that other decisions change, so it
+//! runs in parallel, outside the sequencer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+
+use lychgate_policy::{Policy, Rules};
+use serde_json::{Map, Value};
+
+use crate::action::{scalar_text, scalar_texts};
+use crate::{
+    Actor, Amount, Answer, Bearer, Budget, Charter, CharterError, Digest, Harm, Input, Intent,
+    Kind, LoadError, Measure, Millis, Source, Tags, Visible, airlock,
+};
+
+/// A charter with its facts. Policy and schemas are compiled on first use.
+#[derive(Default)]
+pub struct Rulebook {
+    pub charter: Arc<Charter>,
+    facts: Map<String, Value>,
+    policy: OnceLock<Result<Policy, LoadError>>,
+    surfaces: BTreeMap<String, BTreeMap<String, OnceLock<Arc<Surface>>>>,
+}
+
+/// One registered operation, compiled.
+pub struct Surface {
+    pub kind: Kind,
+    pub harm: Harm,
+    pub quorum: usize,
+    pub consent: bool,
+    pub timeout_ms: Option<Millis>,
+    pub unbounded: bool,
+    /// The budgets that cover it, each with its meter's name.
+    pub budgets: Vec<(Budget, String)>,
+    bearer: Bearer,
+    key: Vec<Source>,
+    schema: Option<Result<jsonschema::Validator, String>>,
+    rules: Result<Rules, String>,
+}
+
+pub struct Assessment {
+    /// `None` if it is not registered.
+    pub surface: Option<Arc<Surface>>,
+    /// `Err` says why there was nothing to judge.
+    pub judgement: Result<Judgement, String>,
+    /// What the fold will need to compare. The gate turns each digest into a tag.
+    pub subjects: Tags<Digest>,
+}
+
+pub struct Judgement {
+    /// One for each of the surface's budgets.
+    pub amounts: Vec<Amount>,
+    pub bearers: Vec<String>,
+    pub answer: Result<Answer, String>,
+}
+
+impl Rulebook {
+    pub fn new(charter: Arc<Charter>, facts: Map<String, Value>) -> Self {
+        let slots = |names: &BTreeMap<String, _>| {
+            names.keys().map(|name| (name.clone(), OnceLock::new())).collect()
+        };
+        let surfaces = charter.targets.iter().map(|(name, t)| (name.clone(), slots(&t.operations)));
+        Self { surfaces: surfaces.collect(), charter, facts, policy: OnceLock::new() }
+    }
+
+    /// Compiles everything, and reports the first thing that would make a call fail.
+    pub fn check(&self) -> Result<(), CharterError> {
+        if self.charter.semantics != Charter::SEMANTICS {
+            return Err(CharterError::Semantics(self.charter.semantics));
+        }
+        self.charter.check()?;
+        self.policy().as_ref().map_err(|error| CharterError::Policy(error.clone()))?;
+        for (target, _, operation, terms) in self.charter.surfaces() {
+            if let Some(Err(cause)) = terms.schema().map(compile_schema) {
+                let (target, operation) = (target.into(), operation.into());
+                return Err(CharterError::Schema { target, operation, cause });
+            }
+        }
+        Ok(())
+    }
+
+    /// The `data` that policy sees.
+    pub fn data(&self) -> Value {
+        let mut data = self.charter.data.clone();
+        data.insert("facts".into(), self.facts.clone().into());
+        data.into()
+    }
+
+    pub fn assess(&self, actor: &Actor, intent: &Intent, time: Millis) -> Assessment {
+        let surface = self.surface(intent.target(), intent.operation());
+        let judgement = match &surface {
+            Some(surface) => surface.judge(actor, intent, time),
+            None => Err(String::new()),
+        };
+        let mut subjects = Tags::new(subject(&(
+            "request",
+            (&actor.agent, &actor.attributes, intent.key()),
+            (intent.target(), intent.operation(), intent.args()),
+        )));
+        if let (Some(surface), Ok(judgement)) = (&surface, &judgement) {
+            surface.add_subjects(&mut subjects, actor, intent, judgement);
+        }
+        Assessment { surface, judgement, subjects }
+    }
+
+    pub fn surface(&self, target: &str, operation: &str) -> Option<Arc<Surface>> {
+        let slot = self.surfaces.get(target)?.get(operation)?;
+        if let Some(surface) = slot.get() {
+            return Some(surface.clone());
+        }
+        let (declared, terms) = self.charter.operation(target, operation)?;
+        let kind = declared.endpoint.kind();
+        let budgets =
+            self.charter.budgets.iter().filter(|b| b.covers(target, operation, terms.harm));
+        let compile = || Surface {
+            kind,
+            harm: terms.harm,
+            quorum: terms.quorum,
+            consent: terms.consent,
+            timeout_ms: declared.endpoint.timeout_ms(),
+            unbounded: self.charter.is_unbounded(target, operation, terms.harm),
+            budgets: budgets.map(|budget| (budget.clone(), budget.meter())).collect(),
+            bearer: terms.bearer.clone(),
+            key: terms.key.clone(),
+            schema: terms.schema().map(compile_schema),
+            rules: match self.policy() {
+                Ok(policy) => Ok(policy.select(kind.word(), target, operation)),
+                Err(error) => Err(error.to_string()),
+            },
+        };
+        Some(slot.get_or_init(|| Arc::new(compile())).clone())
+    }
+
+    fn policy(&self) -> &Result<Policy, LoadError> {
+        self.policy.get_or_init(|| Policy::load(&self.charter.policy, &self.data()))
+    }
+}
+
+impl Surface {
+    /// Whether an assessment made in one second could differ in the next.
+    pub fn reads_time(&self) -> bool {
+        self.rules.as_ref().is_ok_and(Rules::reads_time)
+    }
+
+    /// The `input` that policy sees.
+    pub fn input<'a>(&self, actor: &'a Actor, intent: &'a Intent, time: Millis) -> Input<'a> {
+        static NO_LABELS: BTreeSet<String> = BTreeSet::new();
+        Input {
+            kind: self.kind.word(),
+            target: intent.target(),
+            operation: intent.operation(),
+            args: intent.args(),
+            harm: self.harm.word(),
+            actor: &actor.agent,
+            labels: &NO_LABELS,
+            attributes: &actor.attributes,
+            state: None,
+            origins: None,
+            time: time / 1_000,
+        }
+    }
+
+    fn judge(&self, actor: &Actor, intent: &Intent, time: Millis) -> Result<Judgement, String> {
+        let args = intent.args();
+        if let Some(schema) = &self.schema {
+            schema.as_ref().map_err(String::clone)?.validate(args).map_err(|error| {
+                let text = format!("args{}: {}", error.instance_path(), error.masked());
+                Visible(&String::from_iter(text.chars().take(300))).to_string()
+            })?;
+        }
+        let amount = |budget: &Budget| match &budget.measure {
+            Measure::Count => Ok(Amount::ONE),
+            Measure::Weights(weights) => Ok(weights.get(&self.harm).copied().unwrap_or_default()),
+            Measure::Sum(source) => source
+                .find(args, &actor.attributes)
+                .and_then(|value| Amount::from_number(value.as_number()?))
+                .ok_or_else(|| format!("{source} must be a number of zero or more")),
+        };
+        let amounts = self.budgets.iter().map(|(b, _)| amount(b)).collect::<Result<_, _>>()?;
+        let answer = self.rules.as_ref().map_err(String::clone).and_then(|rules| {
+            rules.evaluate(&self.input(actor, intent, time)).map_err(|fault| fault.message)
+        });
+        Ok(Judgement { amounts, bearers: self.bearers(actor, args), answer })
+    }
+
+    /// Empty unless every bearer of the action is named.
+    fn bearers(&self, actor: &Actor, args: &Value) -> Vec<String> {
+        let names: Option<Vec<String>> = match &self.bearer {
+            Bearer::Named(name) => Some(vec![name.clone()]),
+            Bearer::From(source) => source.find(args, &actor.attributes).and_then(|value| {
+                Some(scalar_texts(&value)?.into_iter().map(Into::into).collect())
+            }),
+        };
+        names.filter(|names| names.iter().all(|name| !name.trim().is_empty())).unwrap_or_default()
+    }
+
+    fn add_subjects(
+        &self,
+        to: &mut Tags<Digest>,
+        actor: &Actor,
+        intent: &Intent,
+        judged: &Judgement,
+    ) {
+        let find = |source: &Source| source.find(intent.args(), &actor.attributes);
+        if self.harm != Harm::None && self.timeout_ms.is_some() {
+            let keys = Vec::from_iter(self.key.iter().map(find));
+            let args = self.key.is_empty().then(|| intent.args());
+            to.action = Some(subject(&("action", intent.target(), intent.operation(), args, keys)));
+        }
+        for value in self.budgets.iter().filter_map(|(budget, _)| budget.by.as_ref()).map(find) {
+            // Calls that lack the value share one total, so leaving it out gains nothing.
+            to.by.push(match value.as_deref().and_then(scalar_text) {
+                Some(text) => subject(&("by", text)),
+                None => subject(&("by", value)),
+            });
+        }
+        let asks = judged.answer.iter().flat_map(|answer| &answer.ask);
+        to.asks = asks.map(|reason| subject(&("ask", reason))).collect();
+    }
+}
+
+fn subject(parts: &impl serde::Serialize) -> Digest {
+    Digest::of(&airlock::to_bytes(parts))
+}
+
+fn compile_schema(schema: &Value) -> Result<jsonschema::Validator, String> {
+    // `format` is a hint in current drafts. Treating it so in all keeps one meaning.
+    let options = jsonschema::options().should_validate_formats(false);
+    options.build(schema).map_err(|error| Visible(&error.to_string()).to_string())
+}

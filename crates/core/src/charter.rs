@@ -1,0 +1,238 @@
+//! The charter: config, pinned tools, policy and data, as people signed them into effect.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Budget, DAY_MS, Harm, Kind, LoadError, Millis, Period, Source, is_default, is_name};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Charter {
+    /// Which version of the decision and of Rego this was ratified under.
+    pub semantics: u32,
+    pub name: String,
+    pub settings: Settings,
+    pub targets: BTreeMap<String, Target>,
+    pub budgets: Vec<Budget>,
+    /// Rego source by path.
+    pub policy: BTreeMap<String, String>,
+    pub data: serde_json::Map<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    /// How many ratifiers must sign a change of charter, people or gate keys.
+    pub ratifiers: usize,
+    /// How long a held action, and an approval of it, lasts.
+    pub hold_ms: Millis,
+    /// How long a proxied call waits for an approval.
+    pub wait_ms: Millis,
+    /// The largest unexplained step of the clock that is adopted.
+    pub clock_step_ms: Millis,
+}
+
+impl Settings {
+    pub const HOLD_MS_MAX: Millis = 30 * DAY_MS;
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { ratifiers: 1, hold_ms: DAY_MS, wait_ms: 4_000, clock_step_ms: 600_000 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
+    pub endpoint: Endpoint,
+    pub operations: BTreeMap<String, Operation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Endpoint {
+    Mcp(McpServer),
+    Adapter {},
+    Memory {},
+}
+
+/// A server on standard input and output. `${NAME}` in `command` or `env` is filled in at start.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct McpServer {
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Put before each tool's name in the list that agents see.
+    pub prefix: String,
+    pub timeout_ms: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Operation {
+    pub harm: Harm,
+    pub bearer: Bearer,
+    /// How many approvers must agree when it is held.
+    pub quorum: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub consent: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeSet<String>,
+    /// The arguments that make two calls the same action. Empty for all of them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Vec<Source>,
+    /// The definition as an MCP tool, whose `inputSchema` the arguments must meet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tool: Option<Value>,
+}
+
+/// Who bears an operation's consequences.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bearer {
+    Named(String),
+    From(Source),
+}
+
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+pub enum CharterError {
+    #[error("{}:{}:{}: {}", .0.file, .0.line, .0.column, .0.message)]
+    #[diagnostic(code(policy), help("{}", _0.help))]
+    Policy(LoadError),
+    #[error("the charter uses semantics {0}, which this version cannot evaluate")]
+    #[diagnostic(code(semantics), help("upgrade lychgate"))]
+    Semantics(u32),
+    #[error("the schema of `{target}` operation `{operation}` cannot be used: {cause}")]
+    #[diagnostic(
+        code(schema),
+        help("correct it, or leave an MCP tool out with `exclude = [\"{operation}\"]`")
+    )]
+    Schema { target: String, operation: String, cause: String },
+    #[error("targets `{first}` and `{second}` both offer a tool called `{tool}`")]
+    #[diagnostic(
+        code("tool-clash"),
+        help("give one of them a prefix, such as `prefix = \"{second}_\"`")
+    )]
+    ToolClash { tool: String, first: String, second: String },
+    #[error("targets `{0}` and `{1}` are the same server")]
+    #[diagnostic(
+        code("same-endpoint"),
+        help("keep one: under a second name, refusals and budgets would not apply")
+    )]
+    SameEndpoint(String, String),
+    #[error("`{0}` cannot be a target's name")]
+    #[diagnostic(code(name), help("use letters, digits, `-`, `_` and `.`"))]
+    Name(String),
+    #[error("policy/data.json has a top-level key `facts`")]
+    #[diagnostic(code("facts-reserved"), help("rename it: `data.facts` holds only promoted notes"))]
+    FactsReserved,
+    #[error("{0} is out of range")]
+    #[diagnostic(code(range), help("the configuration reference gives each limit"))]
+    Range(&'static str),
+}
+
+impl Charter {
+    pub const SEMANTICS: u32 = lychgate_policy::SEMANTICS;
+
+    pub fn operation(&self, target: &str, operation: &str) -> Option<(&Target, &Operation)> {
+        let target = self.targets.get(target)?;
+        Some((target, target.operations.get(operation)?))
+    }
+
+    /// Every surface, as the target's name, the target, the operation's name and the operation.
+    pub fn surfaces(&self) -> impl Iterator<Item = (&str, &Target, &str, &Operation)> {
+        self.targets.iter().flat_map(|(name, target)| {
+            target.operations.iter().map(move |(op, terms)| (&**name, target, &**op, terms))
+        })
+    }
+
+    /// Whether the surface is irreversible with no budget over time, and so held at every call.
+    pub fn is_unbounded(&self, target: &str, operation: &str, harm: Harm) -> bool {
+        let bounds = |b: &Budget| b.per != Period::Run && b.covers(target, operation, harm);
+        harm == Harm::Irreversible && !self.budgets.iter().any(bounds)
+    }
+
+    /// The checks that need no compiling. [`crate::Rulebook::check`] does the rest.
+    pub(crate) fn check(&self) -> Result<(), CharterError> {
+        let in_range = |holds, what| if holds { Ok(()) } else { Err(CharterError::Range(what)) };
+        in_range(self.settings.ratifiers >= 1, "the ratifiers' quorum")?;
+        in_range((1..=Settings::HOLD_MS_MAX).contains(&self.settings.hold_ms), "a hold's life")?;
+        in_range(self.settings.clock_step_ms >= 1_000, "the clock's step")?;
+        in_range(self.budgets.iter().all(|budget| budget.max.is_limit()), "a budget's `max`")?;
+        in_range(self.surfaces().all(|(.., terms)| terms.quorum >= 1), "an operation's quorum")?;
+        if self.data.contains_key("facts") {
+            return Err(CharterError::FactsReserved);
+        }
+        let mut servers = BTreeMap::new();
+        for (name, target) in &self.targets {
+            if !is_name(name) {
+                return Err(CharterError::Name(name.clone()));
+            }
+            if let Some(first) = target.endpoint.address().and_then(|at| servers.insert(at, name)) {
+                return Err(CharterError::SameEndpoint(first.clone(), name.clone()));
+            }
+        }
+        let mut tools = BTreeMap::new();
+        for (name, target, operation, _) in self.surfaces() {
+            let Some(tool) = target.endpoint.tool_name(name, operation) else { continue };
+            if let Some(first) = tools.insert(tool.clone(), name) {
+                return Err(CharterError::ToolClash {
+                    tool,
+                    first: first.into(),
+                    second: name.into(),
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Endpoint {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Mcp(_) => Kind::Mcp,
+            Self::Adapter {} => Kind::Adapter,
+            Self::Memory {} => Kind::Memory,
+        }
+    }
+
+    /// What agents call an operation over MCP, if it is offered there.
+    pub fn tool_name(&self, target: &str, operation: &str) -> Option<String> {
+        match self {
+            Self::Mcp(server) => Some(format!("{}{operation}", server.prefix)),
+            Self::Memory {} => Some(format!("{target}_{operation}")),
+            Self::Adapter {} => None,
+        }
+    }
+
+    /// How long after an allow the outcome is due, where the gate itself performs the action.
+    pub fn timeout_ms(&self) -> Option<Millis> {
+        match self {
+            Self::Mcp(server) => Some(server.timeout_ms),
+            Self::Memory {} => Some(10_000),
+            Self::Adapter {} => None,
+        }
+    }
+
+    /// What is reached, whatever it is called. An adapter is known by its name alone.
+    pub(crate) fn address(&self) -> Option<(&[String], &BTreeMap<String, String>)> {
+        match self {
+            Self::Mcp(server) => Some((&server.command, &server.env)),
+            Self::Adapter {} | Self::Memory {} => None,
+        }
+    }
+}
+
+impl Operation {
+    pub fn schema(&self) -> Option<&Value> {
+        self.tool.as_ref()?.get("inputSchema")
+    }
+}
+
+impl Bearer {
+    /// Whether some call could have `name` as its bearer.
+    pub fn may_be(&self, name: &str) -> bool {
+        match self {
+            Self::Named(bearer) => crate::pattern::fold(bearer) == crate::pattern::fold(name),
+            Self::From(_) => true,
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The decision. The rows are those of the table in `docs/decisions.md`; the first that applies wins.
+
+use crate::{
+    Actor, Assessment, Cause, Charge, Decision, Evidence, Governance, Id, Intent, Judgement,
+    Millis, Over, Reason, Ruling, Surface, Tags, Verdict,
+};
+
+/// The time that a permit may wait, and an outcome may take to be recorded, beyond the time limit.
+const DEADLINE_SLACK_MS: Millis = 10_000;
+
+/// Everything about one proposal that its verdict depends on.
+pub struct Case<'a> {
+    pub actor: &'a Actor,
+    /// `None` if the airlock found no single canonical form.
+    pub action: Option<(&'a Intent, &'a Assessment, &'a Tags)>,
+    pub evidence: Evidence,
+}
+
+/// The decision that belongs at position `id` of the ledger, at `time`.
+pub fn decide(governance: &Governance, case: &Case<'_>, id: Id, time: Millis) -> Decision {
+    let Case { actor, action, evidence } = *case;
+    let ruling = match action {
+        None => deny(Reason::Malformed), // 1
+        Some((intent, assessment, tags)) => {
+            Hearing { governance, actor, intent, tags, evidence, id, time }.rule(assessment)
+        }
+    };
+    let surface = action.and_then(|(_, assessment, _)| assessment.surface.as_ref());
+    Decision {
+        run: actor.run,
+        agent: actor.agent.clone(),
+        target: action.map_or("", |(intent, ..)| intent.target()).into(),
+        operation: action.map_or("", |(intent, ..)| intent.operation()).into(),
+        kind: surface.map(|surface| surface.kind),
+        harm: surface.map(|surface| surface.harm),
+        evidence,
+        tags: action.map(|(.., tags)| tags.clone()),
+        ruling,
+    }
+}
+
+pub(crate) struct Hearing<'a> {
+    pub governance: &'a Governance,
+    pub actor: &'a Actor,
+    pub intent: &'a Intent,
+    pub tags: &'a Tags,
+    evidence: Evidence,
+    id: Id,
+    pub time: Millis,
+}
+
+impl Hearing<'_> {
+    fn rule(&self, assessment: &Assessment) -> Ruling {
+        let held = self.governance.activity.holds.waiting(&self.tags.request, self.time);
+        let resumed = self.evidence.resumed
+            && held.is_some_and(|(_, hold)| hold.detached && hold.run == self.actor.run);
+        let mut ruling = self.first_row_that_applies(assessment, resumed);
+        // An allow ends the pending item whatever allowed it, or a later approval would repeat it.
+        if ruling.verdict == Verdict::Allow || (resumed && ruling.reason != Reason::NeedsApproval) {
+            ruling.hold = held.map(|(id, _)| id);
+        }
+        ruling
+    }
+
+    fn first_row_that_applies(&self, assessment: &Assessment, resumed: bool) -> Ruling {
+        let Self { governance, actor, intent, time, .. } = *self;
+        if let Some(stasis) = governance.authority.stasis_over(intent.target()) {
+            return Ruling { blocked_by: Some(stasis), ..deny(Reason::Stasis) }; // 2
+        }
+        let Some(root_run) = governance.authorises(actor, intent, time, resumed) else {
+            return deny(Reason::NoAuthority); // 3
+        };
+        let (Some(surface), None) = (&assessment.surface, self.evidence.drift) else {
+            return deny(Reason::Unregistered); // 4
+        };
+        let Ok(judgement) = &assessment.judgement else {
+            return deny(Reason::InvalidArgs); // 5
+        };
+        if judgement.bearers.is_empty() {
+            return Ruling::new(Verdict::Hold, Reason::BearerUnknown); // 6
+        }
+        let refusals = &governance.authority.refusals;
+        if let Some(refusal) = refusals.covering(&judgement.bearers, actor, intent, time) {
+            let refused = Ruling::new(Verdict::Hold, Reason::Refused);
+            return Ruling { blocked_by: Some(refusal), ..refused }; // 7
+        }
+        let Ok(answer) = &judgement.answer else {
+            return deny(Reason::PolicyError); // 9
+        };
+        if !answer.deny.is_empty() {
+            return deny(Reason::Policy); // 10
+        }
+        if !answer.conflict.is_empty() {
+            return deny(Reason::StateConflict); // 11
+        }
+        if answer.allow.is_empty() && answer.ask.is_empty() {
+            return deny(Reason::NoRule); // 12
+        }
+        let (charges, passed) = self.charge(surface, judgement, root_run);
+        if passed.iter().any(|(over, _)| *over == Over::Deny) {
+            return Ruling { charges, ..deny(Reason::OverBudget) }; // 13
+        }
+        let causes = self.causes(surface, passed);
+        let holds = &governance.activity.holds;
+        let Some(approvals) = holds.cover(self, surface, &judgement.bearers, &causes) else {
+            let hold = holds.place(self.id, actor.run, &self.tags.request, &causes, time);
+            let held = Ruling::new(Verdict::Hold, Reason::NeedsApproval);
+            return Ruling { causes, charges, hold, ..held }; // 14
+        };
+        let reason = if causes.is_empty() { Reason::Policy } else { Reason::Approved };
+        let deadline =
+            surface.timeout_ms.map(|ms| time.saturating_add(ms).saturating_add(DEADLINE_SLACK_MS));
+        Ruling { causes, charges, approvals, deadline, ..Ruling::new(Verdict::Allow, reason) } // 15
+    }
+
+    /// What the action would draw, and the meters of the budgets that it would pass.
+    fn charge(
+        &self,
+        surface: &Surface,
+        judged: &Judgement,
+        run: Id,
+    ) -> (Vec<Charge>, Vec<(Over, String)>) {
+        let (mut charges, mut passed) = (Vec::<Charge>::new(), Vec::new());
+        let mut keys = self.tags.by.iter().copied();
+        for ((budget, meter), amount) in surface.budgets.iter().zip(&judged.amounts) {
+            let until = budget.per.end(self.time);
+            let mut charge = Charge {
+                meter: meter.clone(),
+                until,
+                run: until.is_none().then_some(run),
+                by: budget.by.as_ref().and_then(|_| keys.next()),
+                amount: *amount,
+                spent: Default::default(),
+            };
+            charge.spent = self.governance.activity.meters.spent(&charge);
+            if charge.spent.plus(*amount) > budget.max {
+                passed.push((budget.over, meter.clone()));
+            }
+            if charges.iter().all(|other| other.meter != *meter) {
+                charges.push(charge);
+            }
+        }
+        (charges, passed)
+    }
+
+    fn causes(&self, surface: &Surface, passed: Vec<(Over, String)>) -> Vec<Cause> {
+        let mut causes = Vec::from_iter(self.tags.asks.iter().copied().map(Cause::Ask));
+        for cause in passed.into_iter().map(|(_, meter)| Cause::Budget(meter)) {
+            if !causes.contains(&cause) {
+                causes.push(cause);
+            }
+        }
+        causes.extend(surface.consent.then_some(Cause::Consent));
+        if let Some(action) = self.tags.action {
+            causes
+                .extend(self.governance.activity.unknown_of(action, self.time).map(Cause::Unknown));
+        }
+        causes.extend(surface.unbounded.then_some(Cause::Irreversible));
+        causes
+    }
+}
+
+fn deny(reason: Reason) -> Ruling {
+    Ruling::new(Verdict::Deny, reason)
+}

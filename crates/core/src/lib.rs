@@ -1,0 +1,71 @@
+//! What a verdict means. Everything here is a function of its arguments: no I/O, clock or randomness.
+//!
+//! A proposal passes the [`airlock`], is [assessed](Rulebook::assess) against the ratified
+//! [`Charter`], and is settled by [`decide`] against [`Governance`], the fold of every [`Record`].
+
+pub mod airlock;
+
+mod act;
+mod action;
+mod activity;
+mod assess;
+mod authority;
+mod budget;
+mod charter;
+mod decide;
+mod delegation;
+mod draft;
+mod governance;
+mod hold;
+mod pattern;
+mod payload;
+mod people;
+mod record;
+mod refusal;
+mod rejection;
+mod signature;
+mod text;
+
+pub use act::{Act, Approval, GrantTerms, Statement, Witnessing};
+pub use action::{Actor, Attributes, Harm, Intent, Kind, Proposal, Source};
+pub use activity::{Activity, Open, Run};
+pub use assess::{Assessment, Judgement, Rulebook, Surface};
+pub use authority::{Authority, Fact, Stasis, StasisCause};
+pub use budget::{Amount, Budget, Charge, Measure, Over, Period};
+pub use charter::{
+    Bearer, Charter, CharterError, Endpoint, McpServer, Operation, Settings, Target,
+};
+pub use decide::{Case, decide};
+pub use delegation::{Delegation, Holder, Scope, Terms};
+pub use draft::Draft;
+pub use governance::Governance;
+pub use hold::{Grant, Hold, Holds, Voice};
+pub use lychgate_ledger::{Digest, Hex};
+pub use lychgate_policy::{Answer, Input, LoadError};
+pub use pattern::Patterns;
+pub use payload::{Payload, RunPayload};
+pub use people::{People, Person, RECOVERY_DELAY_MS, Role};
+pub use record::{
+    Cause, Decision, Drift, Event, Evidence, FORMAT, Link, Outcome, Reason, Record, Ruling,
+    RunTerms, Stamp, Tags, TimeSource, Verdict,
+};
+pub use refusal::{Position, Provenance, Refusal, RefusalScope, Refusals};
+pub use rejection::Rejection;
+pub use signature::{NAMESPACE, PersonKey, Signed};
+pub use text::{Visible, is_hidden, is_name};
+
+/// A position in the ledger.
+pub type Id = u64;
+
+/// Milliseconds: since the Unix epoch for a moment, or a length of time.
+pub type Millis = u64;
+
+/// A keyed digest. It lets the fold tell that two values are equal without holding either, and
+/// cannot be guessed from an export that withholds them.
+pub type Tag = Hex<16>;
+
+pub const DAY_MS: Millis = 86_400_000;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

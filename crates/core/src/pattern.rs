@@ -1,0 +1,177 @@
+//! Patterns on arguments, where `*` is any text. Doubt counts for a refusal and against a grant.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::action::scalar_texts;
+use crate::text::is_hidden;
+use crate::{Attributes, Source};
+
+/// A longer value is not examined for a refusal, so overlap with it cannot be ruled out.
+const VALUE_BYTES_MAX: usize = 4_096;
+
+pub type Patterns = BTreeMap<Source, String>;
+
+/// Whether every pattern is surely met, as a grant requires.
+pub(crate) fn surely_match(patterns: &Patterns, args: &Value, attributes: &Attributes) -> bool {
+    patterns.iter().all(|(source, pattern)| {
+        let Some(value) = source.find(args, attributes) else { return false };
+        // A star must not reach out of the folder, or past the address, that it stands in.
+        let stays = |text: &str| {
+            text.split(['/', '\\']).all(|part| part != "..")
+                && !text.contains([',', ';', '\n', '\r', '\0'])
+        };
+        let fits = |text: &str| text == pattern || (stays(text) && glob(pattern, text));
+        scalar_texts(&value)
+            .is_some_and(|texts| !texts.is_empty() && texts.iter().all(|text| fits(text)))
+    })
+}
+
+/// The things that a value might mean to whatever receives it.
+pub(crate) struct Readings {
+    pub texts: Vec<String>,
+    /// Some part is not an absolute path, so it could name any place.
+    pub relative: bool,
+}
+
+impl Readings {
+    /// `None` where nothing can be ruled out: the value is missing, structured or very long.
+    pub fn of(value: Option<&Value>) -> Option<Self> {
+        let mut readings = Self { texts: Vec::new(), relative: false };
+        for item in scalar_texts(value?)? {
+            if item.len() > VALUE_BYTES_MAX {
+                return None;
+            }
+            let whole = fold(&item);
+            readings.relative |= !whole.starts_with('/');
+            if whole.contains(is_separator) {
+                parts(&whole).for_each(|part| readings.add(part));
+            }
+            readings.add(&whole);
+        }
+        Some(readings)
+    }
+
+    /// Whether the value might be, or might contain, something that a [`tidy`] pattern names.
+    pub fn may_match(&self, pattern: &str) -> bool {
+        let is_above =
+            |text: &str| pattern.strip_prefix(text).is_some_and(|rest| rest.starts_with('/'));
+        let is_below =
+            |text: &str| text.match_indices('/').any(|(at, _)| text.get(..at) == Some(pattern));
+        (self.relative && pattern.starts_with('/'))
+            || self.texts.iter().any(|text| glob(pattern, text) || is_above(text) || is_below(text))
+    }
+
+    fn add(&mut self, text: &str) {
+        let path = normal(text);
+        // A relative pattern may mean any tail of the path.
+        let tails = path.match_indices('/').filter_map(|(at, _)| path.get(at + 1..));
+        self.texts.extend(tails.map(String::from));
+        if path != text {
+            self.texts.push(text.into());
+        }
+        self.texts.push(path);
+    }
+}
+
+/// A refusal's pattern in the form that [`Readings`] are compared with.
+pub(crate) fn tidy(pattern: &str) -> String {
+    let pattern = normal(&fold(pattern));
+    if pattern.is_empty() { "*".into() } else { pattern }
+}
+
+/// Text without the differences that receivers commonly ignore: case, padding, unseen characters.
+pub(crate) fn fold(text: &str) -> String {
+    let seen = text.chars().filter(|c| c.is_whitespace() || !is_hidden(*c));
+    String::from_iter(seen.flat_map(char::to_lowercase)).trim().into()
+}
+
+/// The separate names in text such as `Ann <ann@example.com>, bo@example.com`.
+pub(crate) fn parts(text: &str) -> impl Iterator<Item = &str> {
+    text.split(is_separator).filter(|part| !part.is_empty())
+}
+
+fn is_separator(c: char) -> bool {
+    c.is_whitespace() || ",;<>\"'()".contains(c)
+}
+
+/// One spelling for a whole number, and for a path with dots or doubled slashes.
+fn normal(text: &str) -> String {
+    let number = text.strip_suffix(".0").unwrap_or(text).parse::<i128>();
+    if let Ok(number) = number {
+        return number.to_string();
+    }
+    let mut kept = Vec::new();
+    for part in text.split(['/', '\\']) {
+        match part {
+            "" | "." => {}
+            ".." => drop(kept.pop()),
+            name => kept.push(name),
+        }
+    }
+    let root = if text.starts_with('/') && !kept.is_empty() { "/" } else { "" };
+    format!("{root}{}", kept.join("/"))
+}
+
+fn glob(pattern: &str, text: &str) -> bool {
+    let mut pieces = pattern.split('*');
+    let Some(rest) = text.strip_prefix(pieces.next().unwrap_or_default()) else { return false };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    let rest = pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1));
+    rest.is_some_and(|rest| rest.ends_with(last))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn blocks(pattern: &str, value: &Value) -> bool {
+        Readings::of(Some(value)).is_none_or(|readings| readings.may_match(&tidy(pattern)))
+    }
+
+    fn grants(pattern: &str, value: &Value) -> bool {
+        let patterns = [(Source::Argument("a".into()), pattern.into())].into();
+        surely_match(&patterns, &json!({ "a": value }), &Attributes::new())
+    }
+
+    #[test]
+    fn a_refusal_blocks_each_spelling_and_not_its_neighbour() {
+        for (pattern, covered, other) in [
+            (
+                "ann@example.com",
+                json!(["bo@example.com", "Ann <ANN@example.com>"]),
+                json!(["joann@example.com"]),
+            ),
+            ("ann@example.com", json!(" an\u{200b}n@example.com"), json!("ann@example.org")),
+            ("/srv/hr/*", json!("/srv/pub/..//hr/./pay"), json!("/srv/hr/../pub/x")),
+            ("/srv/hr/*", json!("/srv"), json!("/srv/hrx")),
+            ("/srv/hr/*", json!("/"), json!("/s")),
+            ("/srv/hr/*", json!("hr/pay"), json!("/hr/pay")),
+            ("/srv/hr/", json!("/srv/hr/pay"), json!("/srv/hr2/pay")),
+            ("notes.txt", json!("/work/notes.txt"), json!("/work/old-notes.txt")),
+            ("42", json!("042"), json!(420)),
+            ("o-1", json!({ "id": "o-2" }), json!("o-12")),
+            ("o-1", json!(null), json!([])),
+        ] {
+            assert!(blocks(pattern, &covered), "{pattern} {covered}");
+            assert!(!blocks(pattern, &other), "{pattern} {other}");
+        }
+    }
+
+    #[test]
+    fn a_grant_covers_only_what_surely_matches() {
+        for (pattern, covered, other) in [
+            ("/w/*", json!("/w/a/b"), json!("/w/../etc/passwd")),
+            ("*@example.com", json!(["a@example.com"]), json!(["a@example.com", "b@example.org"])),
+            ("*@example.com", json!("a@example.com"), json!("b@example.org, a@example.com")),
+            ("a*a", json!("aa"), json!("a")),
+            ("7", json!(7), json!([])),
+        ] {
+            assert!(grants(pattern, &covered), "{pattern} {covered}");
+            assert!(!grants(pattern, &other), "{pattern} {other}");
+        }
+    }
+}

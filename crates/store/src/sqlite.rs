@@ -1,0 +1,209 @@
+//! A ledger in one SQLite file, which several processes may share.
+
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params, params};
+
+use crate::turnstile::Turnstile;
+use crate::{Payloads, Row, Store, StoreError};
+
+const LAYOUT: u32 = 1;
+const PAGE_ROWS_MAX: usize = 2_048;
+const PAGE_BYTES_MAX: usize = 4 << 20;
+const RESERVE_BYTES_MAX: u64 = 64 << 20;
+
+// The payload is the last column so that reading the others never walks its overflow pages.
+const TABLES: &str = "
+    CREATE TABLE records (
+        id INTEGER PRIMARY KEY, about INTEGER, nodes BLOB NOT NULL, checkpoint TEXT,
+        record BLOB NOT NULL, payload BLOB);
+    CREATE INDEX records_about ON records (about) WHERE about IS NOT NULL;
+    CREATE TABLE keys (key BLOB PRIMARY KEY, id INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE kept (name TEXT PRIMARY KEY, value BLOB NOT NULL);
+";
+
+// INVARIANT: `synchronous = FULL` syncs the log at every commit, and `fullfsync` makes that reach
+// the disk on macOS. Less, and a crash could leave an effect with no record.
+const SETTINGS: &str = "
+    PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
+    PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432;
+";
+
+pub struct Sqlite {
+    db: Connection,
+    path: PathBuf,
+    inode: u64,
+    turnstile: Turnstile,
+}
+
+impl Sqlite {
+    pub fn create(path: &Path) -> Result<Self, StoreError> {
+        std::fs::File::create_new(path)?;
+        Connection::open(path)?.execute_batch(&format!(
+            "PRAGMA journal_mode = WAL; BEGIN; {TABLES} PRAGMA user_version = {LAYOUT}; COMMIT;"
+        ))?;
+        Self::open(path)
+    }
+
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
+        let (db, inode) = connect(path)?;
+        Ok(Self { db, inode, path: path.into(), turnstile: Turnstile::open(path)? })
+    }
+
+    fn begin(&mut self) -> Result<(), StoreError> {
+        // A file moved into place, as a restore does, must not leave us writing to the old one.
+        if self.path.metadata()?.ino() != self.inode {
+            self.db = Connection::open_in_memory()?;
+            (self.db, self.inode) = connect(&self.path)?;
+        }
+        self.run("BEGIN IMMEDIATE", [])
+    }
+
+    fn run(&self, sql: &str, values: impl Params) -> Result<(), StoreError> {
+        self.db.prepare_cached(sql)?.execute(values)?;
+        Ok(())
+    }
+
+    fn ids(&self, sql: &str, values: impl Params) -> Result<Vec<u64>, StoreError> {
+        let mut statement = self.db.prepare_cached(sql)?;
+        Ok(statement.query_map(values, |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+}
+
+impl Store for Sqlite {
+    fn lock(&mut self) -> Result<(), StoreError> {
+        self.turnstile.enter()?;
+        self.begin().inspect_err(|_| self.turnstile.leave())
+    }
+
+    fn commit(&mut self) -> Result<(), StoreError> {
+        self.run("COMMIT", [])
+    }
+
+    fn unlock(&mut self) {
+        if !self.db.is_autocommit() {
+            // If even this fails, the next `lock` fails too, so nothing builds on it.
+            let _ = self.run("ROLLBACK", []);
+        }
+        self.turnstile.leave();
+    }
+
+    fn append(&mut self, rows: &[Row]) -> Result<(), StoreError> {
+        let mut insert = self.db.prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)")?;
+        for Row { id, record, payload, nodes, checkpoint, about } in rows {
+            insert.execute(params![id, about, nodes, checkpoint, record, payload])?;
+        }
+        Ok(())
+    }
+
+    fn set_key(&mut self, key: &[u8], id: u64) -> Result<(), StoreError> {
+        self.run("INSERT OR REPLACE INTO keys VALUES (?, ?)", params![key, id])
+    }
+
+    fn set_value(&mut self, name: &str, value: &[u8]) -> Result<(), StoreError> {
+        let sql = "INSERT INTO kept VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2";
+        self.run(sql, params![name, value])
+    }
+
+    fn erase_payload(&mut self, id: u64) -> Result<(), StoreError> {
+        // A row of the same size is overwritten where it lies. A shorter one would make SQLite
+        // move its neighbours, and leave copies of their payloads in the gaps.
+        let sql = "UPDATE records SET payload = zeroblob(length(payload)) WHERE id = ? AND payload IS NOT NULL";
+        self.run(sql, [id])
+    }
+
+    fn size(&mut self) -> Result<u64, StoreError> {
+        let last = self.ids("SELECT id FROM records ORDER BY id DESC LIMIT 1", [])?;
+        Ok(last.first().map_or(0, |id| id + 1))
+    }
+
+    fn page(&mut self, ids: Range<u64>, payloads: Payloads) -> Result<Vec<Row>, StoreError> {
+        let mut select = self.db.prepare_cached(match payloads {
+            Payloads::With => "SELECT id, about, nodes, checkpoint, record, payload FROM records WHERE id >= ? AND id < ? ORDER BY id",
+            Payloads::Without => "SELECT id, about, nodes, checkpoint, record, NULL FROM records WHERE id >= ? AND id < ? ORDER BY id",
+        })?;
+        let mut found = select.query([ids.start, ids.end].map(sql_id))?;
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        while rows.len() < PAGE_ROWS_MAX && bytes < PAGE_BYTES_MAX {
+            let Some(row) = found.next()? else { break };
+            let (record, payload): (Vec<u8>, Option<Vec<u8>>) = (row.get(4)?, row.get(5)?);
+            let payload = payload.filter(|payload| payload.first() != Some(&0));
+            bytes += record.len() + payload.as_ref().map_or(0, Vec::len);
+            let (id, about, nodes, checkpoint) =
+                (row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?);
+            rows.push(Row { id, record, payload, nodes, checkpoint, about });
+        }
+        Ok(rows)
+    }
+
+    fn following(&mut self, id: u64) -> Result<Vec<u64>, StoreError> {
+        self.ids("SELECT id FROM records WHERE about = ? ORDER BY id", [sql_id(id)])
+    }
+
+    fn keyed(&mut self, prefix: &[u8]) -> Result<Vec<u64>, StoreError> {
+        let past = [prefix, &[u8::MAX; 64]].concat();
+        self.ids("SELECT id FROM keys WHERE key BETWEEN ? AND ? ORDER BY id", [prefix, &past])
+    }
+
+    fn value(&mut self, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        let mut select = self.db.prepare_cached("SELECT value FROM kept WHERE name = ?")?;
+        Ok(select.query_row([name], |row| row.get(0)).optional()?)
+    }
+
+    fn has_room(&mut self) -> Result<bool, StoreError> {
+        let disk = rustix::fs::statvfs(&self.path).map_err(std::io::Error::from)?;
+        let [free, all] = [disk.f_bavail, disk.f_blocks].map(|n| n.saturating_mul(disk.f_frsize));
+        Ok(free >= RESERVE_BYTES_MAX.min(all / 8))
+    }
+
+    fn scrub(&mut self) -> Result<bool, StoreError> {
+        self.turnstile.enter()?;
+        let busy =
+            self.db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+        self.turnstile.leave();
+        Ok(!busy?)
+    }
+
+    fn connect(&self) -> Result<Box<dyn Store>, StoreError> {
+        Ok(Box::new(Self::open(&self.path)?))
+    }
+}
+
+fn connect(path: &Path) -> Result<(Connection, u64), StoreError> {
+    let inode = path.metadata()?.ino();
+    let db = Connection::open_with_flags(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
+    // Gates queue at the turnstile, so this waits only for other programs and for recovery.
+    db.busy_timeout(Duration::from_secs(2))?;
+    db.execute_batch(SETTINGS)?;
+    match db.query_row("PRAGMA user_version", [], |row| row.get(0))? {
+        LAYOUT => Ok((db, inode)),
+        0 => Err(StoreError::Damaged("it holds no ledger".into())),
+        other => Err(StoreError::Layout(other)),
+    }
+}
+
+/// SQLite's integers are signed. No record has an id past them.
+fn sql_id(id: u64) -> i64 {
+    id.try_into().unwrap_or(i64::MAX)
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        let mistyped = matches!(error, rusqlite::Error::InvalidColumnType(..));
+        let corrupt = matches!(
+            error.sqlite_error_code(),
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+        );
+        if mistyped || corrupt {
+            Self::Damaged(error.to_string())
+        } else {
+            Self::Unavailable(error.to_string())
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Checks an export against its root and runs every decision in it again.
+//!
+//! It reads the bytes that it is given and nothing else: no ledger, key, clock or network.
+
+pub mod export;
+
+mod receipt;
+mod replay;
+mod report;
+mod tags;
+
+use std::io::{self, BufRead};
+
+use lychgate_core::{Digest, FORMAT};
+use lychgate_ledger::GateKey;
+
+pub use receipt::Receipt;
+pub use report::{Finding, Report};
+
+use crate::export::{Covers, Header, Lines};
+use crate::replay::Replay;
+use crate::report::Fault;
+
+/// What the auditor brings.
+pub struct Request {
+    pub root: Digest,
+    /// What must be recomputed, if not just what the export says that it covers.
+    pub covers: Option<Covers>,
+    /// A later gate key, known from an export, for checking a receipt.
+    pub gate_key: Option<GateKey>,
+}
+
+/// An error means that the file could not be read, and says nothing about the ledger.
+pub fn verify(input: impl BufRead, request: &Request) -> io::Result<Report> {
+    let mut report = Report::new(request.root);
+    match check(input, request, &mut report) {
+        Ok(()) => report.result = Finding::Supported,
+        Err(Fault::Defeated(witness)) => {
+            (report.result, report.witness) = (Finding::Defeated, Some(witness))
+        }
+        Err(Fault::Missing(what)) => report.missing = Some(what),
+        Err(Fault::Io(error)) => return Err(error),
+    }
+    Ok(report)
+}
+
+fn check(input: impl BufRead, request: &Request, report: &mut Report) -> Result<(), Fault> {
+    let mut lines = Lines::new(input);
+    let first = lines.next_line()?.unwrap_or_default();
+    if let Ok(receipt) = serde_json::from_slice::<Receipt>(&first) {
+        return receipt.check(request, report);
+    }
+    let header = Header::parse(&first)
+        .map_err(|cause| Fault::Defeated(format!("line 1 is not an export's header: {cause}")))?;
+    if header.lychgate_export != FORMAT {
+        return Err(Fault::Missing(format!("a verifier for format {}", header.lychgate_export)));
+    }
+    let mut replay = Replay::new(&header, request, report)?;
+    loop {
+        match lines.next_chunk()? {
+            chunk if chunk.is_empty() => return replay.finish(),
+            chunk => replay.feed(&chunk)?,
+        }
+    }
+}

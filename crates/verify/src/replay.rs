@@ -1,0 +1,274 @@
+//! Rebuilds the tree and governance record by record, and decides each decision again.
+
+use std::collections::BTreeSet;
+
+use lychgate_core::{
+    Act, Assessment, Case, Charter, Decision, Digest, Event, Governance, Id, Payload, Reason,
+    Record, Rejection, Rulebook, Ruling, decide,
+};
+use lychgate_ledger::{Checkpoint, Frontier, leaf_hash, root_from_proof};
+use rayon::prelude::*;
+
+use crate::export::{Covers, Header, Line};
+use crate::report::{Fault, ensure};
+use crate::tags::TagBook;
+use crate::{Report, Request};
+
+pub struct Replay<'a> {
+    header: &'a Header,
+    checkpoint: Checkpoint,
+    covers: Covers,
+    report: &'a mut Report,
+    tree: Frontier,
+    governance: Governance,
+    tags: TagBook,
+    /// Decisions that came without their payload.
+    unread: Vec<Id>,
+    erased: BTreeSet<Id>,
+    /// Set when a charter cannot be evaluated here. The tree is still checked.
+    unknown_semantics: Option<u32>,
+}
+
+/// A line, with all the work done on it that needs no other line.
+struct Entry {
+    record: Record,
+    hash: Digest,
+    payload: Option<Payload>,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(
+        header: &'a Header,
+        request: &Request,
+        report: &'a mut Report,
+    ) -> Result<Self, Fault> {
+        let checkpoint =
+            Checkpoint::claimed(&header.checkpoint).map_err(|e| Fault::Defeated(e.to_string()))?;
+        ensure(checkpoint.ledger == request.root, || {
+            format!("the export is of another ledger, with root {}", checkpoint.ledger)
+        })?;
+        let sparse = matches!(header.covers, Covers::Decision(_));
+        let covers = request.covers.as_ref().unwrap_or(&header.covers).clone();
+        (report.covers, report.size) = (Some(covers.clone()), checkpoint.size);
+        report.attested.extend([
+            "which run a token belongs to",
+            "malformed proposals",
+            "what servers offered",
+            "outcomes",
+        ]);
+        if sparse {
+            report.attested.extend([
+                "budget totals",
+                "that approvals were unspent",
+                "that its governance was the latest",
+            ]);
+        }
+        let governance = Governance { sparse, ..Governance::default() };
+        let (tree, tags, unread, erased) = Default::default();
+        Ok(Self {
+            header,
+            checkpoint,
+            covers,
+            report,
+            tree,
+            governance,
+            tags,
+            unread,
+            erased,
+            unknown_semantics: None,
+        })
+    }
+
+    pub fn feed(&mut self, lines: &[Vec<u8>]) -> Result<(), Fault> {
+        let proved_under = self.governance.sparse.then_some(self.checkpoint);
+        let entries: Vec<_> =
+            lines.par_iter().map(|line| Entry::read(line, proved_under)).collect();
+        // A stretch ends with a record that may change the charter or the facts.
+        for stretch in
+            entries.split_inclusive(|entry| entry.as_ref().is_ok_and(Entry::changes_rules))
+        {
+            let rulebook = self.governance.authority.rulebook().clone();
+            let assess = |entry: &Result<Entry, _>| entry.as_ref().ok()?.assess(&rulebook);
+            let assessments: Vec<_> = stretch.par_iter().map(assess).collect();
+            for (entry, assessment) in stretch.iter().zip(&assessments) {
+                let line = self.report.records + 2;
+                let entry = entry
+                    .as_ref()
+                    .map_err(|cause| Fault::Defeated(format!("line {line}: {cause}")))?;
+                self.step(entry, assessment.as_ref())?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<(), Fault> {
+        let Self { header, checkpoint, covers, report, governance, .. } = self;
+        let (found, declared) = (report.records, header.records);
+        ensure(found == declared, || {
+            format!("the export declares {declared} records and holds {found}")
+        })?;
+        ensure(governance.authority.root == Some(report.root), || {
+            "the export has no first record".into()
+        })?;
+        let whole = self.tree.size() == checkpoint.size && self.tree.root() == checkpoint.tree;
+        ensure(whole || governance.sparse, || {
+            "the records do not hash to the signed checkpoint".into()
+        })?;
+        Checkpoint::open(&header.checkpoint, &governance.authority.gate_keys)
+            .map_err(|e| Fault::Defeated(e.to_string()))?;
+
+        let withheld = || self.unread.iter().filter(|id| !self.erased.contains(id));
+        report.withheld = withheld().count() as u64;
+        report.erased = self.unread.len() as u64 - report.withheld;
+        let selected =
+            matches!(&covers, Covers::Range { conditions, .. } if !conditions.is_empty());
+        if selected {
+            report.attested.push("that no withheld decision meets the conditions");
+        }
+        let missing = if let Some(version) = self.unknown_semantics {
+            format!("a verifier for semantics {version}")
+        } else if governance.sparse && covers != header.covers {
+            "the other decisions: this is the export of one".into()
+        } else if let Some(id) = withheld().find(|id| covers.includes(**id) && !selected) {
+            format!("the payload of decision {id}, which is withheld")
+        } else if let Covers::Range { to, .. } = covers
+            && (checkpoint.size..Id::MAX).contains(&to)
+            && covers != header.covers
+        {
+            format!("the records from {} on", checkpoint.size)
+        } else if report.decisions == 0 && (governance.sparse || !self.unread.is_empty()) {
+            "any decision to recompute: each is withheld or erased".into()
+        } else {
+            return Ok(());
+        };
+        Err(Fault::Missing(missing))
+    }
+
+    fn step(&mut self, entry: &Entry, assessment: Option<&Assessment>) -> Result<(), Fault> {
+        let Entry { record, hash, payload } = entry;
+        let id = record.id;
+        let is_first = self.report.records == 0;
+        ensure(!is_first || *hash == self.report.root, || {
+            "the first record does not hash to the root".into()
+        })?;
+        let expected = self.governance.activity.size;
+        let in_place = id == expected || (self.governance.sparse && id > expected);
+        ensure(in_place, || format!("record {id} stands where record {expected} belongs"))?;
+        match (&record.event, payload) {
+            (Event::Decision(_), Some(_))
+                if self.governance.authority.charter.semantics > Charter::SEMANTICS =>
+            {
+                self.unknown_semantics = Some(self.governance.authority.charter.semantics);
+            }
+            (Event::Decision(decision), Some(payload)) => {
+                self.recompute(record, decision, payload, assessment)?
+            }
+            (Event::Decision(_), None) => self.unread.push(id),
+            (Event::Act(signed) | Event::Restored(signed), _) => {
+                self.report.acts += 1;
+                if let Act::Erase { records } = signed.act() {
+                    self.erased.extend(records);
+                }
+            }
+            _ => {}
+        }
+        self.governance.apply(record, *hash).map_err(|rejection| match rejection {
+            Rejection::Format(version) => {
+                Fault::Missing(format!("a verifier for format {version}"))
+            }
+            rejection => Fault::Defeated(format!("record {id}: {rejection}")),
+        })?;
+        self.tree.push(*hash, |_| {});
+        self.report.records += 1;
+        self.report.ends_at = record.time.ms;
+        Ok(())
+    }
+
+    fn recompute(
+        &mut self,
+        record: &Record,
+        recorded: &Decision,
+        payload: &Payload,
+        assessment: Option<&Assessment>,
+    ) -> Result<(), Fault> {
+        let (id, time) = (record.id, record.time.ms);
+        let action = match (&payload.proposal, assessment, &recorded.tags) {
+            (Err(_), _, None) => None,
+            (Ok(intent), Some(found), Some(tags)) if self.tags.agrees(tags, &found.subjects) => {
+                Some((intent, found, tags))
+            }
+            _ => {
+                return Err(Fault::Defeated(format!(
+                    "decision {id}: its tags do not stand for its values"
+                )));
+            }
+        };
+        if self.governance.sparse {
+            self.governance.assume(recorded, time);
+        }
+        let case = Case { actor: &payload.actor, action, evidence: recorded.evidence };
+        let mut again = decide(&self.governance, &case, id, time);
+        if self.governance.sparse
+            && again.ruling.reason == Reason::NeedsApproval
+            && again.ruling.hold == Some(id)
+        {
+            // Whether the queue of pending items was full cannot be seen from here.
+            again.ruling.hold = recorded.ruling.hold.and(Some(id));
+        }
+        ensure(again == *recorded, || difference(id, &recorded.ruling, &again.ruling))?;
+        let same_rules = assessment.and_then(Assessment::rules) == payload.rules.as_ref();
+        ensure(same_rules, || {
+            format!("decision {id}: the rules that fire are not the recorded ones")
+        })?;
+        if let Some(assessment) = assessment {
+            self.tags.note(recorded, &assessment.subjects, &self.governance);
+        }
+        self.report.decisions += 1;
+        Ok(())
+    }
+}
+
+impl Entry {
+    fn read(line: &[u8], proved_under: Option<Checkpoint>) -> Result<Self, String> {
+        let line: Line<'_> = serde_json::from_slice(line).map_err(|error| error.to_string())?;
+        let bytes = line.record.get().as_bytes();
+        let (record, hash) =
+            (Record::parse(bytes).map_err(|error| error.to_string())?, leaf_hash(bytes));
+        if let Some(Checkpoint { size, tree, .. }) = proved_under
+            && root_from_proof(hash, record.id, size, &line.proof.unwrap_or_default()) != Some(tree)
+        {
+            return Err(format!("record {} is not under the signed checkpoint", record.id));
+        }
+        let bytes = line.payload.map(|payload| payload.get().as_bytes());
+        if bytes.is_some_and(|bytes| Some(Digest::of(bytes)) != record.payload) {
+            return Err(format!("the payload is not the one that record {} binds", record.id));
+        }
+        let payload = match (&record.event, bytes) {
+            (Event::Decision(decision), Some(bytes)) => Some(Payload::read(decision, bytes)?),
+            _ => None,
+        };
+        Ok(Self { record, hash, payload })
+    }
+
+    fn assess(&self, rulebook: &Rulebook) -> Option<Assessment> {
+        let payload = self.payload.as_ref()?;
+        Some(rulebook.assess(&payload.actor, payload.proposal.as_ref().ok()?, self.record.time.ms))
+    }
+
+    fn changes_rules(&self) -> bool {
+        let Event::Act(signed) = &self.record.event else { return false };
+        matches!(signed.act(), Act::Ratify { .. } | Act::Promote { .. } | Act::Revoke { .. })
+    }
+}
+
+fn difference(id: Id, recorded: &Ruling, again: &Ruling) -> String {
+    let [was, is] =
+        [recorded, again].map(|ruling| format!("{} ({})", ruling.verdict, ruling.reason));
+    if was == is {
+        format!(
+            "decision {id} has the right verdict, {is}, but not the surface, causes, debits or approvals that go with it"
+        )
+    } else {
+        format!("decision {id} is recorded as {was} but recomputes as {is}")
+    }
+}
