@@ -1,0 +1,183 @@
+//! People's acts. The fold says whether one counts; the checks here need a payload or a compiler.
+
+use std::sync::Arc;
+
+use lychgate_core::{
+    Act, Bearer, Charter, Decision, Event, Id, Link, Reason, Refusal, Rejection, Role, Rulebook,
+    Ruling, Signed, Verdict,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::batch::Batch;
+use crate::docket::{Docket, Heard};
+use crate::queue::Lane;
+use crate::{Gate, GateError, Note};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Accepted {
+    pub record: Link,
+    /// The held actions that were decided again because of it.
+    pub decisions: Vec<(Id, Decision)>,
+    /// For an approval: what the verdict on its action would now be, or was.
+    pub now: Option<(Verdict, Reason)>,
+}
+
+impl Gate {
+    pub async fn act(&self, signed: Signed) -> Result<Accepted, GateError> {
+        if let Act::Ratify { charter, .. } = signed.act() {
+            // Compiling is slow, so strangers do not get to ask for it.
+            let keys = signed.signers().to_vec();
+            self.read(move |g, _| {
+                keys.iter().try_for_each(|key| g.authority.people.identify(key).map(drop))
+            })
+            .await??;
+            Rulebook::new(charter.clone(), Default::default()).check().map_err(Rejection::from)?;
+        }
+        self.submit(Lane::First, move |batch| {
+            check(batch, &signed)?;
+            let approval = if let Act::Approve(approval) = signed.act() {
+                Some(approval.clone())
+            } else {
+                None
+            };
+            let (record, _) = batch.append(Event::Act(Box::new(signed)), None)?;
+            let mut accepted = Accepted { record, decisions: Vec::new(), now: None };
+            if let Some(approval) = approval {
+                follow_up(batch, approval.hold.id, approval.grant.is_some(), &mut accepted)?;
+            }
+            Ok(accepted)
+        })
+        .await
+    }
+}
+
+fn check(batch: &mut Batch<'_>, signed: &Signed) -> Result<(), GateError> {
+    let authority = &batch.governance().authority;
+    let signer =
+        signed.signers().first().map(|key| authority.people.identify(key).map(str::to_owned));
+    let (Some(Ok(by)), true) = (signer, authority.root == Some(signed.statement().ledger)) else {
+        // The fold gives the reason, or accepts a founding or a recovered key.
+        return Ok(());
+    };
+    match signed.act() {
+        Act::Refuse(refusal) => check_refusal(&authority.charter, refusal),
+        Act::Approve(approval) => {
+            let witnessed =
+                approval.witnessing.as_ref().map(|witnessing| witnessing.bearer.as_str());
+            check_standing(batch, approval.hold.id, &by, witnessed)
+        }
+        Act::Reject { hold, .. } => check_standing(batch, hold.id, &by, None),
+        Act::GateKeys { keys } if !keys.iter().any(|key| batch.keyring.holds(key)) => {
+            Err(Rejection::Invalid(
+                "this gate holds none of the new keys, so it could not sign the change",
+            )
+            .into())
+        }
+        Act::Promote { content, note, .. } => {
+            let entry = batch.entry(note.id)?;
+            let exact = entry.hash == note.hash
+                && Note::of(&entry).is_some_and(|note| note.content == *content);
+            exact.then_some(()).ok_or(GateError::NotFound("note of that content", note.id))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A refusal that could never apply would leave its bearer believing that they had said no.
+fn check_refusal(charter: &Charter, refusal: &Refusal) -> Result<(), GateError> {
+    let (scope, inert) = (&refusal.scope, |why| Err(GateError::InertRefusal(why)));
+    let Some(target) = charter.targets.get(&scope.target) else {
+        return inert(format!("there is no target `{}`", scope.target));
+    };
+    let named = target
+        .operations
+        .iter()
+        .filter(|(name, _)| scope.operation.as_ref().is_none_or(|only| only == *name));
+    let bearers: Vec<&Bearer> = named.map(|(_, terms)| &terms.bearer).collect();
+    match &scope.operation {
+        Some(operation) if bearers.is_empty() => {
+            inert(format!("`{}` has no operation `{operation}`", scope.target))
+        }
+        _ if !bearers.iter().any(|bearer| bearer.may_be(&refusal.bearer_id)) => {
+            inert(format!("`{}` is not the bearer there", refusal.bearer_id))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether `by` has a say in this very action, which turns on attributes and bearers in its payload.
+fn check_standing(
+    batch: &mut Batch<'_>,
+    item: Id,
+    by: &str,
+    witnessed: Option<&str>,
+) -> Result<(), GateError> {
+    batch.governance().activity.holds.get(item, batch.now()).ok_or(Rejection::NotPending(item))?;
+    let docket = reopen(batch, item)?;
+    let people = &batch.governance().authority.people;
+    let approves = people.has(by, Role::Approver)
+        && people.get(by).is_some_and(|p| p.approves.admits(&docket.actor.attributes));
+    let judged =
+        docket.assessed.as_ref().and_then(|(assessment, _)| assessment.judgement.as_ref().ok());
+    let bears = |name: &str| {
+        judged.is_some_and(|judged| {
+            judged.bearers.iter().any(|b| Bearer::Named(b.clone()).may_be(name))
+        })
+    };
+    match witnessed {
+        Some(bearer) if !bears(bearer) => {
+            Err(Rejection::Missing(format!("bearer `{bearer}` of decision {item}")).into())
+        }
+        None if !approves && !bears(by) => Err(Rejection::Role(by.into(), Role::Approver).into()),
+        _ => Ok(()),
+    }
+}
+
+/// An override is a new decision. Where no caller has to be waiting, it is made here, in the
+/// approval's own commit, so that a crash cannot separate the two.
+fn follow_up(
+    batch: &mut Batch<'_>,
+    approved: Id,
+    is_grant: bool,
+    accepted: &mut Accepted,
+) -> Result<(), GateError> {
+    let (holds, now) = (&batch.governance().activity.holds, batch.now());
+    let Some(first) = holds.get(approved, now) else { return Ok(()) };
+    let detached = first.detached;
+    let alike = holds.pending(now).filter(|(id, hold)| {
+        (is_grant && detached && *id != approved)
+            && (&hold.agent, &hold.target, &hold.operation)
+                == (&first.agent, &first.target, &first.operation)
+    });
+    for item in Vec::from_iter([approved].into_iter().chain(alike.map(|(id, _)| id))) {
+        let mut docket = reopen(batch, item)?;
+        docket.evidence.resumed = detached;
+        let Ruling { verdict, reason, .. } = docket.decide(batch).ruling;
+        if item == approved {
+            accepted.now = Some((verdict, reason));
+        }
+        if detached && (item == approved || reason == Reason::Approved) {
+            match docket.hear(batch, Some(item)) {
+                Ok(Heard::Decided { id, decision, .. }) => accepted.decisions.push((id, *decision)),
+                // Its idempotency key has since released something else, so it never can.
+                Err(GateError::KeyReused(_)) => {
+                    drop(batch.append(Event::Cancelled { hold: item }, None)?)
+                }
+                other => drop(other?),
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn reopen(batch: &mut Batch<'_>, item: Id) -> Result<Docket, GateError> {
+    let payload = batch.entry(item)?.payload()?;
+    let rulebook = batch.governance().authority.rulebook().clone();
+    Ok(Docket::prepare(
+        Arc::new(payload.actor),
+        payload.proposal,
+        rulebook,
+        batch.tagger,
+        batch.now(),
+    ))
+}

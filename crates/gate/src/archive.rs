@@ -1,0 +1,159 @@
+//! Reading committed records.
+
+use std::ops::Range;
+
+use lychgate_core::{
+    Act, Decision, Digest, Event, Governance, Id, Link, Payload, Record, RunPayload,
+};
+use lychgate_ledger::{Checkpoint, Node, inclusion_proof, leaf_hash};
+use lychgate_store::{Payloads, Row, Store};
+
+use crate::GateError;
+
+pub struct Archive {
+    pub(crate) store: Box<dyn Store>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub record: Record,
+    pub hash: Digest,
+    pub row: Row,
+}
+
+impl Archive {
+    pub fn new(store: Box<dyn Store>) -> Self {
+        Self { store }
+    }
+
+    pub fn size(&mut self) -> Result<u64, GateError> {
+        Ok(self.store.size()?)
+    }
+
+    pub fn entry(&mut self, id: Id) -> Result<Entry, GateError> {
+        entry(&mut *self.store, id)
+    }
+
+    /// Shows `look` each row in the range, in order, holding only a page in memory.
+    pub fn each_row<E: From<GateError>>(
+        &mut self,
+        mut ids: Range<Id>,
+        mut look: impl FnMut(Row) -> Result<(), E>,
+    ) -> Result<(), E> {
+        loop {
+            let page = self.store.page(ids.clone(), Payloads::With).map_err(GateError::from)?;
+            let Some(last) = page.last() else { return Ok(()) };
+            ids.start = last.id + 1;
+            page.into_iter().try_for_each(&mut look)?;
+        }
+    }
+
+    /// The records that continue a decision's story.
+    pub fn following(&mut self, id: Id) -> Result<Vec<Entry>, GateError> {
+        self.store.following(id)?.into_iter().map(|id| self.entry(id)).collect()
+    }
+
+    /// The latest signed checkpoint, as its note and what that says.
+    pub fn head(&mut self) -> Result<(String, Checkpoint), GateError> {
+        let last = self.size()?.saturating_sub(1);
+        let note = self.entry(last)?.row.checkpoint.unwrap_or_default();
+        let checkpoint =
+            Checkpoint::claimed(&note).map_err(|error| GateError::Integrity(error.to_string()))?;
+        Ok((note, checkpoint))
+    }
+
+    pub fn proof(&mut self, id: Id, size: u64) -> Result<Vec<Digest>, GateError> {
+        inclusion_proof(id, size, |Node { last, height }| {
+            let row = self.store.page(last..last + 1, Payloads::Without)?.pop();
+            let hash = row.and_then(|row| match (height as usize).checked_sub(1) {
+                None => Some(leaf_hash(&row.record)),
+                Some(index) => row.nodes.chunks_exact(32).nth(index).map(Digest::from_prefix),
+            });
+            hash.ok_or_else(|| {
+                GateError::Integrity(format!("record {last} lacks its part of the tree"))
+            })
+        })
+    }
+
+    /// The governance chain that ends with `head`, oldest first.
+    pub fn chain(&mut self, mut head: Option<Link>) -> Result<Vec<Entry>, GateError> {
+        let mut chain = Vec::new();
+        while let Some(link) = head {
+            let entry = self.entry(link.id)?;
+            head = entry.record.governance.filter(|earlier| earlier.id < link.id);
+            chain.push(entry);
+        }
+        chain.reverse();
+        Ok(chain)
+    }
+
+    /// The charter, people and facts as they stood for a record.
+    pub fn governance_at(&mut self, record: &Record) -> Result<Governance, GateError> {
+        let mut governance = Governance { sparse: true, ..Governance::default() };
+        for entry in self.chain(record.governance)? {
+            governance.apply(&entry.record, entry.hash)?;
+        }
+        Ok(governance)
+    }
+
+    /// Finishes an erasure. `false` if a reader kept old copies in the store's log.
+    pub fn scrub(&mut self) -> Result<bool, GateError> {
+        Ok(self.store.scrub()?)
+    }
+}
+
+impl Entry {
+    pub fn new(row: Row) -> Result<Self, GateError> {
+        let damaged = |cause: &dyn std::fmt::Display| {
+            GateError::Integrity(format!("record {}: {cause}", row.id))
+        };
+        let record = Record::parse(&row.record).map_err(|error| damaged(&error))?;
+        // What an approver is shown, and what an approval releases, is read from here.
+        if row.payload.as_ref().is_some_and(|payload| Some(Digest::of(payload)) != record.payload) {
+            return Err(damaged(&"its payload is not the one that it binds"));
+        }
+        Ok(Self { record, hash: leaf_hash(&row.record), row })
+    }
+
+    pub fn link(&self) -> Link {
+        Link { id: self.record.id, hash: self.hash }
+    }
+
+    pub fn decision(&self) -> Result<&Decision, GateError> {
+        match &self.record.event {
+            Event::Decision(decision) => Ok(decision),
+            _ => Err(GateError::NotFound("decision", self.record.id)),
+        }
+    }
+
+    pub fn act(&self) -> Option<&Act> {
+        if let Event::Act(signed) | Event::Restored(signed) = &self.record.event {
+            Some(signed.act())
+        } else {
+            None
+        }
+    }
+
+    /// A decision's payload.
+    pub fn payload(&self) -> Result<Payload, GateError> {
+        let (id, decision) = (self.record.id, self.decision()?);
+        let bytes = self.row.payload.as_deref().ok_or(GateError::Erased(id))?;
+        Payload::read(decision, bytes)
+            .map_err(|cause| GateError::Integrity(format!("record {id}: {cause}")))
+    }
+
+    /// A run's payload.
+    pub fn run(&self) -> Option<RunPayload> {
+        matches!(self.record.event, Event::Run(_)).then_some(())?;
+        serde_json::from_slice(self.row.payload.as_deref()?).ok()
+    }
+}
+
+pub(crate) fn entry(store: &mut dyn Store, id: Id) -> Result<Entry, GateError> {
+    Entry::new(
+        store
+            .page(id..id.saturating_add(1), Payloads::With)?
+            .pop()
+            .ok_or(GateError::NotFound("record", id))?,
+    )
+}

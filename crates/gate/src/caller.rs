@@ -1,0 +1,207 @@
+//! Who is at the door. A token only names a run or delegation; `decide` says if that still counts.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lychgate_core::{
+    Actor, Attributes, Digest, Event, Holder, Id, Millis, Rejection, Run, RunPayload, RunTerms,
+    Scope, airlock,
+};
+use parking_lot::RwLock;
+
+use crate::batch::{Batch, Sealed};
+use crate::queue::Lane;
+use crate::{Gate, GateError, Token, random};
+
+const CACHED_TOKENS_MAX: usize = 100_000;
+const RUN_BYTES_MAX: usize = 256 << 10;
+const ATTRIBUTES_BYTES_MAX: usize = 8 << 10;
+
+/// An agent in its run. Only the gate makes one, from a token or by opening a run.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub(crate) actor: Arc<Actor>,
+}
+
+/// What a token is, which decides the door that it works at.
+#[derive(Clone, Debug)]
+pub enum Pass {
+    Agent(Caller),
+    Application(Id),
+    Adapter(Id),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NewRun {
+    pub task: String,
+    pub attributes: Attributes,
+    pub scope: Scope,
+    /// Cut short to the life of what it is opened under.
+    pub life: Duration,
+}
+
+pub(crate) type Cache = RwLock<HashMap<Digest, Pass>>;
+
+impl Caller {
+    pub fn actor(&self) -> &Actor {
+        &self.actor
+    }
+}
+
+impl Gate {
+    pub async fn authenticate(&self, token: &[u8]) -> Result<Pass, GateError> {
+        let digest = Digest::of(token);
+        let cached = self.0.callers.read().get(&digest).cloned();
+        if let Some(pass) = cached {
+            return Ok(pass);
+        }
+        let pass = self.submit(Lane::Agent, move |batch| identify(batch, &digest)).await?;
+        let mut cache = self.0.callers.write();
+        if cache.len() >= CACHED_TOKENS_MAX {
+            cache.clear();
+        }
+        cache.insert(digest, pass.clone());
+        Ok(pass)
+    }
+
+    /// What the caller's delegation reaches. Fails if it is no longer in force.
+    pub async fn reach(&self, caller: &Caller) -> Result<Scope, GateError> {
+        let run = caller.actor.run;
+        self.submit(Lane::Agent, move |batch| {
+            batch.governance().reach(run, batch.now()).ok_or(GateError::BadToken)
+        })
+        .await
+    }
+
+    /// Opens a run under a delegation. With no token, only this process can act in it.
+    pub async fn open_run(
+        &self,
+        under: Id,
+        run: NewRun,
+        token: Option<&Token>,
+    ) -> Result<(Caller, Millis), GateError> {
+        let token = token.map(Token::digest);
+        self.submit(Lane::Agent, move |batch| {
+            let held = batch
+                .governance()
+                .authority
+                .delegations
+                .get(&under)
+                .ok_or(Rejection::NoAuthority(under))?;
+            let (agent, outer) = (held.terms.name.clone(), &held.terms.scope);
+            let attributes = outer.attributes.clone().into_iter().chain(run.attributes).collect();
+            if !outer.admits(&attributes) {
+                return Err(Rejection::Wider.into());
+            }
+            let payload = RunPayload {
+                salt: random(),
+                attributes_salt: random(),
+                attributes,
+                task: run.task,
+            };
+            let bytes = airlock::to_bytes(&payload);
+            if bytes.len() > RUN_BYTES_MAX
+                || airlock::to_bytes(&payload.attributes).len() > ATTRIBUTES_BYTES_MAX
+            {
+                return Err(Rejection::Invalid(
+                    "a run's task may be at most 256 KiB, and its attributes 8 KiB",
+                )
+                .into());
+            }
+            let expires_at =
+                expiry(batch, run.life).min(held.terms.expires_at.unwrap_or(Millis::MAX));
+            let attributes = Some(Actor::seal(&payload.attributes_salt, &payload.attributes));
+            let terms = RunTerms {
+                under,
+                sub_agent: false,
+                attributes,
+                scope: run.scope,
+                token,
+                expires_at,
+            };
+            let (link, _) = batch.append(Event::Run(terms), Some(Sealed::new(bytes)))?;
+            let actor = Actor {
+                run: link.id,
+                agent,
+                attributes: payload.attributes,
+                salt: Some(payload.attributes_salt),
+            };
+            Ok((Caller { actor: Arc::new(actor) }, expires_at))
+        })
+        .await
+    }
+
+    /// Opens a narrower part of the caller's run, which shares its name, attributes and budgets.
+    pub async fn open_sub_agent(
+        &self,
+        parent: &Caller,
+        scope: Scope,
+        life: Duration,
+        token: &Token,
+    ) -> Result<(Id, Millis), GateError> {
+        let (under, token) = (parent.actor.run, Some(token.digest()));
+        self.submit(Lane::Agent, move |batch| {
+            let limit =
+                batch.governance().run(under).ok_or(Rejection::NoAuthority(under))?.expires_at;
+            let expires_at = expiry(batch, life).min(limit);
+            let terms =
+                RunTerms { under, sub_agent: true, attributes: None, scope, token, expires_at };
+            Ok((batch.append(Event::Run(terms), None)?.0.id, expires_at))
+        })
+        .await
+    }
+
+    /// Ends a run, if it was opened under `opener` or is `opener` itself.
+    pub async fn end_run(&self, opener: Id, run: Id) -> Result<(), GateError> {
+        self.submit(Lane::First, move |batch| {
+            let open = batch.governance().activity.runs.get(&run);
+            let open = open
+                .filter(|open| opener == run || opener == open.parent.unwrap_or(open.delegation));
+            if open.ok_or(GateError::NotFound("run of yours", run))?.expires_at > batch.now() {
+                batch.append(Event::RunEnded { run }, None)?;
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+fn expiry(batch: &Batch<'_>, life: Duration) -> Millis {
+    batch.now() + life.as_millis().try_into().unwrap_or(Millis::MAX).min(Run::LIFE_MS_MAX)
+}
+
+fn identify(batch: &mut Batch<'_>, token: &Digest) -> Result<Pass, GateError> {
+    let governance = batch.governance();
+    let id = *governance
+        .authority
+        .tokens
+        .get(token)
+        .or(governance.activity.tokens.get(token))
+        .ok_or(GateError::BadToken)?;
+    let run = governance.run(id).map(|run| (run.delegation, run.attributes.map(|_| run.root)));
+    let terms = &governance
+        .authority
+        .delegations
+        .get(&run.map_or(id, |(delegation, _)| delegation))
+        .ok_or(GateError::BadToken)?
+        .terms;
+    let mut actor = Actor {
+        run: id,
+        agent: terms.name.clone(),
+        attributes: terms.scope.attributes.clone(),
+        salt: None,
+    };
+    match (run, terms.holder) {
+        (None, Holder::Application) => return Ok(Pass::Application(id)),
+        (None, Holder::Adapter) => return Ok(Pass::Adapter(id)),
+        (None, Holder::Agent | Holder::Person) => return Err(GateError::BadToken),
+        (Some((_, None)), _) => {}
+        (Some((_, Some(root))), _) => {
+            // With its payload erased, a run has no attributes to act under.
+            let payload = batch.entry(root)?.run().ok_or(GateError::BadToken)?;
+            (actor.attributes, actor.salt) = (payload.attributes, Some(payload.attributes_salt));
+        }
+    }
+    Ok(Pass::Agent(Caller { actor: Arc::new(actor) }))
+}

@@ -1,0 +1,83 @@
+//! This process's copy of the ledger's state, and how it follows what is in the store.
+
+use lychgate_core::{Event, Governance, Record};
+use lychgate_ledger::{Checkpoint, Digest, Frontier, leaf_hash};
+use lychgate_store::{Payloads, Store};
+
+use crate::GateError;
+use crate::snapshot::Debt;
+
+#[derive(Default)]
+pub struct Chain {
+    pub governance: Governance,
+    pub tree: Frontier,
+    pub debt: Debt,
+    /// A record has been folded that a waiting call should look at.
+    pub news: bool,
+}
+
+impl Chain {
+    /// Folds in one record, and gives the hashes of the subtrees that it completes.
+    pub fn extend(
+        &mut self,
+        record: &Record,
+        hash: Digest,
+    ) -> Result<Vec<u8>, lychgate_core::Rejection> {
+        self.governance.apply(record, hash)?;
+        let mut nodes = Vec::new();
+        self.tree.push(hash, |node| nodes.extend(node.0));
+        self.debt.add(&record.event);
+        self.news |= match &record.event {
+            Event::Decision(_) => record.event.about().is_some(),
+            Event::Outcome { .. } | Event::Run(_) => false,
+            _ => true,
+        };
+        Ok(nodes)
+    }
+
+    /// Folds in what other gates wrote. After an error this copy must be thrown away.
+    pub fn catch_up(&mut self, store: &mut dyn Store, size: u64) -> Result<(), GateError> {
+        let mut note = None;
+        while self.tree.size() < size {
+            let page = store.page(self.tree.size()..size, Payloads::Without)?;
+            if page.is_empty() {
+                return Err(GateError::Integrity(format!(
+                    "record {} is missing",
+                    self.tree.size()
+                )));
+            }
+            for row in page {
+                let damaged = |cause: &dyn std::fmt::Display| {
+                    GateError::Integrity(format!("record {}: {cause}", row.id))
+                };
+                let record = Record::parse(&row.record).map_err(|error| damaged(&error))?;
+                match self.extend(&record, leaf_hash(&row.record)) {
+                    Err(newer @ lychgate_core::Rejection::Format(_)) => return Err(newer.into()),
+                    folded => folded.map_err(|error| damaged(&error))?,
+                };
+                note = Some(row.checkpoint.unwrap_or_default());
+            }
+        }
+        // INVARIANT: no verdict rests on a record that a ratified gate key has not signed for.
+        let Some(note) = note else { return Ok(()) };
+        match Checkpoint::open(&note, &self.governance.authority.gate_keys) {
+            Ok(signed) if Some(signed) == self.checkpoint() => Ok(()),
+            Ok(_) => {
+                Err(GateError::Integrity("the records do not hash to the signed checkpoint".into()))
+            }
+            Err(error) => Err(GateError::Integrity(error.to_string())),
+        }
+    }
+
+    pub fn checkpoint(&self) -> Option<Checkpoint> {
+        let ledger = self.governance.authority.root?;
+        Some(Checkpoint { ledger, size: self.tree.size(), tree: self.tree.root() })
+    }
+}
+
+/// Whether the store holds the commit that `checkpoint` was made for.
+pub fn has_commit(store: &mut dyn Store, checkpoint: Checkpoint) -> Result<bool, GateError> {
+    let last = store.page(checkpoint.size.saturating_sub(1)..checkpoint.size, Payloads::Without)?;
+    let note = last.first().and_then(|row| row.checkpoint.as_deref());
+    Ok(note.is_some_and(|note| Checkpoint::claimed(note) == Ok(checkpoint)))
+}

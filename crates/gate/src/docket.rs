@@ -1,0 +1,166 @@
+//! One proposal on its way through the sequencer.
+
+use std::sync::Arc;
+
+use lychgate_core::{
+    Actor, Assessment, Case, DAY_MS, Decision, Event, Evidence, Id, Millis, Payload, Proposal,
+    Reason, Rulebook, Tags, Verdict, decide,
+};
+
+use crate::batch::{Batch, Sealed};
+use crate::secret::{Tagger, random};
+use crate::{Entry, GateError, notes};
+
+/// A proposal with all the work done on it that needs no lock.
+pub struct Docket {
+    pub actor: Arc<Actor>,
+    pub proposal: Proposal,
+    pub rulebook: Arc<Rulebook>,
+    pub assessed: Option<(Assessment, Tags)>,
+    pub evidence: Evidence,
+    second: u64,
+    payload: Option<Sealed>,
+}
+
+pub enum Heard {
+    /// Recorded in this batch. `earlier` is a past item for the same request, if this opens a new one.
+    Decided { id: Id, decision: Box<Decision>, earlier: Option<Id> },
+    /// It has been allowed before, and is not decided or released again.
+    Repeat(Box<Entry>),
+    /// The charter or facts have changed since it was prepared.
+    Stale,
+    /// For a waiting call: nothing has changed for it.
+    StillHeld,
+    /// For a waiting call: its item was answered in some way that does not let it proceed.
+    ItemEnded,
+}
+
+impl Docket {
+    pub fn prepare(
+        actor: Arc<Actor>,
+        proposal: Proposal,
+        rulebook: Arc<Rulebook>,
+        tagger: &Tagger,
+        time: Millis,
+    ) -> Self {
+        let mut docket = Self {
+            actor,
+            proposal,
+            rulebook,
+            assessed: None,
+            evidence: Evidence::default(),
+            second: 0,
+            payload: None,
+        };
+        docket.assess(tagger, time);
+        docket
+    }
+
+    /// Decides and records it. A call `waiting_on` an item is recorded again only if that changes things.
+    pub fn hear(
+        &mut self,
+        batch: &mut Batch<'_>,
+        waiting_on: Option<Id>,
+    ) -> Result<Heard, GateError> {
+        if !Arc::ptr_eq(&self.rulebook, batch.governance().authority.rulebook()) {
+            return Ok(Heard::Stale);
+        }
+        let (id, now) = (batch.next_id(), batch.now());
+        let surface =
+            self.assessed.as_ref().and_then(|(assessment, _)| assessment.surface.as_ref());
+        if self.second != now / 1_000 && surface.is_some_and(|surface| surface.reads_time()) {
+            self.assess(batch.tagger, now);
+        }
+        let key = self.idempotency_key(batch.tagger);
+        if let Some(entry) = self.repeated(batch, key.as_deref())? {
+            return Ok(Heard::Repeat(Box::new(entry)));
+        }
+        if waiting_on.is_some_and(|item| batch.governance().activity.holds.get(item, now).is_none())
+        {
+            return Ok(Heard::ItemEnded);
+        }
+        let decision = self.decide(batch);
+        if decision.ruling.reason == Reason::NeedsApproval
+            && waiting_on.is_some()
+            && decision.ruling.hold == waiting_on
+        {
+            return Ok(Heard::StillHeld);
+        }
+        let (mut keys, mut earlier) = (Vec::new(), None);
+        if let (Verdict::Allow, Ok(intent)) = (decision.ruling.verdict, &self.proposal) {
+            keys.extend(key.into_iter().chain(notes::key_written(
+                batch.tagger,
+                &decision,
+                &self.actor,
+                intent,
+            )));
+        } else if let Some(tags) =
+            decision.tags.as_ref().filter(|_| decision.ruling.hold == Some(id))
+        {
+            let key = [&b"h"[..], &tags.request.0].concat();
+            earlier = batch.keyed(&key)?;
+            keys.push(key);
+        }
+        let payload = self.payload.take().unwrap_or_else(|| self.seal());
+        let Event::Decision(decision) =
+            batch.append(Event::Decision(Box::new(decision)), Some(payload))?.1.event
+        else {
+            return Err(GateError::Stopped);
+        };
+        batch.writes.keys.extend(keys.into_iter().map(|key| (key, id)));
+        Ok(Heard::Decided { id, decision, earlier })
+    }
+
+    /// What the verdict would be if it were recorded next.
+    pub fn decide(&self, batch: &Batch<'_>) -> Decision {
+        let action = self.proposal.as_ref().ok().zip(self.assessed.as_ref());
+        let action = action.map(|(intent, (assessment, tags))| (intent, assessment, tags));
+        let case = Case { actor: &self.actor, action, evidence: self.evidence };
+        decide(batch.governance(), &case, batch.next_id(), batch.now())
+    }
+
+    fn assess(&mut self, tagger: &Tagger, time: Millis) {
+        self.assessed = self.proposal.as_ref().ok().map(|intent| {
+            let assessment = self.rulebook.assess(&self.actor, intent, time);
+            let tags = assessment.subjects.map(|subject| tagger.tag(subject));
+            (assessment, tags)
+        });
+        (self.second, self.payload) = (time / 1_000, Some(self.seal()));
+    }
+
+    fn seal(&self) -> Sealed {
+        let assessment = self.assessed.as_ref().map(|(assessment, _)| assessment);
+        Sealed::new(Payload::write(random(), &self.actor, &self.proposal, assessment))
+    }
+
+    fn idempotency_key(&self, tagger: &Tagger) -> Option<Vec<u8>> {
+        let key = self.proposal.as_ref().ok()?.key()?;
+        Some([&b"i"[..], &tagger.tag_of(&("idempotency", &self.actor.agent, key)).0].concat())
+    }
+
+    /// The allow that this repeats: by its idempotency key, or as a retry of what an approval released.
+    fn repeated(
+        &self,
+        batch: &mut Batch<'_>,
+        key: Option<&[u8]>,
+    ) -> Result<Option<Entry>, GateError> {
+        let Some((_, tags)) = &self.assessed else { return Ok(None) };
+        let now = batch.now();
+        let released = batch.governance().activity.holds.released(&tags.request, now);
+        let keyed = key.map(|key| batch.keyed(key)).transpose()?.flatten();
+        // A caller who has lost its authority is told that, not what it once was allowed.
+        let Some(id) = keyed.or(released).filter(|_| {
+            self.evidence.resumed || batch.governance().reach(self.actor.run, now).is_some()
+        }) else {
+            return Ok(None);
+        };
+        let entry = batch.entry(id)?;
+        if released != Some(id) && now.saturating_sub(entry.record.time.ms) >= DAY_MS {
+            return Ok(None);
+        }
+        match &entry.decision()?.tags {
+            Some(first) if first.request == tags.request => Ok(Some(entry)),
+            _ => Err(GateError::KeyReused(id)),
+        }
+    }
+}

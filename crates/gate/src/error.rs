@@ -1,0 +1,75 @@
+//! Why the gate gave no verdict. Nothing is performed after any of these.
+
+use std::sync::Arc;
+
+use lychgate_core::{Id, Rejection};
+use lychgate_store::StoreError;
+use miette::Diagnostic;
+
+/// Cloned because one failure of a batch is told to each of its callers.
+#[derive(Clone, Debug, thiserror::Error, Diagnostic)]
+pub enum GateError {
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Store(Arc<StoreError>),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Rejected(Arc<Rejection>),
+    #[error("the ledger fails its integrity check: {0}")]
+    #[diagnostic(
+        code("ledger-damaged"),
+        help("keep a copy of it, then restore a backup; the gate will then be in stasis")
+    )]
+    Integrity(String),
+    #[error("the ledger's disk is nearly full, and the rest is reserved for people's acts")]
+    #[diagnostic(code("disk-full"), help("free some space under $LYCHGATE_HOME"))]
+    DiskFull,
+    #[error("this machine has none of the ledger's ratified gate keys")]
+    #[diagnostic(code("no-gate-key"), help("make one with `lychgate key rotate --gate`"))]
+    NoGateKey,
+    #[error("cannot use {0}: {1}")]
+    #[diagnostic(code(file))]
+    File(String, String),
+    #[error("too many proposals are waiting")]
+    #[diagnostic(code(busy), help("try again shortly"))]
+    Busy,
+    #[error("the gate has stopped")]
+    #[diagnostic(code(stopped))]
+    Stopped,
+    #[error("the token is unknown, or no longer in force")]
+    #[diagnostic(code("bad-token"), help("make one with `lychgate token create`"))]
+    BadToken,
+    #[error("the idempotency key was used for a different request, in decision {0}")]
+    #[diagnostic(code("key-reused"), help("use a new key for a new request"))]
+    KeyReused(Id),
+    #[error("there is no {0} with id {1}")]
+    #[diagnostic(code("not-found"), help("`lychgate log` lists the ledger"))]
+    NotFound(&'static str, Id),
+    #[error("the payload of record {0} is erased or withheld")]
+    #[diagnostic(code(erased))]
+    Erased(Id),
+    #[error("the refusal would cover nothing: {0}")]
+    #[diagnostic(
+        code("inert-refusal"),
+        help("`lychgate surfaces` lists each operation with its bearer")
+    )]
+    InertRefusal(String),
+}
+
+impl GateError {
+    pub fn file(path: &std::path::Path, cause: impl std::fmt::Display) -> Self {
+        Self::File(path.display().to_string(), cause.to_string())
+    }
+}
+
+impl From<StoreError> for GateError {
+    fn from(error: StoreError) -> Self {
+        Self::Store(Arc::new(error))
+    }
+}
+
+impl From<Rejection> for GateError {
+    fn from(error: Rejection) -> Self {
+        Self::Rejected(Arc::new(error))
+    }
+}

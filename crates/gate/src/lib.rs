@@ -1,0 +1,129 @@
+//! The gate: one sequencer that decides and records, and one pipeline from a proposal to an effect.
+//!
+//! Start with [`pipeline`](Gate::call). A [`Permit`] is made nowhere else.
+
+mod acts;
+mod anchor;
+mod archive;
+mod batch;
+mod caller;
+mod chain;
+mod clock;
+mod desk;
+mod docket;
+mod error;
+mod export;
+mod keyring;
+mod notes;
+mod permit;
+mod pipeline;
+mod queue;
+mod reply;
+mod secret;
+mod sequencer;
+mod signer;
+mod snapshot;
+mod story;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use lychgate_core::{Charter, Governance, Millis};
+use lychgate_store::Store;
+use parking_lot::Mutex;
+
+pub use acts::Accepted;
+pub use archive::{Archive, Entry};
+pub use caller::{Caller, NewRun, Pass};
+pub use clock::{Clock, SystemClock};
+pub use desk::{Delegated, Exact, Identity, Pending, Query, Standing};
+pub use error::GateError;
+pub use export::Condition;
+pub use keyring::Keyring;
+pub use notes::Note;
+pub use permit::{Permit, Released};
+pub use pipeline::{Called, Surface, Wait};
+pub use reply::Reply;
+pub use secret::{Token, random, write_private};
+pub use signer::{KeyFile, statement};
+pub use story::{Status, Story};
+
+use crate::batch::Batch;
+use crate::queue::Lane;
+use crate::sequencer::{Sequencer, Shared};
+
+/// A handle on one process's gate. When the last is dropped, queued work finishes first.
+#[derive(Clone)]
+pub struct Gate(Arc<Inner>);
+
+pub struct Options {
+    pub store: Box<dyn Store>,
+    pub keyring: Keyring,
+    /// A folder apart from the store's, which a restored backup leaves as it was.
+    pub anchor: PathBuf,
+    pub clock: Arc<dyn Clock>,
+}
+
+struct Inner {
+    shared: Arc<Shared>,
+    archive: Mutex<Archive>,
+    callers: caller::Cache,
+    waiters: pipeline::Waiters,
+    sequencer: Option<JoinHandle<()>>,
+}
+
+impl Gate {
+    /// Loads governance from the latest snapshot and the records after it.
+    pub fn open(options: Options) -> Result<Self, GateError> {
+        let archive = Mutex::new(Archive::new(options.store.connect()?));
+        let (shared, sequencer) = Sequencer::start(options)?;
+        let (callers, waiters) = Default::default();
+        Ok(Self(Arc::new(Inner { shared, archive, callers, waiters, sequencer: Some(sequencer) })))
+    }
+
+    /// Looks at governance as it is now, other gates' records included.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Governance, Millis) -> T + Send + 'static,
+    ) -> Result<T, GateError> {
+        self.submit(Lane::First, move |batch| Ok(look(batch.governance(), batch.now()))).await
+    }
+
+    /// The charter as this gate last saw it. A decision never relies on that being the latest.
+    pub fn charter(&self) -> Arc<Charter> {
+        self.0.shared.rulebook.read().charter.clone()
+    }
+
+    /// Reads committed records, on a connection that does not hold up the sequencer.
+    pub async fn look_up<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut Archive) -> Result<T, GateError> + Send + 'static,
+    ) -> Result<T, GateError> {
+        let inner = self.0.clone();
+        let found = tokio::task::spawn_blocking(move || look(&mut inner.archive.lock()));
+        found.await.map_err(|_| GateError::Stopped)?
+    }
+
+    /// Runs `work` on the sequencer. Its result is delivered only once its batch is durable.
+    fn submit<T: Send + 'static, W>(
+        &self,
+        lane: Lane,
+        work: W,
+    ) -> impl Future<Output = Result<T, GateError>> + use<T, W>
+    where
+        W: FnOnce(&mut Batch<'_>) -> Result<T, GateError> + Send + 'static,
+    {
+        let queued = self.0.shared.queue.push(lane, work);
+        async { queued?.await.map_err(|_| GateError::Stopped)? }
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.shared.queue.close();
+        if let Some(Err(_)) = self.sequencer.take().map(JoinHandle::join) {
+            tracing::error!("the sequencer stopped abruptly");
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! What waits for the sequencer. People's acts go first, and agents' work is bounded.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::oneshot;
+
+use crate::GateError;
+use crate::batch::Batch;
+
+const AGENT_JOBS_MAX: usize = 8_192;
+const BATCH_JOBS_MAX: usize = 512;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lane {
+    /// People's acts, outcomes and reads. They may use the reserved part of the disk.
+    First,
+    Agent,
+}
+
+pub trait Job: Send {
+    fn lane(&self) -> Lane;
+    fn run(&mut self, batch: &mut Batch<'_>);
+    /// Gives the caller the result, or the error that kept it from being durable.
+    fn finish(self: Box<Self>, committed: Result<(), GateError>);
+}
+
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<State>,
+    ready: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    first: VecDeque<Box<dyn Job>>,
+    agent: VecDeque<Box<dyn Job>>,
+    closed: bool,
+}
+
+struct Task<T, W> {
+    lane: Lane,
+    work: Option<W>,
+    result: Result<T, GateError>,
+    caller: oneshot::Sender<Result<T, GateError>>,
+}
+
+impl Queue {
+    pub fn push<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        work: impl FnOnce(&mut Batch<'_>) -> Result<T, GateError> + Send + 'static,
+    ) -> Result<oneshot::Receiver<Result<T, GateError>>, GateError> {
+        let (caller, receiver) = oneshot::channel();
+        let job =
+            Box::new(Task { lane, work: Some(work), result: Err(GateError::Stopped), caller });
+        let mut state = self.state.lock();
+        match lane {
+            _ if state.closed => return Err(GateError::Stopped),
+            Lane::First => state.first.push_back(job),
+            Lane::Agent if state.agent.len() < AGENT_JOBS_MAX => state.agent.push_back(job),
+            Lane::Agent => return Err(GateError::Busy),
+        }
+        drop(state);
+        self.ready.notify_one();
+        Ok(receiver)
+    }
+
+    /// Waits for work, or for `patience` to run out. `false` once it is closed and empty.
+    pub fn wait(&self, patience: Option<Duration>) -> bool {
+        let mut state = self.state.lock();
+        if state.is_empty() && !state.closed {
+            match patience {
+                Some(patience) => drop(self.ready.wait_for(&mut state, patience)),
+                None => self.ready.wait(&mut state),
+            }
+        }
+        !(state.closed && state.is_empty())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.state.lock().is_empty()
+    }
+
+    pub fn take(&self) -> Vec<Box<dyn Job>> {
+        let state = &mut *self.state.lock();
+        let first = state.first.len().min(BATCH_JOBS_MAX);
+        let agent = state.agent.len().min(BATCH_JOBS_MAX - first / 2);
+        state.first.drain(..first).chain(state.agent.drain(..agent)).collect()
+    }
+
+    /// Ends a `wait`, so that the sequencer looks again at how long it should be.
+    pub fn nudge(&self) {
+        self.ready.notify_one();
+    }
+
+    pub fn close(&self) {
+        self.state.lock().closed = true;
+        self.nudge();
+    }
+}
+
+impl State {
+    fn is_empty(&self) -> bool {
+        self.first.is_empty() && self.agent.is_empty()
+    }
+}
+
+impl<T: Send, W: FnOnce(&mut Batch<'_>) -> Result<T, GateError> + Send> Job for Task<T, W> {
+    fn lane(&self) -> Lane {
+        self.lane
+    }
+
+    fn run(&mut self, batch: &mut Batch<'_>) {
+        if let Some(work) = self.work.take() {
+            self.result = work(batch);
+        }
+    }
+
+    fn finish(self: Box<Self>, committed: Result<(), GateError>) {
+        // The caller may have gone away; what it asked for is recorded all the same.
+        let _ = self.caller.send(committed.and(self.result));
+    }
+}

@@ -1,0 +1,174 @@
+//! What became of a decision.
+
+use std::time::Duration;
+
+use lychgate_core::{Act, Decision, Event, Id, Millis, Outcome, Payload, Reason, Ruling, Verdict};
+use serde::Serialize;
+use tokio::time::{Instant, timeout_at};
+
+use crate::queue::Lane;
+use crate::{Archive, Caller, Entry, Gate, GateError, Reply};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Denied,
+    /// Held with no pending item: an approval cannot help.
+    Blocked,
+    Pending,
+    /// Someone has approved. A proxied call proceeds when it is sent again, if that was enough.
+    Approved,
+    Rejected,
+    Expired,
+    Cancelled,
+    /// Its surface or causes changed, or it was erased or restored, before it was answered.
+    Void,
+    Allowed,
+}
+
+pub struct Story {
+    pub entry: Entry,
+    pub decision: Decision,
+    pub payload: Option<Payload>,
+    /// Approvals, outcomes and the like, of this decision or of the item that it joined.
+    pub following: Vec<Entry>,
+    pub status: Status,
+    pub outcome: Option<Outcome>,
+    /// What the person who rejected it said.
+    pub message: Option<String>,
+    /// The later decision that ended its pending item.
+    pub decided_by: Option<Id>,
+}
+
+impl Status {
+    pub(crate) fn at_first(ruling: &Ruling) -> Self {
+        match ruling.verdict {
+            Verdict::Allow => Self::Allowed,
+            Verdict::Deny => Self::Denied,
+            Verdict::Hold if ruling.reason == Reason::NeedsApproval && ruling.hold.is_some() => {
+                Self::Pending
+            }
+            Verdict::Hold => Self::Blocked,
+        }
+    }
+}
+
+impl Archive {
+    /// `is_open` says whether its pending item, if it has one, still stands, where a gate knows.
+    pub fn story(
+        &mut self,
+        id: Id,
+        now: Millis,
+        is_open: Option<bool>,
+    ) -> Result<Story, GateError> {
+        let entry = self.entry(id)?;
+        let decision = entry.decision()?.clone();
+        let ruling = &decision.ruling;
+        let item = ruling.hold.filter(|_| ruling.reason == Reason::NeedsApproval);
+        let mut story = Story {
+            following: self.following(item.unwrap_or(id))?,
+            status: Status::at_first(ruling),
+            outcome: ruling.deadline.filter(|deadline| now >= *deadline).map(|_| Outcome::Unknown),
+            payload: entry.row.payload.as_ref().map(|_| entry.payload()).transpose()?,
+            message: None,
+            decided_by: None,
+            decision,
+            entry,
+        };
+        for later in &story.following {
+            match (&later.record.event, later.act()) {
+                (Event::Outcome { result, .. }, _) | (_, Some(Act::Resolve { result, .. })) => {
+                    story.outcome = Some(*result)
+                }
+                (Event::Cancelled { .. }, _) => story.status = Status::Cancelled,
+                (Event::Decision(decision), _)
+                    if decision.ruling.reason != Reason::NeedsApproval =>
+                {
+                    story.decided_by = Some(later.record.id);
+                }
+                (_, Some(Act::Approve(_))) => story.status = Status::Approved,
+                (_, Some(Act::Reject { message, .. })) => {
+                    (story.status, story.message) =
+                        (Status::Rejected, Some(message.clone()).filter(|text| !text.is_empty()));
+                }
+                _ => {}
+            }
+        }
+        if let (Some(item), Status::Pending | Status::Approved, None) =
+            (item, story.status, story.decided_by)
+            && is_open != Some(true)
+        {
+            let opened = self.entry(item)?.record;
+            let life = self.governance_at(&opened)?.authority.charter.settings.hold_ms;
+            if now >= opened.time.ms + life {
+                story.status = Status::Expired;
+            } else if is_open == Some(false) {
+                story.status = Status::Void;
+            }
+        }
+        Ok(story)
+    }
+}
+
+impl Gate {
+    pub async fn story(&self, id: Id) -> Result<Story, GateError> {
+        let item =
+            self.look_up(move |archive| Ok(archive.entry(id)?.decision()?.ruling.hold)).await?;
+        let open = move |g: &lychgate_core::Governance, now| {
+            item.is_some_and(|item| g.activity.holds.get(item, now).is_some())
+        };
+        let (now, open) = self.read(move |governance, now| (now, open(governance, now))).await?;
+        self.look_up(move |archive| archive.story(id, now, Some(open))).await
+    }
+
+    /// What became of one of the caller's own decisions, waiting up to `wait` while it is pending.
+    pub async fn decision(
+        &self,
+        caller: &Caller,
+        id: Id,
+        wait: Duration,
+    ) -> Result<Reply, GateError> {
+        let until = Instant::now() + wait;
+        let mut news = self.0.shared.news.subscribe();
+        loop {
+            let story = self.own_story(caller, id).await?;
+            if let Some(later) = story.decided_by {
+                return Ok(Reply {
+                    pending: story.decision.ruling.hold,
+                    repeat: true,
+                    ..Reply::of_story(&self.story(later).await?)
+                });
+            }
+            let undecided = story.status == Status::Pending
+                || (story.status == Status::Approved
+                    && story.decision.kind.is_some_and(|kind| kind.is_detached()));
+            if !undecided || timeout_at(until, news.changed()).await.is_err() {
+                return Ok(Reply::of_story(&story));
+            }
+        }
+    }
+
+    /// Withdraws the caller's own held action, so that a later approval runs nothing.
+    pub async fn cancel(&self, caller: &Caller, id: Id) -> Result<(), GateError> {
+        let hold = self.own_story(caller, id).await?.decision.ruling.hold.unwrap_or(id);
+        self.submit(Lane::First, move |batch| {
+            batch.append(Event::Cancelled { hold }, None).map(drop)
+        })
+        .await
+    }
+
+    /// An agent's name is shared by all its customers' runs, so the attributes must match too.
+    async fn own_story(&self, caller: &Caller, id: Id) -> Result<Story, GateError> {
+        let (actor, not_found) = (caller.actor(), GateError::NotFound("decision of yours", id));
+        let story = match self.story(id).await {
+            Err(GateError::NotFound(..)) => return Err(not_found),
+            story => story?,
+        };
+        let alike = story
+            .payload
+            .as_ref()
+            .is_some_and(|payload| payload.actor.attributes == actor.attributes);
+        let own = story.decision.agent == actor.agent && (alike || story.decision.run == actor.run);
+        if own { Ok(story) } else { Err(not_found) }
+    }
+}

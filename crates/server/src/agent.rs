@@ -1,0 +1,124 @@
+//! The agent door: intents, decisions and MCP over Streamable HTTP.
+
+use std::future::pending;
+
+use axum::body::Body;
+use axum::extract::{Path, Request};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use lychgate_core::airlock::PROPOSAL_BYTES_MAX;
+use lychgate_core::{Id, Intent, Reason};
+use lychgate_gate::{Called, GateError, Reply, Wait};
+use lychgate_surfaces::Output;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::State;
+use crate::http::{self, Failure};
+
+const SESSION: &str = "mcp-session-id";
+
+pub async fn propose(doors: State, request: Request) -> Result<Response, Failure> {
+    #[derive(Serialize)]
+    struct Performed {
+        #[serde(flatten)]
+        reply: Reply,
+        result: Option<Box<RawValue>>,
+        error: Option<Box<RawValue>>,
+    }
+    let (parts, body) = request.into_parts();
+    let gate = &doors.surfaces.gate;
+    let caller = http::agent(gate, &parts.headers).await?;
+    let (mut proposal, wait) = match Intent::parse(&http::bytes(body, PROPOSAL_BYTES_MAX).await?) {
+        Ok((intent, wait)) => (Ok(intent), wait),
+        Err(malformed) => (Err(malformed), None),
+    };
+    if let Some(key) = parts.headers.get("idempotency-key") {
+        proposal = proposal.and_then(|intent| intent.with_key(key.as_bytes()));
+    }
+    let wait = Wait::For(http::wait(&parts.uri, wait)?);
+    let target = proposal
+        .as_ref()
+        .ok()
+        .and_then(|intent| Some(gate.charter().targets.get(intent.target())?.endpoint.kind()));
+    let Called { reply, output } = if target.is_some_and(|kind| kind.is_detached()) {
+        doors.surfaces.call(&caller, proposal, wait, pending()).await?
+    } else {
+        // A task of its own sees an effect through to its outcome even if the client goes away,
+        // and that going away cancels a call that is still held.
+        let (_present, gone) = tokio::sync::oneshot::channel::<()>();
+        let call = async move {
+            doors.surfaces.call(&caller, proposal, wait, async { drop(gone.await) }).await
+        };
+        tokio::spawn(call).await.map_err(|_| GateError::Stopped)??
+    };
+    let (result, error) = match output {
+        None if reply.reason == Reason::Malformed => {
+            return Ok(http::json(StatusCode::BAD_REQUEST, &reply));
+        }
+        None => return Ok(http::json(StatusCode::OK, &reply)),
+        Some(Output::Result(result)) => (Some(result), None),
+        Some(Output::Error(error)) => (None, Some(error)),
+        Some(Output::Failure(message)) => {
+            (None, serde_json::value::to_raw_value(&serde_json::json!({ "message": message })).ok())
+        }
+    };
+    Ok(http::json(StatusCode::OK, &Performed { reply, result, error }))
+}
+
+pub async fn decision(
+    doors: State,
+    Path(id): Path<Id>,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Result<Response, Failure> {
+    let gate = &doors.surfaces.gate;
+    let caller = http::agent(gate, &headers).await?;
+    gate.reach(&caller).await?;
+    Ok(http::json(StatusCode::OK, &gate.decision(&caller, id, http::wait(&uri, None)?).await?))
+}
+
+pub async fn cancel(
+    doors: State,
+    Path(id): Path<Id>,
+    headers: HeaderMap,
+) -> Result<Response, Failure> {
+    let gate = &doors.surfaces.gate;
+    let caller = http::agent(gate, &headers).await?;
+    gate.reach(&caller).await?;
+    gate.cancel(&caller, id).await?;
+    Ok(http::json(StatusCode::OK, &gate.decision(&caller, id, Default::default()).await?))
+}
+
+/// The gate keeps no session. The id that it hands out only keeps clients' request ids apart.
+pub async fn mcp(doors: State, headers: HeaderMap, body: Body) -> Result<Response, Failure> {
+    if headers.get(header::ORIGIN).is_some_and(|origin| !is_local(origin)) {
+        return Err(Failure::new(
+            StatusCode::FORBIDDEN,
+            "origin",
+            "pages on other hosts may not call the gate",
+        ));
+    }
+    let caller = http::agent(&doors.surfaces.gate, &headers).await?;
+    let bytes = http::bytes(body, PROPOSAL_BYTES_MAX).await?;
+    let session = headers.get(SESSION).and_then(|id| id.to_str().ok());
+    let Some(answer) = doors.mcp.receive(&caller, session.unwrap_or_default(), &bytes) else {
+        return Ok(StatusCode::ACCEPTED.into_response());
+    };
+    let status = if answer.is_malformed { StatusCode::BAD_REQUEST } else { StatusCode::OK };
+    let opens = answer.opens_session;
+    let mut response =
+        http::json_bytes(status, tokio::spawn(answer.reply).await.map_err(|_| GateError::Stopped)?);
+    if let Some(id) = opens
+        .then(|| HeaderValue::try_from(lychgate_gate::random::<16>().to_string()).ok())
+        .flatten()
+    {
+        response.headers_mut().insert(SESSION, id);
+    }
+    Ok(response)
+}
+
+fn is_local(origin: &HeaderValue) -> bool {
+    let origin = Uri::try_from(origin.as_bytes()).unwrap_or_default();
+    matches!(origin.host(), Some("localhost" | "127.0.0.1" | "[::1]"))
+}

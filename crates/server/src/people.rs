@@ -1,0 +1,100 @@
+//! The people's door. It takes signatures, never tokens, so a key stays with its owner.
+
+use axum::body::Body;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use lychgate_core::{Act, Digest, Millis, PersonKey, Signed, airlock};
+use lychgate_gate::{Accepted, Clock, Gate, GateError, SystemClock};
+use lychgate_verify::Receipt;
+use serde::{Deserialize, Serialize};
+
+use crate::State;
+use crate::http::{self, Failure};
+
+const ACT_BYTES_MAX: usize = 64 << 20;
+
+/// A signed request to read for a few minutes. It cannot be mistaken for an act.
+#[derive(Serialize, Deserialize)]
+pub struct ReadPass {
+    pub issued_at: Millis,
+    pub signature: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Submitted {
+    pub accepted: Accepted,
+    /// For a refusal.
+    pub receipt: Option<Receipt>,
+    /// For an erasure: whether the payloads are gone from the store's own log too.
+    pub scrubbed: bool,
+}
+
+impl ReadPass {
+    pub const NAMESPACE: &str = "lychgate-read";
+    const SCHEME: &str = "Lychgate-Key";
+    const LIFE_MS: Millis = 10 * 60_000;
+
+    /// What is signed.
+    pub fn text(ledger: Digest, issued_at: Millis) -> String {
+        format!("read {ledger} {issued_at}")
+    }
+
+    pub fn header(&self) -> String {
+        format!("{} {}", Self::SCHEME, BASE64.encode(airlock::to_bytes(self)))
+    }
+
+    fn signer(headers: &HeaderMap, ledger: Digest) -> Option<PersonKey> {
+        let pass: Self =
+            serde_json::from_slice(&BASE64.decode(http::credential(headers, Self::SCHEME)?).ok()?)
+                .ok()?;
+        (SystemClock.wall().abs_diff(pass.issued_at) <= Self::LIFE_MS).then_some(())?;
+        PersonKey::of_signer(Self::NAMESPACE, &Self::text(ledger, pass.issued_at), &pass.signature)
+    }
+}
+
+impl Submitted {
+    pub async fn to(gate: &Gate, signed: Signed) -> Result<Self, GateError> {
+        let is_refusal = matches!(signed.act(), Act::Refuse(_));
+        let is_erasure = matches!(signed.act(), Act::Erase { .. });
+        let accepted = gate.act(signed).await?;
+        let id = accepted.record.id;
+        let receipt = if is_refusal {
+            Some(gate.look_up(move |archive| archive.receipt(id)).await?)
+        } else {
+            None
+        };
+        let scrubbed = is_erasure && gate.look_up(|archive| archive.scrub()).await?;
+        Ok(Self { accepted, receipt, scrubbed })
+    }
+}
+
+pub async fn identity(doors: State) -> Result<Response, Failure> {
+    Ok(http::json(StatusCode::OK, &doors.surfaces.gate.identity().await?))
+}
+
+/// Anyone may carry a signed statement here. It is the signature that counts.
+pub async fn submit(doors: State, headers: HeaderMap, body: Body) -> Result<Response, Failure> {
+    if http::credential(&headers, "Bearer").is_some() {
+        return Err(Failure::wrong_door());
+    }
+    let bytes = http::bytes(body, ACT_BYTES_MAX).await?;
+    let read = tokio::task::spawn_blocking(move || lychgate_core::Draft::parse(&bytes)?.signed());
+    let signed =
+        read.await.map_err(|_| GateError::Stopped)?.map_err(|e| Failure::with_help(e.into()))?;
+    let submitted =
+        Submitted::to(&doors.surfaces.gate, signed).await.map_err(Failure::with_help)?;
+    Ok(http::json(StatusCode::OK, &submitted))
+}
+
+pub async fn query(doors: State, headers: HeaderMap, body: Body) -> Result<Response, Failure> {
+    let gate = &doors.surfaces.gate;
+    let Some(key) = ReadPass::signer(&headers, gate.identity().await?.root) else {
+        let error = "this door needs a recent signature by a person's key";
+        return Err(Failure::new(StatusCode::UNAUTHORIZED, "signature", error));
+    };
+    let answer =
+        gate.query(Some(key), http::parsed(body).await?).await.map_err(Failure::with_help)?;
+    Ok(http::json_bytes(StatusCode::OK, answer))
+}

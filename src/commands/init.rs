@@ -1,0 +1,201 @@
+//! `lychgate init`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lychgate_core::{Act, Charter, Digest, FORMAT, Holder, Rulebook, Scope, Terms};
+use lychgate_gate::KeyFile;
+
+use super::mcp::LOCAL_AGENT;
+use super::ratify::Ratify;
+use crate::desk::Reach;
+use crate::fail::{Result, at, fail, system};
+use crate::home::{Home, Ledger};
+use crate::key::Key;
+use crate::project::config::Config;
+use crate::project::import::{MCP_JSON, import};
+use crate::project::pins::pin;
+use crate::project::{CONFIG, PolicyFiles, Project, STARTER_POLICY};
+use crate::show;
+use crate::signing::{Signing, confirm};
+
+#[derive(clap::Args, Default)]
+pub struct Init {
+    /// Do not ask for confirmation. The acts are recorded as unattended
+    #[arg(long, short)]
+    yes: bool,
+    /// Your name on the ledger [default: your login name]
+    #[arg(long)]
+    name: Option<String>,
+    /// Sign with this SSH key instead of making one. For a key in ssh-agent, its .pub file
+    #[arg(long, env = "LYCHGATE_KEY", value_name = "PATH")]
+    key: Option<PathBuf>,
+    /// Bind this folder to the existing ledger with this root, as after moving the project
+    #[arg(long, value_name = "ROOT")]
+    ledger: Option<Digest>,
+}
+
+impl Init {
+    pub async fn run(self) -> Result {
+        let home = Home::find()?;
+        let project = Project::nearest()?
+            .unwrap_or(Project { folder: std::env::current_dir().map_err(system)? });
+        if let Some(root) = self.ledger {
+            let ledger = home.ledger_with_root(root)?;
+            confirm(self.yes, &format!("Bind {} to that ledger?", project.folder.display()))?;
+            ledger.bind(&project.folder)?;
+        }
+        let (mut missing, mut imported) = (Vec::new(), None);
+        if project.read(CONFIG)?.is_none() {
+            let found = imported.insert(import(&project, self.yes).await?);
+            missing.push((CONFIG, found.config.clone()));
+        }
+        let mut policy = PolicyFiles::read(&project)?;
+        if policy.modules.is_empty() {
+            policy.modules.insert(STARTER_POLICY.0.into(), STARTER_POLICY.1.into());
+            missing.push((STARTER_POLICY.0, STARTER_POLICY.1.into()));
+        }
+        if let Some(ledger) = home.ledger_of(&project.folder)? {
+            write_missing(&project, &ledger, missing, imported.map(|imported| imported.variables))?;
+            let reach = Reach { key: self.key, ..Reach::default() };
+            return Ratify { signing: Signing { yes: self.yes, reach, ..Signing::default() } }
+                .run()
+                .await;
+        }
+
+        let (config, pins, variables) = match imported {
+            Some(imported) => {
+                (Config::parse(imported.config)?, imported.pins, Some(imported.variables))
+            }
+            None => {
+                let config = project.config()?;
+                let pins =
+                    pin(config.servers()?, &project.launcher(None)?, &Charter::default(), self.yes)
+                        .await?;
+                (config, pins, None)
+            }
+        };
+        let founder = self.name.clone().or_else(login_name).unwrap_or_else(|| "founder".into());
+        let charter = Arc::new(config.charter(&founder, &pins, policy)?);
+        check(&charter, &founder)?;
+        show::charter::changes(&Charter::default(), &charter);
+        show::charter::warnings(&charter, |name| name == founder);
+        confirm(self.yes, &format!("Start a ledger with this, signed by {founder}?"))?;
+
+        let ledger = found(&home, &founder, self.key.as_deref(), charter, self.yes).await?;
+        let has_imported = variables.is_some() && !pins.is_empty();
+        write_missing(&project, &ledger, missing, variables)?;
+        // Last, so that an interrupted `init` leaves the folder free to try again.
+        ledger.bind(&project.folder)?;
+        out!("Ratified. The ledger's root is {}", ledger.root()?);
+        advise(has_imported, self.key.is_none().then(|| home.default_key()));
+        Ok(())
+    }
+}
+
+/// Makes a ledger with its founder, its first charter and the delegation that `lychgate mcp` uses.
+pub async fn found(
+    home: &Home,
+    founder: &str,
+    key: Option<&Path>,
+    charter: Arc<Charter>,
+    yes: bool,
+) -> Result<Ledger> {
+    home.create()?;
+    let path = key.map_or_else(|| home.default_key(), Into::into);
+    if key.is_none() && !path.exists() {
+        KeyFile::generate()?.save(&path)?;
+    }
+    let (key, ledger) = (Key::load(&path)?, home.new_ledger()?);
+    let local = Terms {
+        holder: Holder::Agent,
+        name: LOCAL_AGENT.into(),
+        parent: None,
+        scope: Scope::default(),
+        expires_at: None,
+        token: None,
+    };
+    let acts = [
+        Act::Found {
+            format: FORMAT,
+            founder: founder.into(),
+            key: key.public()?,
+            gate: ledger.keyring().generate()?,
+        },
+        Act::Ratify { replaces: None, charter },
+        Act::Delegate(local),
+    ];
+    let (gate, signing, mut root) = (ledger.gate()?, Signing { yes, ..Signing::default() }, None);
+    for act in acts {
+        if let Some(draft) = signing.draft(root.unwrap_or(Digest::ZERO), act, || Ok(&key))? {
+            let accepted = gate.act(draft.signed()?).await?;
+            root.get_or_insert(accepted.record.hash);
+        }
+    }
+    ledger.set_usual_key(&path)?;
+    Ok(ledger)
+}
+
+fn check(charter: &Arc<Charter>, founder: &str) -> Result {
+    if !lychgate_core::is_name(founder) {
+        return Err(lychgate_core::Rejection::Name(founder.into()).into());
+    }
+    if charter.settings.ratifiers > 1 {
+        let help = "start with `quorum = 1`, add ratifiers with `lychgate people add`, then raise it and ratify";
+        return Err(fail(
+            "too-few-ratifiers",
+            "a new ledger has one ratifier, and the config needs more",
+            help,
+        ));
+    }
+    Ok(Rulebook::new(charter.clone(), Default::default()).check()?)
+}
+
+fn write_missing(
+    project: &Project,
+    ledger: &Ledger,
+    files: Vec<(&str, String)>,
+    variables: Option<std::collections::BTreeMap<String, String>>,
+) -> Result {
+    if let Some(variables) = variables.filter(|variables| !variables.is_empty()) {
+        ledger.set_variables(&ledger.variables()?.into_iter().chain(variables).collect())?;
+        note!(
+            "Values from {MCP_JSON} that may be secrets are kept in {}",
+            ledger.variables_path().display()
+        );
+    }
+    for (name, text) in files {
+        let path = project.folder.join(name);
+        std::fs::create_dir_all(path.parent().unwrap_or(&path))
+            .and_then(|()| std::fs::write(&path, text))
+            .map_err(at(&path))?;
+        note!("Wrote {name}");
+    }
+    Ok(())
+}
+
+fn advise(has_imported: bool, made_key: Option<PathBuf>) {
+    let entry = r#""lychgate": { "command": "lychgate", "args": ["mcp"] }"#;
+    if has_imported {
+        note!(
+            "\nYour agent still reaches those servers directly. Replace their entries in {MCP_JSON} with\n  {entry}"
+        );
+    } else {
+        note!(
+            "\nPoint your agent's MCP settings at the gate with\n  {entry}\nor run `lychgate serve`."
+        );
+    }
+    if let Some(key) = made_key {
+        note!(
+            "An agent with a shell and no sandbox can read your key, {}, and approve its own\nactions. For such an agent, move to a hardware key: `lychgate key rotate --to KEY.pub`.",
+            key.display()
+        );
+    }
+}
+
+fn login_name() -> Option<String> {
+    ["USER", "LOGNAME"]
+        .iter()
+        .filter_map(|name| std::env::var(name).ok())
+        .find(|name| lychgate_core::is_name(name))
+}

@@ -1,0 +1,109 @@
+//! `lychgate key`.
+
+use std::path::PathBuf;
+
+use lychgate_core::{Act, Rejection};
+use lychgate_gate::{KeyFile, random};
+
+use super::people::confirm_and_enact;
+use crate::fail::Result;
+use crate::home::Home;
+use crate::key::{Key, public_key};
+use crate::signing::Signing;
+
+#[derive(clap::Subcommand)]
+pub enum KeyCommand {
+    /// Make a key for yourself, and print its public half for a ratifier to enrol
+    New {
+        /// Where to write it [default: $LYCHGATE_HOME/keys/person]
+        path: Option<PathBuf>,
+    },
+    /// Replace your key, or the gate's. Old evidence still verifies
+    Rotate {
+        /// The new key, or its .pub file [default: make one]
+        #[arg(long, value_name = "PATH")]
+        to: Option<PathBuf>,
+        /// Replace the gate's key instead. This takes the ratifiers' quorum
+        #[arg(long, conflicts_with = "to")]
+        gate: bool,
+        #[command(flatten)]
+        signing: Signing,
+    },
+    /// As ratifiers, propose a new key for someone who lost theirs. The old key has a week to revoke this
+    Recover {
+        name: String,
+        #[arg(long, value_name = "FILE")]
+        public_key: PathBuf,
+        #[command(flatten)]
+        signing: Signing,
+    },
+    /// Sign with your recovered key to put it in force, once the week has passed
+    Claim {
+        name: String,
+        #[command(flatten)]
+        signing: Signing,
+    },
+}
+
+impl KeyCommand {
+    pub async fn run(self) -> Result {
+        match self {
+            Self::New { path } => {
+                let (key, home) = (KeyFile::generate()?, Home::find()?);
+                let path = path.map_or_else(|| home.create().map(|()| home.default_key()), Ok)?;
+                key.save(&path)?;
+                note!("Wrote {0} and {0}.pub", path.display());
+                Ok(out!("{}", key.public()))
+            }
+            Self::Rotate { gate: true, signing, .. } => {
+                let desk = signing.reach.desk().await?;
+                let keys = [desk.require_local()?.1.keyring().generate()?].into();
+                confirm_and_enact(&desk, &signing, Act::GateKeys { keys }).await
+            }
+            Self::Rotate { to, signing, .. } => rotate(to, &signing).await,
+            Self::Recover { name, public_key: file, signing } => {
+                confirm_and_enact(
+                    &signing.reach.desk().await?,
+                    &signing,
+                    Act::Recover { name, key: public_key(&file)? },
+                )
+                .await
+            }
+            Self::Claim { name, signing } => {
+                let desk = signing.reach.desk().await?;
+                confirm_and_enact(&desk, &signing, Act::Rekey { name, key: desk.key()?.public()? })
+                    .await
+            }
+        }
+    }
+}
+
+async fn rotate(to: Option<PathBuf>, signing: &Signing) -> Result {
+    let (desk, home) = (signing.reach.desk().await?, Home::find()?);
+    let name = desk.name().await?;
+    let path = match to {
+        Some(path) => path,
+        None => {
+            // The old file stays, since other ledgers may know you by it.
+            let path = home.default_key().with_file_name(format!("person-{}", random::<4>()));
+            home.create()?;
+            KeyFile::generate()?.save(&path)?;
+            path
+        }
+    };
+    // Moving to a key that cannot sign would lock its owner out.
+    let (key, probe) = (public_key(&path)?, "lychgate-probe");
+    if lychgate_core::PersonKey::of_signer(probe, "", &Key::load(&path)?.sign(probe, "")?).as_ref()
+        != Some(&key)
+    {
+        return Err(Rejection::Signature.into());
+    }
+    confirm_and_enact(&desk, signing, Act::Rekey { name, key }).await?;
+    let is_done = signing.prepare.is_none() && signing.out.is_none();
+    match desk.local() {
+        Some((_, ledger)) if is_done && ledger.usual_key()?.as_ref() == Some(desk.key_path()) => {
+            ledger.set_usual_key(&path)
+        }
+        _ => Ok(note!("Once it is recorded, sign with `--key {}`.", path.display())),
+    }
+}

@@ -1,0 +1,158 @@
+//! `lychgate log`.
+
+use std::fs::File;
+use std::io::{BufReader, BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use lychgate_core::{Event, Visible};
+use lychgate_gate::{Archive, Entry};
+use lychgate_store::Sqlite;
+use serde_json::{Map, Value, json};
+
+use super::export::Selection;
+use crate::fail::{Result, at, system};
+use crate::show::{self, Format, output_failed, write_line};
+
+const TERMINAL_RECORDS_DEFAULT: u64 = 50;
+const CSV_COLUMNS: [&str; 13] = [
+    "id",
+    "time",
+    "type",
+    "verdict",
+    "reason",
+    "agent",
+    "run",
+    "target",
+    "operation",
+    "harm",
+    "args",
+    "rules",
+    "summary",
+];
+
+#[derive(clap::Args)]
+pub struct Log {
+    #[command(flatten)]
+    format: Format,
+    /// CSV, in which no cell can be taken for a formula
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    /// Only the last N records [default: 50 at a terminal with no other choice, otherwise all]
+    #[arg(long, short = 'n', value_name = "N", conflicts_with = "from")]
+    last: Option<u64>,
+    /// Read this export instead of the ledger. Check it with `verify` first
+    #[arg(long, value_name = "FILE")]
+    export: Option<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Log {
+    pub fn run(self) -> Result {
+        let (mut archive, _scratch) = open(self.export.as_deref())?;
+        let (mut ids, Selection { from, to, conditions }) = (self.selection.ids(), &self.selection);
+        let is_plain =
+            !self.format.json && !self.csv && from.or(*to).is_none() && conditions.is_empty();
+        let last = self
+            .last
+            .or((is_plain && std::io::stdout().is_terminal()).then_some(TERMINAL_RECORDS_DEFAULT));
+        ids.end = ids.end.min(archive.size()?);
+        ids.start = last.map_or(ids.start, |last| ids.end.saturating_sub(last));
+
+        let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
+        if self.csv {
+            write_csv(&mut out, CSV_COLUMNS.map(Into::into));
+        }
+        archive.each_row(ids, |row| -> Result {
+            let entry = Entry::new(row)?;
+            match (entry.meets(conditions), self.format.json, self.csv) {
+                (false, ..) => {}
+                (true, true, _) => {
+                    write_line(&mut out, format_args!("{}", show::json(&fields(&entry))))
+                }
+                (true, _, true) => {
+                    let fields = fields(&entry);
+                    write_csv(&mut out, CSV_COLUMNS.map(|name| csv_cell(fields.get(name))));
+                }
+                (true, false, false) => write_line(&mut out, format_args!("{}", line(&entry))),
+            }
+            Ok(())
+        })?;
+        Ok(out.flush().unwrap_or_else(|error| output_failed(&error)))
+    }
+}
+
+/// This project's ledger, or an export copied into a scratch store that lasts as long as the guard.
+pub fn open(export: Option<&Path>) -> Result<(Archive, Option<tempfile::TempDir>)> {
+    let Some(path) = export else { return Ok((super::ledger()?.archive()?, None)) };
+    let (file, scratch) =
+        (File::open(path).map_err(at(path))?, tempfile::tempdir().map_err(system)?);
+    let store = Sqlite::create(&scratch.path().join("export.db"))?;
+    Ok((Archive::import(BufReader::new(file), Box::new(store))?, Some(scratch)))
+}
+
+pub fn line(entry: &Entry) -> String {
+    let (kind, text) = show::act::event(&entry.record.event);
+    let kind = entry.decision().map_or(kind, |decision| decision.ruling.verdict.word());
+    let args =
+        entry.payload().ok().and_then(|payload| Some(show::json(payload.proposal.ok()?.args())));
+    let text = show::brief(&format!("{text} {}", args.unwrap_or_default()), 160);
+    format!(
+        "{:>6}  {}  {kind:<9} {}",
+        entry.record.id,
+        show::time(entry.record.time.ms),
+        Visible(text.trim_end())
+    )
+}
+
+pub fn fields(entry: &Entry) -> Map<String, Value> {
+    let record = &entry.record;
+    let more = match &record.event {
+        Event::Decision(decision) => {
+            return show::decision::fields(entry, decision, entry.payload().ok().as_ref());
+        }
+        Event::Act(signed) | Event::Restored(signed) => {
+            json!({ "signers": Vec::from_iter(signed.signers().iter().map(|key| key.fingerprint())), "unattended": signed.unattended() })
+        }
+        Event::Outcome { result, .. } => json!({ "outcome": result }),
+        Event::Run(_) => entry
+            .run()
+            .map(|run| json!({ "task": run.task, "attributes": run.attributes }))
+            .unwrap_or_default(),
+        Event::RunEnded { .. } | Event::Cancelled { .. } | Event::Alarm { .. } => Value::Null,
+    };
+    let (kind, summary) = show::act::event(&record.event);
+    let mut fields = show::decision::object(
+        json!({ "id": record.id, "time": show::time(record.time.ms), "type": kind, "summary": summary }),
+    );
+    fields.extend(show::decision::object(more));
+    fields.extend(record.event.about().map(|id| ("about".into(), id.into())));
+    fields
+}
+
+fn csv_cell(value: Option<&Value>) -> String {
+    let text = match value {
+        None => String::new(),
+        Some(Value::String(text)) => Visible(text).to_string(),
+        Some(other) => show::json(other),
+    };
+    // A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
+    if text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
+        format!("'{text}")
+    } else {
+        text
+    }
+}
+
+/// Every cell is quoted, so that a spreadsheet which splits on semicolons finds none to split on.
+fn write_csv(out: &mut impl Write, cells: [String; CSV_COLUMNS.len()]) {
+    let mut writer = csv::WriterBuilder::new()
+        .quote_style(csv::QuoteStyle::Always)
+        .buffer_capacity(512)
+        .from_writer(Vec::new());
+    let line = writer
+        .write_record(cells)
+        .map_err(std::io::Error::other)
+        .and_then(|()| writer.into_inner().map_err(|e| e.into_error()));
+    line.and_then(|line| out.write_all(&line)).unwrap_or_else(|error| output_failed(&error));
+}

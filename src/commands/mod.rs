@@ -1,0 +1,167 @@
+//! One module for each subcommand.
+
+mod approve;
+mod demo;
+mod erase;
+mod explain;
+mod export;
+mod init;
+mod key;
+mod log;
+mod mcp;
+mod memory;
+mod pending;
+mod people;
+mod policy;
+mod ratify;
+mod refuse;
+mod resolve;
+mod serve;
+mod stasis;
+mod statement;
+mod surfaces;
+mod token;
+mod verify;
+
+use std::process::ExitCode;
+
+use crate::fail::Result;
+use crate::home::Home;
+use crate::project::Project;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show the whole story in a temporary folder
+    Demo(demo::Demo),
+    /// Start a project here: write what is missing, make keys and a ledger, and ratify
+    Init(init::Init),
+    /// Show what has changed on disk and sign it into effect
+    Ratify(ratify::Ratify),
+    /// Run the gate for agents, applications and people over HTTP
+    Serve(serve::Serve),
+    /// Run the gate as an MCP server on standard input and output
+    Mcp(mcp::Mcp),
+    /// Make, list and revoke tokens
+    #[command(subcommand)]
+    Token(token::Token),
+    /// List held actions; at a terminal, review them one by one
+    Pending(pending::Pending),
+    /// Approve a held action, once or for like calls too
+    Approve(approve::Approve),
+    /// Reject a held action
+    Reject(approve::Reject),
+    /// List the grants in force
+    Grants(approve::Grants),
+    /// Say no as a bearer. Nothing outranks it
+    Refuse(refuse::Refuse),
+    /// List the refusals in force
+    Refusals(refuse::Refusals),
+    /// Take back a refusal of yours
+    Withdraw(refuse::Withdraw),
+    /// Stop one target or everything, and start again
+    #[command(subcommand)]
+    Stasis(stasis::Stasis),
+    /// Record what happened to an action whose outcome is unknown, or list those
+    Resolve(resolve::Resolve),
+    /// Enrol people and set their roles
+    #[command(subcommand)]
+    People(people::People),
+    /// Let a person hand out tokens within a scope
+    Delegate(token::Delegate),
+    /// End a delegation, token, run, approval, grant, promoted fact or key recovery
+    Revoke(token::Revoke),
+    /// Make, rotate and recover keys
+    #[command(subcommand)]
+    Key(key::KeyCommand),
+    /// Add your signature to a prepared statement
+    Sign(statement::Sign),
+    /// Hand a signed statement to the gate
+    Submit(statement::Submit),
+    /// Read agents' notes and promote them to facts
+    #[command(subcommand)]
+    Memory(memory::Memory),
+    /// Check the config and policy on disk
+    #[command(subcommand)]
+    Policy(policy::Policy),
+    /// List the ratified operations
+    Surfaces(surfaces::Surfaces),
+    /// List the ledger
+    Log(log::Log),
+    /// Show why one verdict was given, or what one record says
+    Explain(explain::Explain),
+    /// Print the ledger's root, which a verifier needs
+    Root(export::Root),
+    /// Write evidence that can be verified offline
+    Export(export::Export),
+    /// Check an export and run every decision in it again
+    Verify(verify::Verify),
+    /// Remove chosen payloads for good, by a signed record
+    Erase(erase::Erase),
+}
+
+impl Command {
+    pub async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Verify(command) => return command.run(),
+            Self::Demo(command) => command.run().await,
+            Self::Init(command) => command.run().await,
+            Self::Ratify(command) => command.run().await,
+            Self::Serve(command) => command.run().await,
+            Self::Mcp(command) => command.run().await,
+            Self::Token(command) => command.run().await,
+            Self::Pending(command) => command.run().await,
+            Self::Approve(command) => command.run().await,
+            Self::Reject(command) => command.run().await,
+            Self::Grants(command) => command.run().await,
+            Self::Refuse(command) => command.run().await,
+            Self::Refusals(command) => command.run().await,
+            Self::Withdraw(command) => command.run().await,
+            Self::Stasis(command) => command.run().await,
+            Self::Resolve(command) => command.run().await,
+            Self::People(command) => command.run().await,
+            Self::Delegate(command) => command.run().await,
+            Self::Revoke(command) => command.run().await,
+            Self::Key(command) => command.run().await,
+            Self::Sign(command) => command.run().await,
+            Self::Submit(command) => command.run().await,
+            Self::Memory(command) => command.run().await,
+            Self::Policy(command) => command.run().await,
+            Self::Surfaces(command) => command.run().await,
+            Self::Log(command) => command.run(),
+            Self::Explain(command) => command.run().await,
+            Self::Root(command) => command.run(),
+            Self::Export(command) => command.run(),
+            Self::Erase(command) => command.run().await,
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}
+
+/// The ledger of the project that the current folder is in.
+fn ledger() -> Result<crate::home::Ledger> {
+    Project::find()?.ledger(&Home::find()?)
+}
+
+/// Parses `NAME=VALUE`.
+fn pair(text: &str) -> std::result::Result<(String, String), &'static str> {
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+/// Pairs as a map. A name given twice is an error, since one of the two would be dropped.
+fn pairs<K: From<String> + Ord>(
+    given: &[(String, String)],
+) -> Result<std::collections::BTreeMap<K, String>> {
+    let mut map = std::collections::BTreeMap::new();
+    for (name, value) in given {
+        if map.insert(name.clone().into(), value.clone()).is_some() {
+            return Err(crate::fail::fail(
+                "usage",
+                format!("`{name}` is given twice"),
+                "give each name once; for two values, run the command twice",
+            ));
+        }
+    }
+    Ok(map)
+}

@@ -1,0 +1,84 @@
+//! `lychgate pending`: the list of held actions, and at a terminal a queue to work through.
+
+use std::io::IsTerminal;
+
+use lychgate_core::Id;
+use lychgate_gate::Query;
+use serde_json::{Value, json};
+
+use super::approve::{Item, grant_terms};
+use crate::desk::{Desk, Reach};
+use crate::fail::{self, Result};
+use crate::show::{self, Format};
+use crate::signing::{Signing, prompt};
+
+#[derive(clap::Args)]
+pub struct Pending {
+    /// Only list them, even at a terminal
+    #[arg(long)]
+    list: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+impl Pending {
+    pub async fn run(self) -> Result {
+        let desk = self.reach.desk().await?;
+        let items: Vec<lychgate_gate::Pending> = desk.ask(Query::Pending(None)).await?;
+        let items = items.into_iter().map(Item::new).collect::<Result<Vec<_>>>()?;
+        let items = Vec::from_iter(items.into_iter().filter(|item| !item.pending.is_covered));
+        let is_attended = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+        let columns = ["id", "agent", "target", "operation", "harm", "causes", "args"];
+        self.format.list(items.iter().map(row), &columns, "Nothing is waiting.");
+        if is_attended && !self.list && !self.format.json {
+            review(&desk, items.iter().map(|item| item.entry.record.id).collect()).await?;
+        }
+        Ok(())
+    }
+}
+
+fn row(item: &Item) -> Value {
+    let mut fields = show::decision::fields(&item.entry, &item.decision, Some(&item.payload));
+    let more = json!({ "expires_at": item.pending.hold.expires_at, "quorum": item.pending.quorum, "approved_by": item.approvers() });
+    fields.extend(show::decision::object(more));
+    fields.into()
+}
+
+async fn review(desk: &Desk, ids: Vec<Id>) -> Result {
+    let signing = Signing::default();
+    for id in ids {
+        // An earlier answer, here or elsewhere, may have settled it.
+        let Some(item) = Item::find(desk, id).await.ok().filter(|item| !item.pending.is_covered)
+        else {
+            continue;
+        };
+        out!("");
+        item.print();
+        let answered = loop {
+            match prompt("[a]pprove, [g]rant like calls for an hour, [r]eject, [s]kip, [q]uit?")?
+                .as_str()
+            {
+                "a" | "approve" => break item.approve(desk, &signing, None, None).await,
+                "g" | "grant" => {
+                    break item
+                        .approve(desk, &signing, Some(grant_terms(&item, None, None)), None)
+                        .await;
+                }
+                "r" | "reject" => {
+                    break item
+                        .reject(desk, &signing, prompt("What should the agent be told?")?)
+                        .await;
+                }
+                "s" | "skip" => break Ok(()),
+                "q" | "quit" => return Ok(()),
+                _ => {}
+            }
+        };
+        if let Err(error) = answered {
+            fail::report(&error);
+        }
+    }
+    Ok(())
+}

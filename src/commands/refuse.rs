@@ -1,0 +1,160 @@
+//! A bearer's no: `lychgate refuse`, `refusals` and `withdraw`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use lychgate_core::{Act, Id, Position, Provenance, Refusal, RefusalScope, Rejection, Visible};
+use lychgate_gate::{Clock, Query, SystemClock, random};
+use lychgate_server::Submitted;
+use serde_json::json;
+
+use super::{pair, pairs};
+use crate::desk::Reach;
+use crate::fail::{Result, at};
+use crate::home::Home;
+use crate::key::Key;
+use crate::project::config::Length;
+use crate::show::{self, Format};
+use crate::signing::Signing;
+
+#[derive(clap::Args)]
+pub struct Refuse {
+    #[arg(long)]
+    target: String,
+    /// Only this operation
+    #[arg(long)]
+    operation: Option<String>,
+    /// Only calls whose argument may match; `*` is any text, and `run.NAME` is an attribute
+    #[arg(long = "arg", value_name = "NAME=PATTERN", value_parser = pair)]
+    args: Vec<(String, String)>,
+    /// How long it holds [default: until withdrawn]
+    #[arg(long, value_name = "TIME")]
+    expires: Option<Length>,
+    /// As a witness: this bearer, who has no key, has said no
+    #[arg(long, value_name = "NAME", requires = "channel")]
+    bearer: Option<String>,
+    /// The authenticated channel over which they did
+    #[arg(long, requires = "bearer", value_name = "TEXT")]
+    channel: Option<String>,
+    /// Your name on the ledger. With --root and --out, the gate need not be reachable
+    #[arg(long = "as", value_name = "NAME")]
+    name: Option<String>,
+    /// Where to keep the gate's signed receipt [default: under $LYCHGATE_HOME/receipts]
+    #[arg(long, value_name = "FILE")]
+    receipt: Option<PathBuf>,
+    #[command(flatten)]
+    signing: Signing,
+}
+
+#[derive(clap::Args)]
+pub struct Refusals {
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    reach: Reach,
+}
+
+#[derive(clap::Args)]
+pub struct Withdraw {
+    /// The id that `refusals` shows, or the `refusal_id`
+    id: String,
+    #[command(flatten)]
+    signing: Signing,
+}
+
+impl Refuse {
+    pub async fn run(self) -> Result {
+        let signing = &self.signing;
+        if let (Some(root), Some(name), Some(_)) = (signing.reach.root, &self.name, &signing.out) {
+            let key = Key::load(
+                &signing
+                    .reach
+                    .key
+                    .clone()
+                    .map_or_else(|| Home::find().map(|home| home.default_key()), Ok)?,
+            )?;
+            return signing.draft(root, self.confirmed(name.clone())?, || Ok(&key)).map(drop);
+        }
+        let desk = signing.reach.desk().await?;
+        let name = match &self.name {
+            Some(name) => name.clone(),
+            None => desk.name().await?,
+        };
+        match signing.enact(&desk, self.confirmed(name)?).await? {
+            Some(submitted) => report(&submitted, self.receipt.as_deref()),
+            None => Ok(()),
+        }
+    }
+
+    fn confirmed(&self, signer: String) -> Result<Act> {
+        let act = Act::Refuse(Refusal {
+            refusal_id: format!("r-{}", random::<8>()),
+            bearer_id: self.bearer.clone().unwrap_or_else(|| signer.clone()),
+            scope: RefusalScope {
+                target: self.target.clone(),
+                operation: self.operation.clone(),
+                args: pairs(&self.args)?,
+            },
+            position: Position::No,
+            expires_at: self.expires.map(|length| SystemClock.wall() + length.0),
+            provenance: Provenance {
+                channel: self.channel.clone().unwrap_or_else(|| "own key".into()),
+                verified_by: signer,
+            },
+        });
+        note!("{}", Visible(&show::act::act(&act).1));
+        self.signing.confirm("Sign this refusal?")?;
+        Ok(act)
+    }
+}
+
+pub fn report(submitted: &Submitted, receipt: Option<&Path>) -> Result {
+    let record = submitted.accepted.record;
+    out!("Refused as record {}.", record.id);
+    let path = match receipt {
+        Some(path) => path.into(),
+        None => {
+            let folder = Home::find()?.0.join("receipts");
+            std::fs::create_dir_all(&folder).map_err(at(&folder))?;
+            folder.join(format!("{}-{:.8}.json", record.id, record.hash.to_string()))
+        }
+    };
+    // Not through `show::json`: escaping would change the bytes that the receipt proves.
+    let text = serde_json::to_string(&submitted.receipt).map_err(at(&path))?;
+    std::fs::write(&path, text + "\n").map_err(at(&path))?;
+    Ok(note!("Your signed receipt is {}", path.display()))
+}
+
+impl Refusals {
+    pub async fn run(self) -> Result {
+        let refusals: BTreeMap<Id, Refusal> = self.reach.desk().await?.ask(Query::Refusals).await?;
+        let rows = refusals.iter().map(|(id, refusal)| {
+            let (mut fields, scope) = (show::decision::object(json!(refusal)), &refusal.scope);
+            let flat = json!({ "id": id, "target": scope.target, "operation": scope.operation, "args": scope.args, "signed_by": refusal.provenance.verified_by });
+            fields.extend(show::decision::object(flat));
+            fields.into()
+        });
+        let columns = ["id", "bearer_id", "target", "operation", "args", "signed_by", "expires_at"];
+        Ok(self.format.list(rows, &columns, "No refusal is in force."))
+    }
+}
+
+impl Withdraw {
+    pub async fn run(self) -> Result {
+        let desk = self.signing.reach.desk().await?;
+        let refusals: BTreeMap<Id, Refusal> = desk.ask(Query::Refusals).await?;
+        let found = refusals
+            .into_iter()
+            .find(|(id, refusal)| id.to_string() == self.id || refusal.refusal_id == self.id);
+        let (_, refusal) = found.ok_or_else(|| {
+            Rejection::Missing(format!("refusal `{}` of yours in force", self.id))
+        })?;
+        let refusal_id = refusal.refusal_id.clone();
+        note!("{}", Visible(&show::act::act(&Act::Refuse(refusal)).1));
+        self.signing.confirm("Withdraw this refusal?")?;
+        if self.signing.enact(&desk, Act::Withdraw { refusal_id }).await?.is_some() {
+            out!("Withdrew {}.", self.id);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,32 @@
+//! Errors for the person who is stuck: a stable code, one line, and the remedy apart.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::process::ExitCode;
+
+use lychgate_core::Visible;
+use miette::{MietteDiagnostic, Report};
+
+pub type Result<T = ()> = std::result::Result<T, Report>;
+
+pub fn fail(code: &str, message: impl Display, help: impl Display) -> Report {
+    MietteDiagnostic::new(message.to_string()).with_code(code).with_help(help.to_string()).into()
+}
+
+pub fn system(error: impl Display) -> Report {
+    fail("system", error, "")
+}
+
+/// For `map_err` on anything done to a file.
+pub fn at<E: Display>(path: &Path) -> impl FnOnce(E) -> Report {
+    move |error| fail("file", format!("{}: {error}", path.display()), "")
+}
+
+pub fn report(error: &Report) -> ExitCode {
+    let code = error.code().map(|code| code.to_string()).unwrap_or_default();
+    note!("error[{code}]: {}", Visible(&error.to_string()));
+    if let Some(help) = error.help().map(|help| help.to_string()).filter(|help| !help.is_empty()) {
+        note!("  help: {}", Visible(&help));
+    }
+    ExitCode::from(if code == "usage" { 2 } else { 1 })
+}

@@ -1,0 +1,187 @@
+//! `$LYCHGATE_HOME`: keys, ledgers and anchors, all outside the project.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use etcetera::BaseStrategy;
+use lychgate_core::Digest;
+use lychgate_gate::{Archive, Gate, Keyring, Options, SystemClock, random, write_private};
+use lychgate_store::Sqlite;
+
+use crate::fail::{Result, at, fail};
+
+#[derive(Clone)]
+pub struct Home(pub PathBuf);
+
+/// One ledger's files.
+#[derive(Clone)]
+pub struct Ledger {
+    home: Home,
+    name: String,
+}
+
+impl Home {
+    pub fn find() -> Result<Self> {
+        let folder = match std::env::var_os("LYCHGATE_HOME").filter(|home| !home.is_empty()) {
+            Some(home) => PathBuf::from(home),
+            None => {
+                let base = etcetera::base_strategy::choose_native_strategy();
+                let base = base.map_err(|error| fail("home", error, "set LYCHGATE_HOME"))?;
+                base.state_dir().unwrap_or_else(|| base.data_dir()).join("lychgate")
+            }
+        };
+        std::path::absolute(&folder).map(Self).map_err(at(&folder))
+    }
+
+    /// The key that `init` makes.
+    pub fn default_key(&self) -> PathBuf {
+        self.0.join("keys/person")
+    }
+
+    pub fn create(&self) -> Result {
+        for part in ["keys", "ledgers", "anchors", "projects"] {
+            fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(self.0.join(part))
+                .map_err(at(&self.0))?;
+        }
+        Ok(())
+    }
+
+    /// The ledger that `init` bound to this folder. Nothing inside the folder can select another.
+    pub fn ledger_of(&self, project: &Path) -> Result<Option<Ledger>> {
+        let name = read_if_there(&self.binding(project))?;
+        Ok(name.map(|name| Ledger { home: self.clone(), name: name.trim().into() }))
+    }
+
+    pub fn ledger_with_root(&self, root: Digest) -> Result<Ledger> {
+        let folders = fs::read_dir(self.0.join("ledgers")).into_iter().flatten().flatten();
+        let mut ledgers = folders.map(|entry| Ledger {
+            home: self.clone(),
+            name: entry.file_name().to_string_lossy().into(),
+        });
+        let found = ledgers.find(|ledger| ledger.root().is_ok_and(|own| own == root));
+        found.ok_or_else(|| {
+            fail("no-ledger", format!("no ledger in {} has that root", self.0.display()), "")
+        })
+    }
+
+    /// An empty ledger, which belongs to no folder until it is bound.
+    pub fn new_ledger(&self) -> Result<Ledger> {
+        self.create()?;
+        let ledger = Ledger { home: self.clone(), name: random::<8>().to_string() };
+        fs::create_dir(ledger.folder()).map_err(at(&ledger.folder()))?;
+        Sqlite::create(&ledger.database())?;
+        Ok(ledger)
+    }
+
+    fn binding(&self, project: &Path) -> PathBuf {
+        self.0.join("projects").join(Digest::of(project.as_os_str().as_bytes()).to_string())
+    }
+}
+
+impl Ledger {
+    pub fn bind(&self, project: &Path) -> Result {
+        replace(&self.home.binding(project), self.name.as_bytes())
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.folder().join("ledger.db")
+    }
+
+    pub fn keyring(&self) -> Keyring {
+        Keyring::new(self.folder().join("gate-keys"))
+    }
+
+    pub fn gate(&self) -> Result<Gate> {
+        let (store, anchor) =
+            (Box::new(self.store()?), self.home.0.join("anchors").join(&self.name));
+        Ok(Gate::open(Options {
+            store,
+            keyring: self.keyring(),
+            anchor,
+            clock: Arc::new(SystemClock),
+        })?)
+    }
+
+    pub fn archive(&self) -> Result<Archive> {
+        Ok(Archive::new(Box::new(self.store()?)))
+    }
+
+    pub fn root(&self) -> Result<Digest> {
+        Ok(self.archive()?.entry(0)?.hash)
+    }
+
+    /// The key that people on this machine sign with when they name none.
+    pub fn usual_key(&self) -> Result<Option<PathBuf>> {
+        Ok(read_if_there(&self.folder().join("usual-key"))?.map(|path| self.home.0.join(path)))
+    }
+
+    pub fn set_usual_key(&self, key: &Path) -> Result {
+        let key = std::path::absolute(key).map_err(at(key))?;
+        replace(
+            &self.folder().join("usual-key"),
+            key.strip_prefix(&self.home.0).unwrap_or(&key).as_os_str().as_bytes(),
+        )
+    }
+
+    /// Values for servers' `${NAME}`s that are kept out of the project and the ledger.
+    pub fn variables(&self) -> Result<BTreeMap<String, String>> {
+        let path = self.variables_path();
+        read_if_there(&path)?.map_or_else(
+            || Ok(BTreeMap::new()),
+            |text| serde_json::from_str(&text).map_err(at(&path)),
+        )
+    }
+
+    pub fn set_variables(&self, variables: &BTreeMap<String, String>) -> Result {
+        replace(
+            &self.variables_path(),
+            &serde_json::to_vec_pretty(variables).map_err(at(&self.variables_path()))?,
+        )
+    }
+
+    pub fn variables_path(&self) -> PathBuf {
+        self.folder().join("variables.json")
+    }
+
+    fn store(&self) -> Result<Sqlite> {
+        if !self.database().exists() {
+            return Err(fail(
+                "no-ledger",
+                format!("{} is missing", self.database().display()),
+                "restore it from a backup",
+            ));
+        }
+        Ok(Sqlite::open(&self.database())?)
+    }
+
+    fn folder(&self) -> PathBuf {
+        self.home.0.join("ledgers").join(&self.name)
+    }
+}
+
+/// A text file without its byte-order mark and with plain line ends, or `None` if there is none.
+pub fn read_if_there(path: &Path) -> Result<Option<String>> {
+    match fs::read_to_string(path) {
+        Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        Err(error) if error.kind() == std::io::ErrorKind::InvalidData => {
+            Err(fail("file", format!("{} is not UTF-8 text", path.display()), "save it as UTF-8"))
+        }
+        Err(error) => Err(at(path)(error)),
+    }
+}
+
+fn replace(path: &Path, bytes: &[u8]) -> Result {
+    let fresh = path.with_extension(random::<4>().to_string());
+    write_private(&fresh, bytes)?;
+    fs::rename(&fresh, path)
+        .and_then(|()| fs::File::open(path.parent().unwrap_or(path))?.sync_all())
+        .map_err(at(path))
+}

@@ -1,0 +1,109 @@
+//! A `[[budget]]` table.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use lychgate_core::{Amount, Budget, Harm, Measure, Over, Period, Source, Target};
+use serde::Deserialize;
+use serde_json::Number;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BudgetTable {
+    target: Option<Targets>,
+    operation: Option<String>,
+    sum: Option<Source>,
+    weights: Option<BTreeMap<Harm, Number>>,
+    max: Number,
+    per: Period,
+    by: Option<Source>,
+    over: Option<Over>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a target's name, or a list of names")]
+enum Targets {
+    One(String),
+    Several(BTreeSet<String>),
+}
+
+/// A cause and its remedy.
+type Fault = (String, &'static str);
+
+impl BudgetTable {
+    /// `unpinned` says of a target that its full list of operations is not known.
+    pub fn budget(
+        &self,
+        targets: &BTreeMap<String, Target>,
+        unpinned: impl Fn(&str) -> bool,
+    ) -> Result<Budget, Fault> {
+        let amount = |number: &Number| {
+            Amount::from_number(number).ok_or_else(|| {
+                (format!("{number} is less than zero"), "a budget's numbers are zero or more")
+            })
+        };
+        let measure = match (&self.sum, &self.weights) {
+            (None, None) => Measure::Count,
+            (Some(source @ Source::Argument(_)), None) => Measure::Sum(source.clone()),
+            (Some(source), None) => {
+                return Err((
+                    format!("`{source}` cannot be summed"),
+                    "name an argument that is a number",
+                ));
+            }
+            (None, Some(weights)) => Measure::Weights(
+                weights
+                    .iter()
+                    .map(|(harm, weight)| Ok((*harm, amount(weight)?)))
+                    .collect::<Result<_, _>>()?,
+            ),
+            (Some(_), Some(_)) => {
+                return Err((
+                    "a budget has both `sum` and `weights`".into(),
+                    "make them two budgets",
+                ));
+            }
+        };
+        let named = match &self.target {
+            None => BTreeSet::new(),
+            Some(Targets::One(name)) => [name.clone()].into(),
+            Some(Targets::Several(names)) if names.is_empty() => {
+                return Err((
+                    "a budget's `target` is empty".into(),
+                    "leave it out to cover every target",
+                ));
+            }
+            Some(Targets::Several(names)) => names.clone(),
+        };
+        if let Some(unknown) = named.iter().find(|name| !targets.contains_key(*name)) {
+            return Err((
+                format!("the budget's target `{unknown}` does not exist"),
+                "use the second word of a target's table",
+            ));
+        }
+        let (operation, by, over) =
+            (self.operation.clone(), self.by.clone(), self.over.unwrap_or(Over::Ask));
+        let budget = Budget {
+            targets: named,
+            operation,
+            measure,
+            max: amount(&self.max)?,
+            per: self.per,
+            by,
+            over,
+        };
+        let applies = |(name, target): (&String, &Target)| {
+            unpinned(name)
+                || target
+                    .operations
+                    .iter()
+                    .any(|(operation, terms)| budget.covers(name, operation, terms.harm))
+        };
+        if !targets.iter().any(applies) {
+            return Err((
+                "the budget covers no operation".into(),
+                "check its `operation`, and that its `weights` include their harm",
+            ));
+        }
+        Ok(budget)
+    }
+}

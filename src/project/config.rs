@@ -1,0 +1,338 @@
+//! `lychgate.toml`, and the charter that it describes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::ops::Range;
+
+use lychgate_core::{
+    Bearer, Charter, Endpoint, Harm, McpServer, Millis, Operation, Settings, Source, Target,
+    airlock,
+};
+use lychgate_surfaces::memory;
+use miette::Report;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use toml::Spanned;
+
+use super::budgets::BudgetTable;
+use super::pins::Pins;
+use super::{CONFIG, PolicyFiles, line_at};
+use crate::fail::{Result, fail};
+
+const CALL_MS_DEFAULT: Millis = 5 * 60_000;
+
+pub struct Config {
+    text: String,
+    file: File,
+}
+
+type Tables<T> = BTreeMap<Spanned<String>, T>;
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    name: String,
+    approvals: Approvals,
+    ratification: Ratification,
+    clock: Clock,
+    mcp: Tables<McpTable>,
+    adapter: Tables<PlainTable>,
+    memory: Tables<PlainTable>,
+    budget: Vec<Spanned<BudgetTable>>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(deny_unknown_fields)]
+struct Approvals {
+    wait: Option<Length>,
+    expires: Option<Length>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(deny_unknown_fields)]
+struct Ratification {
+    quorum: Option<std::num::NonZeroUsize>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(deny_unknown_fields)]
+struct Clock {
+    step: Option<Length>,
+}
+
+/// Declares a table that also has the terms which a target passes down to its operations.
+/// `serde(flatten)` would do, but it loses the line of an unknown key.
+macro_rules! with_terms {
+    ($name:ident { $($field:ident: $kind:ty),* $(,)? }) => {
+        #[derive(Deserialize, Default)]
+        #[serde(default, deny_unknown_fields)]
+        struct $name {
+            $($field: $kind,)*
+            harm: Option<Harm>,
+            labels: Option<BTreeSet<String>>,
+            bearer: Option<String>,
+            consent: Option<bool>,
+            quorum: Option<std::num::NonZeroUsize>,
+        }
+
+        impl $name {
+            fn apply(&self, to: &mut Operation) {
+                to.harm = self.harm.unwrap_or(to.harm);
+                to.labels = self.labels.as_ref().unwrap_or(&to.labels).clone();
+                to.bearer = self.bearer.as_deref().map_or_else(|| to.bearer.clone(), bearer);
+                to.consent = self.consent.unwrap_or(to.consent);
+                to.quorum = self.quorum.map_or(to.quorum, Into::into);
+            }
+        }
+    };
+}
+
+with_terms!(McpTable {
+    command: Vec<String>,
+    url: Option<Spanned<String>>,
+    env: BTreeMap<String, String>,
+    prefix: String,
+    timeout: Option<Length>,
+    exclude: BTreeSet<Spanned<String>>,
+    operations: Tables<OperationTable>,
+});
+with_terms!(PlainTable { operations: Tables<OperationTable> });
+with_terms!(OperationTable { key: Vec<Source>, schema: Option<Spanned<Value>> });
+
+/// A length of time, such as `"90s"` or `"2h"`.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Length(pub Millis);
+
+impl Config {
+    pub fn parse(text: String) -> Result<Self> {
+        let file = toml::from_str(&text).map_err(|error| {
+            let line = line_at(&text, error.span().unwrap_or_default().start);
+            let (cause, help) = match error.message().split_once(", expected ") {
+                Some((cause, expected)) => (cause, format!("expected {expected}")),
+                None => (error.message(), "correct that line; text goes in double quotes".into()),
+            };
+            fail(
+                "config",
+                format!(
+                    "{CONFIG}:{line}: {}",
+                    cause.replace("unknown field", "unknown key").trim()
+                ),
+                help,
+            )
+        })?;
+        Ok(Self { text, file })
+    }
+
+    /// Each MCP target's server.
+    pub fn servers(&self) -> Result<BTreeMap<String, McpServer>> {
+        self.file
+            .mcp
+            .iter()
+            .map(|(name, table)| Ok((name.get_ref().clone(), self.server(name, table)?)))
+            .collect()
+    }
+
+    /// `founder` is the bearer wherever none is named. A target missing from `pins` keeps just the
+    /// operations that the config names.
+    pub fn charter(&self, founder: &str, pins: &Pins, policy: PolicyFiles) -> Result<Charter> {
+        let File { name, approvals, ratification, clock, mcp, adapter, memory, budget } =
+            &self.file;
+        let base = |harm, tool| Operation {
+            harm,
+            bearer: Bearer::Named(founder.into()),
+            quorum: 1,
+            consent: false,
+            labels: BTreeSet::new(),
+            key: Vec::new(),
+            tool,
+        };
+        let declared = |operations: &Tables<OperationTable>| {
+            BTreeMap::from_iter(
+                operations
+                    .keys()
+                    .map(|name| (name.get_ref().clone(), base(Harm::Irreversible, None))),
+            )
+        };
+        let mut targets = BTreeMap::new();
+        for (name, table) in mcp {
+            let mut offered = match pins.get(name.get_ref()) {
+                Some(tools) => tools
+                    .iter()
+                    .map(|(name, tool)| {
+                        (name.clone(), base(Harm::Irreversible, Some(tool.clone())))
+                    })
+                    .collect(),
+                None => declared(&table.operations),
+            };
+            for excluded in table.exclude.iter().filter(|_| pins.contains_key(name.get_ref())) {
+                offered
+                    .remove(excluded.get_ref())
+                    .ok_or_else(|| self.not_offered(name, excluded, &offered))?;
+            }
+            offered.values_mut().for_each(|operation| table.apply(operation));
+            self.add(
+                &mut targets,
+                name,
+                Endpoint::Mcp(self.server(name, table)?),
+                offered,
+                &table.operations,
+            )?;
+        }
+        for (name, table) in adapter {
+            let mut offered = declared(&table.operations);
+            offered.values_mut().for_each(|operation| table.apply(operation));
+            self.add(&mut targets, name, Endpoint::Adapter {}, offered, &table.operations)?;
+        }
+        for (name, table) in memory {
+            let mut offered = BTreeMap::from(
+                memory::operations()
+                    .map(|(name, harm, tool)| (name.to_owned(), base(harm, Some(tool)))),
+            );
+            offered.values_mut().for_each(|operation| table.apply(operation));
+            self.add(&mut targets, name, Endpoint::Memory {}, offered, &table.operations)?;
+        }
+        let unpinned = |target: &str| mcp.contains_key(target) && !pins.contains_key(target);
+        let budgets = budget.iter().map(|table| {
+            table
+                .get_ref()
+                .budget(&targets, unpinned)
+                .map_err(|(cause, help)| self.error(table.span(), cause, help))
+        });
+        let (budgets, usual) = (budgets.collect::<Result<_>>()?, Settings::default());
+        let settings = Settings {
+            ratifiers: ratification.quorum.map_or(usual.ratifiers, Into::into),
+            hold_ms: approvals.expires.map_or(usual.hold_ms, |length| length.0),
+            wait_ms: approvals.wait.map_or(usual.wait_ms, |length| length.0),
+            clock_step_ms: clock.step.map_or(usual.clock_step_ms, |length| length.0),
+        };
+        let PolicyFiles { modules: policy, data } = policy;
+        Ok(Charter {
+            semantics: Charter::SEMANTICS,
+            name: name.clone(),
+            settings,
+            targets,
+            budgets,
+            policy,
+            data,
+        })
+    }
+
+    fn server(&self, name: &Spanned<String>, table: &McpTable) -> Result<McpServer> {
+        if let Some(url) = &table.url {
+            return Err(self.error(
+                url.span(),
+                "a server reached by `url` is not supported",
+                "use a `command` that speaks MCP on standard input and output",
+            ));
+        }
+        if table.command.is_empty() {
+            return Err(self.error(
+                name.span(),
+                format!("`{name}` has no `command`"),
+                "add `command = [\"program\", \"argument\"]`",
+            ));
+        }
+        let timeout_ms = table.timeout.map_or(CALL_MS_DEFAULT, |length| length.0);
+        Ok(McpServer {
+            command: table.command.clone(),
+            env: table.env.clone(),
+            prefix: table.prefix.clone(),
+            timeout_ms,
+        })
+    }
+
+    fn add(
+        &self,
+        targets: &mut BTreeMap<String, Target>,
+        name: &Spanned<String>,
+        endpoint: Endpoint,
+        mut operations: BTreeMap<String, Operation>,
+        tables: &Tables<OperationTable>,
+    ) -> Result {
+        for (named, table) in tables {
+            let Some(operation) = operations.get_mut(named.get_ref()) else {
+                return Err(self.not_offered(name, named, &operations));
+            };
+            table.apply(operation);
+            operation.key.clone_from(&table.key);
+            match &table.schema {
+                None => {}
+                Some(schema) if endpoint == (Endpoint::Adapter {}) => {
+                    let tool =
+                        airlock::parse(&airlock::to_bytes(&json!({ "inputSchema": schema })));
+                    operation.tool = Some(tool.map_err(|malformed| {
+                        self.error(schema.span(), malformed, "correct the schema")
+                    })?);
+                }
+                Some(schema) => {
+                    return Err(self.error(
+                        schema.span(),
+                        "only an adapter's operation takes a `schema`",
+                        "remove it: this tool has its own",
+                    ));
+                }
+            }
+        }
+        if !lychgate_core::is_name(name.get_ref()) {
+            return Err(self.error(
+                name.span(),
+                format!("`{name}` cannot be a target's name"),
+                "use letters, digits, `-`, `_` and `.`",
+            ));
+        }
+        match targets.insert(name.get_ref().clone(), Target { endpoint, operations }) {
+            Some(_) => Err(self.error(
+                name.span(),
+                format!("there are two targets called `{name}`"),
+                "rename one: names are unique across kinds",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn not_offered(
+        &self,
+        target: &Spanned<String>,
+        name: &Spanned<String>,
+        offered: &BTreeMap<String, Operation>,
+    ) -> Report {
+        let names = Vec::from_iter(offered.keys().map(String::as_str)).join(", ");
+        self.error(
+            name.span(),
+            format!("`{target}` offers no operation `{name}`"),
+            format!("it offers {names}"),
+        )
+    }
+
+    fn error(&self, span: Range<usize>, cause: impl Display, help: impl Display) -> Report {
+        fail("config", format!("{CONFIG}:{}: {cause}", line_at(&self.text, span.start)), help)
+    }
+}
+
+fn bearer(text: &str) -> Bearer {
+    let is_found = text.starts_with("args.") || text.starts_with("run.");
+    if is_found { Bearer::From(text.to_owned().into()) } else { Bearer::Named(text.into()) }
+}
+
+impl TryFrom<String> for Length {
+    type Error = String;
+
+    fn try_from(text: String) -> std::result::Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl std::str::FromStr for Length {
+    type Err = String;
+
+    fn from_str(text: &str) -> std::result::Result<Self, String> {
+        let millis = humantime::parse_duration(text).ok().map(|length| length.as_millis());
+        let millis = millis
+            .and_then(|millis| millis.try_into().ok())
+            .filter(|millis| *millis <= 36_500 * lychgate_core::DAY_MS);
+        millis.map(Self).ok_or_else(|| {
+            format!("`{text}` is not a length of time, expected something like 30s, 15m, 2h or 7d")
+        })
+    }
+}

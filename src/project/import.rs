@@ -1,0 +1,212 @@
+//! A first config, from the servers in `.mcp.json`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use lychgate_core::{Harm, McpServer, Visible, airlock};
+use lychgate_surfaces::mcp::Launcher;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Project;
+use super::pins::{Pins, Tools, confirm_start, read_all};
+use crate::fail::{Result, fail};
+
+pub const MCP_JSON: &str = ".mcp.json";
+
+const EXAMPLE: &str = r#"
+# Put an MCP server behind the gate like this, then run `lychgate ratify`:
+#
+# [mcp.files]
+# command = ["npx", "-y", "@modelcontextprotocol/server-filesystem", "."]
+# operations.read_text_file = { harm = "none" }
+# operations.write_file = { harm = "restorable" }
+"#;
+
+const HARM_NOTE: &str = "
+# Harm is none, restorable, mitigable or irreversible. These classes come from what each server
+# says of its own tools, so check them.
+";
+
+pub struct Imported {
+    pub config: String,
+    pub pins: Pins,
+    /// Values that may be secrets. The config, which the ledger will hold, only names them.
+    pub variables: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct McpJson {
+    #[serde(rename = "mcpServers", alias = "servers")]
+    servers: BTreeMap<String, Entry>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    command: Option<String>,
+    #[serde(default)]
+    args: Vec<Value>,
+    #[serde(default)]
+    env: BTreeMap<String, Value>,
+    #[serde(default)]
+    disabled: bool,
+}
+
+pub async fn import(project: &Project, yes: bool) -> Result<Imported> {
+    let mut variables = BTreeMap::new();
+    let servers = project
+        .read(MCP_JSON)?
+        .map(|text| servers(&text, &mut variables))
+        .transpose()?
+        .unwrap_or_default();
+    confirm_start(servers.iter(), yes)?;
+    let launcher = Launcher { folder: project.folder.clone(), variables };
+    let read = read_all(&servers, &launcher).await;
+
+    let name = project.folder.file_name().unwrap_or_default().to_string_lossy();
+    let mut config = format!(
+        "name = {}\n{}",
+        quoted(&name),
+        if servers.is_empty() { EXAMPLE } else { HARM_NOTE }
+    );
+    let (mut pins, mut taken) = (Pins::new(), BTreeSet::new());
+    for ((name, server), tools) in servers.iter().zip(read.into_values()) {
+        match tools {
+            Ok(tools) => {
+                let prefix = if tools.keys().any(|tool| taken.contains(tool)) {
+                    format!("{name}_")
+                } else {
+                    String::new()
+                };
+                taken.extend(tools.keys().map(|tool| format!("{prefix}{tool}")));
+                config += &format!("\n{}", table(name, server, &prefix, &tools));
+                pins.insert(name.clone(), tools);
+            }
+            Err(error) => {
+                note!("note: MCP server `{name}` is written as a comment, since {error}");
+                config.extend(
+                    table(name, server, "", &Tools::new())
+                        .lines()
+                        .map(|line| format!("\n# {line}")),
+                );
+                config.push('\n');
+            }
+        }
+    }
+    Ok(Imported { config, pins, variables: launcher.variables })
+}
+
+fn servers(
+    text: &str,
+    variables: &mut BTreeMap<String, String>,
+) -> Result<BTreeMap<String, McpServer>> {
+    let broken = |cause: &dyn std::fmt::Display| {
+        fail(
+            "mcp-json",
+            format!("{MCP_JSON}: {cause}"),
+            "correct it, or write lychgate.toml yourself",
+        )
+    };
+    airlock::parse(text.as_bytes()).map_err(|error| broken(&error))?;
+    let mut servers = BTreeMap::<_, McpServer>::new();
+    for (given, entry) in
+        serde_json::from_str::<McpJson>(text).map_err(|error| broken(&error))?.servers
+    {
+        let name = given.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        let skip = |why| note!("note: `{}` in {MCP_JSON} is not imported: {why}", Visible(&given));
+        let Some(program) = entry.command.filter(|_| !entry.disabled) else {
+            skip("it is disabled, or is not a local command");
+            continue;
+        };
+        if program.rsplit('/').next() == Some("lychgate") {
+            continue;
+        }
+        let mut hide = |label: &str, value: String| {
+            if value.contains("${") || value.is_empty() {
+                return value;
+            }
+            let variable = format!("{name}_{label}").to_uppercase().replace('-', "_");
+            variables.insert(variable.clone(), value);
+            format!("${{{variable}}}")
+        };
+        let mut command = vec![program];
+        for word in entry.args.into_iter().map(text_of) {
+            let is_secret = may_be_secret(command.last().map_or("", String::as_str), &word);
+            command.push(if is_secret {
+                hide(&format!("arg_{}", command.len()), word)
+            } else {
+                word
+            });
+        }
+        let env = entry
+            .env
+            .into_iter()
+            .map(|(name, value)| (name.clone(), hide(&name, text_of(value))))
+            .collect();
+        let server = McpServer { command, env, prefix: String::new(), timeout_ms: 0 };
+        if servers.contains_key(&name) || servers.values().any(|other| *other == server) {
+            skip("another server has the same name or command");
+        } else {
+            servers.insert(name, server);
+        }
+    }
+    Ok(servers)
+}
+
+/// Whether an argument is a credential, follows an option that names one, or is a URL with one.
+fn may_be_secret(before: &str, word: &str) -> bool {
+    let names_one = |text: &str| {
+        ["key", "token", "secret", "pass", "auth", "bearer", "credential"]
+            .iter()
+            .any(|hint| text.to_lowercase().contains(hint))
+    };
+    let is_opaque = word.len() >= 24
+        && !word.contains(['/', '@', ' '])
+        && word.bytes().filter(u8::is_ascii_digit).count() >= 4;
+    is_opaque
+        || (before.starts_with('-')
+            && !before.contains('=')
+            && names_one(before)
+            && !word.starts_with('-'))
+        || word.rsplit_once(['=', ':']).is_some_and(|(label, _)| names_one(label))
+        || word.split_once("://").is_some_and(|(_, rest)| rest.contains('@'))
+}
+
+fn table(name: &str, server: &McpServer, prefix: &str, tools: &Tools) -> String {
+    let words = Vec::from_iter(server.command.iter().map(|word| quoted(word)));
+    let mut text = format!("[mcp.{name}]\ncommand = [{}]\n", words.join(", "));
+    let mut line = |key: String, value: String| text += &format!("{key} = {value}\n");
+    if !prefix.is_empty() {
+        line("prefix".into(), quoted(prefix));
+    }
+    server.env.iter().for_each(|(name, value)| line(format!("env.{}", key(name)), quoted(value)));
+    tools.iter().for_each(|(name, tool)| {
+        line(format!("operations.{}", key(name)), format!("{{ harm = \"{}\" }}", harm(tool)))
+    });
+    text
+}
+
+/// A hint that is left out has the specification's default: not read-only, destructive, open world.
+fn harm(tool: &Value) -> Harm {
+    let hint = |name: &str| tool.get("annotations")?.get(name)?.as_bool();
+    match (hint("readOnlyHint"), hint("destructiveHint"), hint("openWorldHint")) {
+        (Some(true), ..) => Harm::None,
+        (_, Some(false), Some(false)) => Harm::Restorable,
+        (_, Some(false), _) => Harm::Mitigable,
+        _ => Harm::Irreversible,
+    }
+}
+
+fn text_of(value: Value) -> String {
+    if let Value::String(text) = value { text } else { value.to_string() }
+}
+
+fn key(name: &str) -> String {
+    let is_bare =
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    if is_bare { name.into() } else { quoted(name) }
+}
+
+/// On one line. A JSON string is a TOML string, but for the delete character.
+fn quoted(text: &str) -> String {
+    Value::from(text).to_string().replace('\u{7f}', "\\u007f")
+}

@@ -1,0 +1,67 @@
+//! A project folder. Its files have no force until a person ratifies the charter made from them.
+
+mod budgets;
+pub mod config;
+pub mod import;
+pub mod pins;
+mod policy;
+
+use std::path::{Path, PathBuf};
+
+use lychgate_surfaces::mcp::Launcher;
+
+pub use self::policy::PolicyFiles;
+use crate::fail::{Result, fail, system};
+use crate::home::{Home, Ledger, read_if_there};
+
+pub const CONFIG: &str = "lychgate.toml";
+pub const STARTER_POLICY: (&str, &str) = ("policy/policy.rego", include_str!("starter.rego"));
+
+#[derive(Clone)]
+pub struct Project {
+    pub folder: PathBuf,
+}
+
+impl Project {
+    /// The nearest folder, from the current one upwards, that has a config.
+    pub fn find() -> Result<Self> {
+        let help = "run this inside a project, or start one with `lychgate init`";
+        Self::nearest()?
+            .ok_or_else(|| fail("no-project", format!("there is no {CONFIG} here or above"), help))
+    }
+
+    pub fn nearest() -> Result<Option<Self>> {
+        let here = std::env::current_dir().map_err(system)?;
+        Ok(here
+            .ancestors()
+            .find(|folder| folder.join(CONFIG).exists())
+            .map(|folder| Self { folder: folder.into() }))
+    }
+
+    pub fn ledger(&self, home: &Home) -> Result<Ledger> {
+        home.ledger_of(&self.folder)?.ok_or_else(|| {
+            let help = "run `lychgate init`; if the folder has moved, `lychgate init --ledger ROOT` keeps its ledger";
+            fail("no-ledger", format!("{} has no ledger in {}", self.folder.display(), home.0.display()), help)
+        })
+    }
+
+    pub fn read(&self, name: impl AsRef<Path>) -> Result<Option<String>> {
+        read_if_there(&self.folder.join(name))
+    }
+
+    pub fn config(&self) -> Result<config::Config> {
+        config::Config::parse(self.read(CONFIG)?.unwrap_or_default())
+    }
+
+    pub fn launcher(&self, ledger: Option<&Ledger>) -> Result<Launcher> {
+        Ok(Launcher {
+            folder: self.folder.clone(),
+            variables: ledger.map(Ledger::variables).transpose()?.unwrap_or_default(),
+        })
+    }
+}
+
+/// The line, counted from 1, that a byte offset is on.
+fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}

@@ -1,0 +1,79 @@
+//! Reading each MCP server's tools, so that a ratification can pin them.
+
+use std::collections::BTreeMap;
+
+use lychgate_core::{Charter, Endpoint, McpServer, Visible};
+use lychgate_surfaces::mcp::{Launcher, McpError, list_tools};
+use serde_json::Value;
+use tokio::task::JoinSet;
+
+use crate::fail::{Result, fail};
+use crate::show::command_line;
+use crate::signing::confirm;
+
+pub type Tools = BTreeMap<String, Value>;
+/// Tools by target.
+pub type Pins = BTreeMap<String, Tools>;
+
+/// Starts every server. One that is ratified already and will not start keeps its old pins.
+pub async fn pin(
+    servers: BTreeMap<String, McpServer>,
+    launcher: &Launcher,
+    ratified: &Charter,
+    yes: bool,
+) -> Result<Pins> {
+    let known = |name: &str, server: &McpServer| {
+        let same = |target: &&lychgate_core::Target| matches!(&target.endpoint, Endpoint::Mcp(old) if (&old.command, &old.env) == (&server.command, &server.env));
+        ratified.targets.get(name).filter(same)
+    };
+    confirm_start(servers.iter().filter(|(name, server)| known(name, server).is_none()), yes)?;
+    let mut pins = Pins::new();
+    for (name, tools) in read_all(&servers, launcher).await {
+        let old = servers.get(&name).and_then(|server| known(&name, server));
+        let tools = match (tools, old) {
+            (Ok(tools), _) => tools,
+            (Err(error), Some(old)) => {
+                note!("note: MCP server `{name}` keeps its pinned tools, since {error}");
+                old.operations
+                    .iter()
+                    .filter_map(|(name, terms)| Some((name.clone(), terms.tool.clone()?)))
+                    .collect()
+            }
+            (Err(error), None) => {
+                let help = "run its `command` yourself in the project's folder to see why";
+                return Err(fail("mcp-server", format!("MCP server `{name}`: {error}"), help));
+            }
+        };
+        pins.insert(name, tools);
+    }
+    Ok(pins)
+}
+
+/// A command on disk has no force, so a person sees it before it is run even to list its tools.
+pub fn confirm_start<'a>(
+    servers: impl Iterator<Item = (&'a String, &'a McpServer)>,
+    yes: bool,
+) -> Result {
+    let mut any = false;
+    for (name, server) in servers {
+        let env = server.env.iter().map(|(name, value)| format!("{name}={value}"));
+        note!(
+            "MCP server `{}`: {}",
+            Visible(name),
+            command_line(&Vec::from_iter(env.chain(server.command.clone())))
+        );
+        any = true;
+    }
+    if any { confirm(yes, "Start these to read their tools?") } else { Ok(()) }
+}
+
+pub async fn read_all(
+    servers: &BTreeMap<String, McpServer>,
+    launcher: &Launcher,
+) -> BTreeMap<String, std::result::Result<Tools, McpError>> {
+    let reads = servers.clone().into_iter().map(|(name, server)| {
+        let launcher = launcher.clone();
+        async move { (name, list_tools(&launcher, &server).await) }
+    });
+    JoinSet::from_iter(reads).join_all().await.into_iter().collect()
+}

@@ -1,0 +1,74 @@
+//! The files under `policy/`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use lychgate_core::airlock;
+use serde_json::{Map, Value};
+
+use super::Project;
+use crate::fail::{Result, at, fail};
+
+const DATA: &str = "policy/data.json";
+const FOLDER_LEVELS_MAX: usize = 16;
+
+#[derive(Default)]
+pub struct PolicyFiles {
+    pub modules: BTreeMap<String, String>,
+    pub data: Map<String, Value>,
+}
+
+impl PolicyFiles {
+    pub fn read(project: &Project) -> Result<Self> {
+        let mut files = Self::default();
+        if project.folder.join("policy").exists() {
+            files.add_folder(project, Path::new("policy"))?;
+        }
+        Ok(files)
+    }
+
+    fn add_folder(&mut self, project: &Project, folder: &Path) -> Result {
+        if folder.components().count() > FOLDER_LEVELS_MAX {
+            return Err(at(folder)("folders are nested too deeply; is there a loop of links?"));
+        }
+        for entry in project.folder.join(folder).read_dir().map_err(at(folder))? {
+            let name = entry.map_err(at(folder))?.file_name().to_string_lossy().into_owned();
+            let (path, lower) = (folder.join(&name), name.to_lowercase());
+            let shown = path.to_string_lossy().into_owned();
+            let text = || project.read(&path)?.ok_or_else(|| at(&path)("it is a link to nothing"));
+            if name.starts_with('.') || lower.ends_with("_test.rego") {
+                // Editors' lock files, and tests, which decide nothing.
+            } else if project.folder.join(&path).is_dir() {
+                self.add_folder(project, &path)?;
+            } else if lower.ends_with(".rego") {
+                self.modules.insert(shown, text()?);
+            } else if shown == DATA {
+                self.data = parse_data(&text()?)?;
+            } else if ["data.json", "data.yaml", "data.yml"].contains(&lower.as_str()) {
+                return Err(fail(
+                    "policy-data",
+                    format!("{shown} would not be read"),
+                    format!("move its contents into {DATA}"),
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn parse_data(text: &str) -> Result<Map<String, Value>> {
+    let help = "it must be one JSON object, with no comment, trailing comma or repeated key";
+    match airlock::parse(text.as_bytes()) {
+        Ok(Value::Object(data)) => Ok(data),
+        Ok(_) => Err(fail("policy-data", format!("{DATA}:1: it is not an object"), help)),
+        Err(malformed) => {
+            let (cause, place) =
+                malformed.fault.rsplit_once(" at line ").unwrap_or((&malformed.fault, "1"));
+            Err(fail(
+                "policy-data",
+                format!("{DATA}:{}: {cause}", place.replace(" column ", ":")),
+                help,
+            ))
+        }
+    }
+}

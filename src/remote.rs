@@ -1,0 +1,87 @@
+//! A gate on another machine, through its people's door.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use ureq::tls::{RootCerts, TlsConfig};
+
+use crate::fail::{Result, fail};
+
+const REPLY_BYTES_MAX: u64 = 1 << 30;
+
+pub struct Remote {
+    url: String,
+    client: ureq::Agent,
+}
+
+impl Remote {
+    pub fn new(url: &str) -> Self {
+        let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(crypto);
+        let config = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .max_redirects(0)
+            .tls_config(tls.build());
+        Self {
+            url: url.trim_end_matches('/').into(),
+            client: config.timeout_global(Some(Duration::from_secs(60))).build().into(),
+        }
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.read(self.client.get(format!("{}{path}", self.url)).call())
+    }
+
+    pub fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        authorization: Option<&str>,
+        body: &[u8],
+    ) -> Result<T> {
+        let request =
+            self.client.post(format!("{}{path}", self.url)).content_type("application/json");
+        self.read(
+            authorization
+                .into_iter()
+                .fold(request, |request, value| request.header("authorization", value))
+                .send(body),
+        )
+    }
+
+    fn read<T: DeserializeOwned>(
+        &self,
+        response: std::result::Result<ureq::http::Response<ureq::Body>, ureq::Error>,
+    ) -> Result<T> {
+        #[derive(Deserialize)]
+        struct Failure {
+            code: String,
+            error: String,
+            #[serde(default)]
+            help: String,
+        }
+        let unusable = |why: &dyn std::fmt::Display| {
+            fail(
+                "server",
+                format!("no usable answer from {}: {why}", self.url),
+                "check the address, and that `lychgate serve` runs there",
+            )
+        };
+        let mut response = response.map_err(|error| unusable(&error))?;
+        let body = response
+            .body_mut()
+            .with_config()
+            .limit(REPLY_BYTES_MAX)
+            .read_to_vec()
+            .map_err(|error| unusable(&error))?;
+        if response.status().is_success() {
+            return serde_json::from_slice(&body).map_err(|error| unusable(&error));
+        }
+        let Failure { code, error, help } =
+            serde_json::from_slice(&body).map_err(|_| unusable(&response.status()))?;
+        Err(fail(&lychgate_core::Visible(&code).to_string(), error, help))
+    }
+}

@@ -1,0 +1,158 @@
+//! Acts and other records, each in one line.
+
+use lychgate_core::{Act, Event, Patterns, Refusal, Scope, Terms};
+
+use super::{json, time};
+
+/// The kind of record and what it says. The caller makes hidden characters visible.
+pub fn event(event: &Event) -> (&'static str, String) {
+    match event {
+        Event::Act(signed) => act(signed.act()),
+        Event::Decision(d) => {
+            ("decision", format!("{} {}/{} by {}", d.ruling.reason, d.target, d.operation, d.agent))
+        }
+        Event::Outcome { decision, result } => {
+            ("outcome", format!("decision {decision}: {result}"))
+        }
+        Event::Run(terms) if terms.sub_agent => {
+            ("run", format!("a sub-agent of run {}", terms.under))
+        }
+        Event::Run(terms) => ("run", format!("opened under delegation {}", terms.under)),
+        Event::RunEnded { run } => ("run_ended", format!("run {run}")),
+        Event::Cancelled { hold } => ("cancelled", format!("held action {hold}")),
+        Event::Alarm { cause } => ("stasis", format!("entered by the gate: {cause}")),
+        Event::Restored(signed) => ("restored", act(signed.act()).1),
+    }
+}
+
+/// Everything that the act does, for whoever is about to sign it. A charter is shown apart.
+pub fn act(act: &Act) -> (&'static str, String) {
+    match act {
+        Act::Found { founder, key, .. } => {
+            ("found", format!("by {founder} with key {}", key.fingerprint()))
+        }
+        Act::Ratify { charter, .. } => (
+            "ratify",
+            format!(
+                "`{}`: {} operations, {} policy files",
+                charter.name,
+                charter.surfaces().count(),
+                charter.policy.len()
+            ),
+        ),
+        Act::Enrol { name, key, roles, approves } => {
+            let roles = Vec::from_iter(roles.iter().map(|role| role.word())).join(", ");
+            let limit = if *approves == Scope::default() {
+                String::new()
+            } else {
+                format!("; approves {}", scope(approves))
+            };
+            (
+                "enrol",
+                format!(
+                    "{name}, key {}, as {}{limit}",
+                    key.fingerprint(),
+                    if roles.is_empty() { "no role" } else { &roles }
+                ),
+            )
+        }
+        Act::Rekey { name, key } => ("rekey", format!("{name} now has key {}", key.fingerprint())),
+        Act::Recover { name, key } => {
+            ("recover", format!("{name} may take key {} in seven days", key.fingerprint()))
+        }
+        Act::GateKeys { keys } => {
+            ("gate_keys", Vec::from_iter(keys.iter().map(ToString::to_string)).join(", "))
+        }
+        Act::Delegate(Terms { holder, name, parent, scope: reach, expires_at, .. }) => {
+            let under = parent.map(|id| format!(", under delegation {id}")).unwrap_or_default();
+            (
+                "delegate",
+                format!("{} to {holder} {name}{under}{}", scope(reach), until(*expires_at)),
+            )
+        }
+        Act::Revoke { id } => ("revoke", format!("record {id}")),
+        Act::Approve(approval) => {
+            let witnessed = approval
+                .witnessing
+                .as_ref()
+                .map(|w| format!(", as witness of {} over {}", w.bearer, w.channel));
+            let grant = approval.grant.as_ref().map(|terms| {
+                let runs = if terms.attributes.is_empty() {
+                    String::new()
+                } else {
+                    format!(" in runs with {}", json(&terms.attributes))
+                };
+                format!(
+                    " and like calls{}{runs}, {} in all{}",
+                    patterns(&terms.args),
+                    terms.times,
+                    until(Some(terms.until))
+                )
+            });
+            (
+                "approve",
+                format!(
+                    "held action {}{}{}",
+                    approval.hold.id,
+                    witnessed.unwrap_or_default(),
+                    grant.unwrap_or_default()
+                ),
+            )
+        }
+        Act::Reject { hold, message } => {
+            ("reject", format!("held action {} {message}", hold.id).trim_end().into())
+        }
+        Act::Refuse(refused) => ("refuse", refusal(refused)),
+        Act::Withdraw { refusal_id } => ("withdraw", format!("refusal {refusal_id}")),
+        Act::EnterStasis { target, note } => (
+            "stasis",
+            format!("of {} {note}", target.as_deref().unwrap_or("everything")).trim_end().into(),
+        ),
+        Act::ExitStasis { stasis } => ("stasis_exit", format!("stasis {}", stasis.id)),
+        Act::Resolve { decision, result } => {
+            ("resolve", format!("decision {}: {result}", decision.id))
+        }
+        Act::Promote { name, content, note } => {
+            ("promote", format!("note {} as data.facts.{name} = {}", note.id, json(content)))
+        }
+        Act::Erase { records } => ("erase", format!("the payloads of {}", json(records))),
+    }
+}
+
+pub fn scope(scope: &Scope) -> String {
+    let list = |names: &std::collections::BTreeSet<String>, all: &str| {
+        if names.is_empty() {
+            all.into()
+        } else {
+            Vec::from_iter(names.iter().map(String::as_str)).join(",")
+        }
+    };
+    let attributes = String::from_iter(
+        scope.attributes.iter().map(|(name, value)| format!(" run.{name}={value}")),
+    );
+    format!("{}/{}{attributes}", list(&scope.targets, "*"), list(&scope.operations, "*"))
+}
+
+pub fn patterns(patterns: &Patterns) -> String {
+    patterns.iter().map(|(source, pattern)| format!(" {source}={pattern}")).collect()
+}
+
+fn refusal(
+    Refusal { refusal_id, bearer_id, scope, expires_at, provenance, .. }: &Refusal,
+) -> String {
+    let witnessed = match &provenance.verified_by {
+        by if by == bearer_id => String::new(),
+        by => format!(", witnessed by {by} over {}", provenance.channel),
+    };
+    let operation = scope.operation.as_deref().unwrap_or("*");
+    format!(
+        "{bearer_id} says no to {}/{operation}{}{}{witnessed} ({refusal_id})",
+        scope.target,
+        patterns(&scope.args),
+        until(*expires_at)
+    )
+}
+
+fn until(end: Option<u64>) -> String {
+    end.map(|end| format!(", until {}", time(end))).unwrap_or_default()
+}

@@ -1,0 +1,104 @@
+//! One decision in full, as an approver or an auditor needs it.
+
+use lychgate_core::{Cause, Decision, Payload, Visible};
+use lychgate_gate::Entry;
+use serde_json::{Map, Value, json};
+
+use super::{json, json_pretty, time};
+
+/// Prints every argument, uncut, and every rule that fired.
+pub fn print(entry: &Entry, decision: &Decision, payload: Option<&Payload>) {
+    let ruling = &decision.ruling;
+    out!("Decision {}: {} ({})", entry.record.id, ruling.verdict, ruling.reason);
+    field("time", time(entry.record.time.ms));
+    field("agent", format!("{}, run {}", decision.agent, decision.run));
+    if let Some(payload) = payload.filter(|payload| !payload.actor.attributes.is_empty()) {
+        field("run", json(&payload.actor.attributes));
+    }
+    match payload.map(|payload| &payload.proposal) {
+        None => field("args", "erased or withheld"),
+        Some(Err(malformed)) => {
+            field("malformed", format!("{} (sha256 {})", malformed.fault, malformed.digest))
+        }
+        Some(Ok(intent)) => {
+            for (index, line) in json_pretty(intent.args()).lines().enumerate() {
+                field(if index == 0 { "args" } else { "" }, line);
+            }
+        }
+    }
+    // The rest comes after the arguments, so that long ones cannot push it off the screen.
+    if decision.tags.is_some() {
+        field("action", format!("{}/{}", decision.target, decision.operation));
+    }
+    if let Some((kind, harm)) = decision.kind.zip(decision.harm) {
+        field("harm", format!("{harm} ({kind} target)"));
+    }
+    if let Some(rules) = payload.and_then(|payload| payload.rules.as_ref()) {
+        for (set, reasons) in [
+            ("allow", &rules.allow),
+            ("ask", &rules.ask),
+            ("deny", &rules.deny),
+            ("conflict", &rules.conflict),
+        ] {
+            reasons.iter().for_each(|reason| field("rule", format!("{set} {}", json(reason))));
+        }
+    }
+    payload.and_then(|payload| payload.fault.as_ref()).inspect(|fault| field("fault", fault));
+    decision.evidence.drift.inspect(|drift| field("server", drift));
+    for charge in &ruling.charges {
+        field(
+            "budget",
+            format!("{}: {} spent, this is {}", charge.meter, charge.spent, charge.amount),
+        );
+    }
+    causes(decision, payload).into_iter().for_each(|cause| field("asks as", cause));
+    ruling.blocked_by.inspect(|id| field("blocked by", format!("record {id}")));
+    if !ruling.approvals.is_empty() {
+        field("approvals", json(&ruling.approvals));
+    }
+}
+
+pub fn field(name: &str, value: impl ToString) {
+    out!("  {name:<11}{}", Visible(&value.to_string()));
+}
+
+/// Each cause for asking, in words.
+pub fn causes(decision: &Decision, payload: Option<&Payload>) -> Vec<String> {
+    // Causes list the `ask` rules first, in the order of their reasons.
+    let mut asks =
+        payload.and_then(|payload| payload.rules.as_ref()).into_iter().flat_map(|rules| &rules.ask);
+    let words = decision.ruling.causes.iter().map(|cause| match cause {
+        Cause::Ask(_) => asks
+            .next()
+            .map_or_else(|| "a rule asks".into(), |reason| format!("rule {}", json(reason))),
+        Cause::Budget(meter) => format!("it passes the budget {meter}"),
+        Cause::Consent => "the bearer must consent".into(),
+        Cause::Unknown(id) => format!("the same action in decision {id} has an unknown outcome"),
+        Cause::Irreversible => "it is irreversible, with no budget over time".into(),
+    });
+    words.collect()
+}
+
+/// The fields that every JSON line about a decision has.
+pub fn fields(entry: &Entry, decision: &Decision, payload: Option<&Payload>) -> Map<String, Value> {
+    let (id, ruling) = (entry.record.id, &decision.ruling);
+    let intent = payload.and_then(|payload| payload.proposal.as_ref().ok());
+    let fault = payload.and_then(|p| {
+        p.proposal.as_ref().err().map(|malformed| &malformed.fault).or(p.fault.as_ref())
+    });
+    let mut fields = object(json!({
+        "id": id, "type": "decision", "time": time(entry.record.time.ms), "decision": id,
+        "verdict": ruling.verdict, "reason": ruling.reason, "agent": decision.agent, "run": decision.run,
+        "kind": decision.kind, "target": decision.target, "operation": decision.operation, "harm": decision.harm,
+        "args": intent.map(|intent| intent.args()), "fault": fault,
+        "attributes": payload.map(|payload| &payload.actor.attributes),
+        "rules": payload.and_then(|payload| payload.rules.as_ref()),
+        "causes": causes(decision, payload), "pending": ruling.hold, "blocked_by": ruling.blocked_by,
+    }));
+    fields.retain(|_, value| !value.is_null());
+    fields
+}
+
+pub fn object(value: Value) -> Map<String, Value> {
+    if let Value::Object(fields) = value { fields } else { Map::new() }
+}
