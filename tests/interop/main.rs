@@ -1,0 +1,15 @@
+//! The real binary against outside programs. `cargo xtask interop` installs them and runs this.
+
+#![cfg(test)]
+
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod durability;
+mod import;
+mod mcp;
+mod opa;
+mod sdk;
+mod servers;
+mod ssh;
+mod tools;

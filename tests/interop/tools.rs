@@ -1,0 +1,40 @@
+//! Finding and running the outside programs.
+
+use std::path::PathBuf;
+use std::process::{Child, Command};
+
+/// A child process, killed when this is dropped.
+pub struct Running(pub Child);
+
+pub fn opa() -> Command {
+    Command::new(installed("OPA"))
+}
+
+pub fn python_program(name: &str) -> PathBuf {
+    installed("PYTHON_VENV").join("bin").join(name)
+}
+
+pub fn node_modules() -> PathBuf {
+    installed("NODE_MODULES")
+}
+
+/// The standard output of a command that must succeed.
+#[track_caller]
+pub fn stdout(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // These fail only if it has gone already.
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn installed(variable: &str) -> PathBuf {
+    let path = std::env::var_os(variable);
+    path.unwrap_or_else(|| panic!("{variable} is not set: run `cargo xtask interop`")).into()
+}

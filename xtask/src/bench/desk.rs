@@ -1,0 +1,120 @@
+//! The workload: `examples/support-desk`, served by a gate, with its 800 intents.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Bench;
+use super::http::Endpoint;
+use super::load::{Load, Round};
+use super::project::{Gate, Project};
+use crate::process::Run;
+use crate::workspace;
+
+/// The example's files, which a section may change before it opens a [`Desk`] on them.
+#[derive(Clone)]
+pub struct Example {
+    pub config: String,
+    pub policy: String,
+    data: String,
+    cases: Vec<Case>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Case {
+    pub intent: Value,
+    /// As `verdict:reason`.
+    pub expect: String,
+}
+
+pub struct Desk {
+    pub gate: Gate,
+    pub project: Project,
+    pub load: Load,
+    pub cases: Vec<Case>,
+    token: String,
+    intents: Endpoint,
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    verdict: String,
+    reason: String,
+    decision: u64,
+}
+
+impl Example {
+    pub fn read() -> Result<Self> {
+        let read =
+            |path| fs::read_to_string(workspace::root().join("examples/support-desk").join(path));
+        Ok(Self {
+            config: read("lychgate.toml")?,
+            policy: read("policy/policy.rego")?,
+            data: read("policy/data.json")?,
+            cases: read("cases.jsonl")?
+                .lines()
+                .map(serde_json::from_str)
+                .collect::<Result<_, _>>()?,
+        })
+    }
+}
+
+impl Desk {
+    pub fn open(bench: &Bench, example: Example) -> Result<Self> {
+        let Example { config, policy, data, cases } = example;
+        let files =
+            [("lychgate.toml", config), ("policy/policy.rego", policy), ("policy/data.json", data)];
+        let project = Project::new(bench, &files)?;
+        let token = project.command(&["token", "create", "--agent", "bench"]).read()?;
+        let gate = project.serve()?;
+        let intents = gate.endpoint("/v1/intents", Some(&token));
+        let bodies = Vec::from_iter(cases.iter().map(|case| case.intent.clone()));
+        let load = Load::new(bench, &intents, &bodies)?;
+        let desk = Self { gate, project, load, cases, token, intents };
+        desk.check_verdicts()?;
+        Ok(desk)
+    }
+
+    /// A gate that is fast because it denies everything must not be measured.
+    pub fn check_verdicts(&self) -> Result<()> {
+        self.cases.iter().try_for_each(|case| self.decide(case).map(drop))
+    }
+
+    /// The decision's id, if the verdict is the expected one.
+    pub fn decide(&self, case: &Case) -> Result<u64> {
+        decide(&self.intents, case)
+    }
+
+    /// A round of load, checked to have left one record for each request.
+    pub fn round(&self, connections: u64) -> Result<Round> {
+        let before = self.position()?;
+        let round = self.load.round(connections)?;
+        let grown = self.position()? - before - 1;
+        // wrk does not count the requests that are in flight when it stops.
+        let expected = round.requests..=round.requests + connections;
+        ensure!(expected.contains(&grown), "{} replies, but {grown} records", round.requests);
+        Ok(round)
+    }
+
+    /// Makes one more decision to learn where the ledger ends: ids are positions in it.
+    pub fn position(&self) -> Result<u64> {
+        self.decide(self.cases.first().context("there are no cases")?)
+    }
+
+    /// Starts another gate on the same ledger, and waits for its first decision.
+    pub fn second_gate(&self) -> Result<Gate> {
+        let gate = self.project.serve()?;
+        let case = self.cases.first().context("there are no cases")?;
+        decide(&gate.endpoint("/v1/intents", Some(&self.token)), case)?;
+        Ok(gate)
+    }
+}
+
+fn decide(intents: &Endpoint, Case { intent, expect }: &Case) -> Result<u64> {
+    let Reply { verdict, reason, decision } = intents.post(intent)?;
+    let found = format!("{verdict}:{reason}");
+    ensure!(found == *expect, "the gate gave {found}, not {expect}, for {intent}");
+    Ok(decision)
+}

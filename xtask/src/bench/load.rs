@@ -1,0 +1,102 @@
+//! Load from wrk, which cycles through requests that were built beforehand.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::http::Endpoint;
+use super::{Bench, median, scratch};
+use crate::process::{Run, Running};
+
+/// The number of connections that counts as full load.
+pub const CONNECTIONS: u64 = 64;
+const BACKGROUND_TIME_MAX: Duration = Duration::from_secs(600);
+
+pub struct Load {
+    wrk: PathBuf,
+    round: Duration,
+    endpoint: Endpoint,
+    files: TempDir,
+}
+
+/// One run of wrk in which every request succeeded.
+#[derive(Deserialize)]
+pub struct Round {
+    pub requests: u64,
+    pub median_ms: f64,
+    pub p99_ms: f64,
+    seconds: f64,
+    bad_replies: u64,
+    socket_errors: u64,
+}
+
+#[derive(Default)]
+pub struct Rounds(Vec<Round>);
+
+impl Load {
+    pub fn new(bench: &Bench, endpoint: &Endpoint, bodies: &[Value]) -> Result<Self> {
+        let files = scratch()?;
+        let lines = String::from_iter(bodies.iter().map(|body| format!("{body}\n")));
+        fs::write(files.path().join("bodies.jsonl"), lines)?;
+        fs::write(files.path().join("cycle.lua"), include_str!("cycle.lua"))?;
+        Ok(Self { wrk: bench.wrk.clone(), round: bench.round, endpoint: endpoint.clone(), files })
+    }
+
+    pub fn round(&self, connections: u64) -> Result<Round> {
+        Round::parse(&self.start(connections, self.round)?.finish()?)
+    }
+
+    /// Keeps up full load for as long as `work` takes.
+    pub fn during<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, Round)> {
+        let wrk = self.start(CONNECTIONS, BACKGROUND_TIME_MAX)?;
+        let done = work()?;
+        Ok((done, Round::parse(&wrk.interrupt()?)?))
+    }
+
+    fn start(&self, connections: u64, length: Duration) -> Result<Running> {
+        Command::new(&self.wrk)
+            .args(["--threads", "1", "--timeout", "10s", "--script", "cycle.lua"])
+            .args(["--connections", &connections.to_string()])
+            .args(["--duration", &length.as_secs().to_string()])
+            .args([&self.endpoint.url, "--", "bodies.jsonl"])
+            .args(&self.endpoint.token)
+            .current_dir(&self.files)
+            .start()
+    }
+}
+
+impl Round {
+    pub fn rate(&self) -> f64 {
+        self.requests as f64 / self.seconds
+    }
+
+    fn parse(output: &str) -> Result<Self> {
+        let summary = serde_json::from_str(output.lines().last().unwrap_or_default());
+        let round: Self = summary.with_context(|| format!("wrk gave no summary:\n{output}"))?;
+        let clean = round.requests > 0 && round.bad_replies == 0 && round.socket_errors == 0;
+        ensure!(clean, "requests failed under load:\n{output}");
+        Ok(round)
+    }
+}
+
+impl Rounds {
+    /// Keeps a round and shows it, so that the spread behind a median can be seen.
+    pub fn add(&mut self, side: &str, round: Round) {
+        eprintln!("  {side}: {:.0} a second, p99 {:.1} ms", round.rate(), round.p99_ms);
+        self.0.push(round);
+    }
+
+    pub fn rate(&self) -> f64 {
+        median(self.0.iter().map(Round::rate))
+    }
+
+    pub fn p99_ms(&self) -> f64 {
+        median(self.0.iter().map(|round| round.p99_ms))
+    }
+}

@@ -1,0 +1,84 @@
+//! A temporary project with its own home, and a gate that serves it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use tempfile::TempDir;
+
+use super::http::Endpoint;
+use super::{Bench, scratch};
+use crate::process::{Run, Running};
+
+pub struct Project {
+    lychgate: PathBuf,
+    folder: TempDir,
+    home: TempDir,
+}
+
+pub struct Gate {
+    pub process: Running,
+    address: String,
+}
+
+impl Project {
+    /// Writes each file, given as its path and text, and runs `init`.
+    pub fn new(bench: &Bench, files: &[(&str, String)]) -> Result<Self> {
+        let project =
+            Self { lychgate: bench.lychgate.clone(), folder: scratch()?, home: scratch()? };
+        fs::create_dir(project.folder.path().join("policy"))?;
+        for (path, text) in files {
+            fs::write(project.folder.path().join(path), text)?;
+        }
+        project.command(&["init", "--yes"]).read()?;
+        Ok(project)
+    }
+
+    pub fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.lychgate);
+        command.args(args).current_dir(&self.folder);
+        // The caller's own settings could name another gate or key.
+        for (name, _) in std::env::vars_os() {
+            if name.to_string_lossy().starts_with("LYCHGATE_") {
+                command.env_remove(name);
+            }
+        }
+        command.env("LYCHGATE_HOME", self.home());
+        command
+    }
+
+    pub fn serve(&self) -> Result<Gate> {
+        let mut process = self.command(&["serve", "--listen", "127.0.0.1:0"]).start()?;
+        let line = process.first_line()?;
+        let address = line.strip_prefix("listening on ").context("the gate did not start")?;
+        Ok(Gate { address: address.into(), process })
+    }
+
+    /// The size of everything in the home: the ledger, its log and its snapshots.
+    pub fn stored_bytes(&self) -> Result<u64> {
+        size(self.home())
+    }
+}
+
+impl Gate {
+    pub fn endpoint(&self, path: &str, token: Option<&str>) -> Endpoint {
+        Endpoint::new(format!("{}{path}", self.address), token.map(String::from))
+    }
+}
+
+fn size(path: &Path) -> Result<u64> {
+    if path.is_dir() {
+        fs::read_dir(path)?.map(|entry| size(&entry?.path())).sum()
+    } else {
+        Ok(path.metadata()?.len())
+    }
+}

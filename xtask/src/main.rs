@@ -1,0 +1,55 @@
+//! `cargo xtask`: the tests and benchmarks that need outside programs.
+
+mod bench;
+mod process;
+mod tools;
+mod workspace;
+
+use std::process::{Command, ExitCode};
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::process::Run;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Test against OPA, the MCP SDKs, OpenSSH and strace
+    Interop {
+        /// Passed on to the tests, such as part of a test's name
+        #[arg(allow_hyphen_values = true)]
+        filter: Vec<String>,
+    },
+    /// Measure the release build beside its peers, and fail if a target is missed
+    Bench(bench::Options),
+    /// Check the format and lints of the Python files
+    Ruff,
+}
+
+fn main() -> ExitCode {
+    let done = match Task::parse() {
+        Task::Interop { filter } => interop(&filter),
+        Task::Bench(options) => bench::run(&options),
+        Task::Ruff => ruff(),
+    };
+    done.inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn interop(filter: &[String]) -> Result<()> {
+    workspace::cargo()
+        .args(["test", "--workspace", "--no-fail-fast", "--test", "opa", "--test", "interop", "--"])
+        .args(filter)
+        .env("OPA", tools::opa()?)
+        .env("PYTHON_VENV", tools::python_venv()?)
+        .env("NODE_MODULES", tools::node_modules()?)
+        .env("PATH", tools::path_with_system_programs()?)
+        .run()
+}
+
+fn ruff() -> Result<()> {
+    let ruff = tools::ruff()?;
+    Command::new(&ruff).args(["format", "--check"]).current_dir(workspace::root()).run()?;
+    Command::new(&ruff).arg("check").current_dir(workspace::root()).run()
+}
