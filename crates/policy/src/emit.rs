@@ -60,19 +60,18 @@ struct Writer {
 
 impl Writer {
     fn rule(&mut self, number: usize, rule: &Rule) {
-        let (arity, gather) = match rule.shape {
-            Shape::Single => (0, None),
-            Shape::Function(arity) => (arity, None),
-            Shape::Set => (0, Some(&builtins::GATHER_SET)),
-            Shape::Keyed => (0, Some(&builtins::GATHER_KEYED)),
+        let (arity, operator) = match rule.shape {
+            Shape::Single => (0, ":="),
+            Shape::Function(arity) => (arity, ":="),
+            Shape::Set => (0, "contains"),
+            Shape::Keyed => {
+                self.line(rule.site, &format!("r{number} := "));
+                self.open(&builtins::GATHER_KEYED);
+                self.put("[");
+                self.collect_all(rule.definitions.iter().flatten());
+                return self.put("])");
+            }
         };
-        if let Some(gather) = gather {
-            self.line(rule.site, &format!("r{number} := "));
-            self.open(gather);
-            self.put("[");
-            self.collect_all(rule.definitions.iter().flatten());
-            return self.put("])");
-        }
         let arguments: Vec<String> = (0..arity).map(|slot| self.declare(slot)).collect();
         let arguments =
             if arity == 0 { String::new() } else { format!("({})", arguments.join(", ")) };
@@ -83,18 +82,22 @@ impl Writer {
             head = given;
         }
         if rule.definitions.is_empty() {
-            self.line(rule.site, &format!("{head} := false if {{ false }}"));
+            self.line(rule.site, &format!("{head} {operator} false if {{ false }}"));
         }
         for branches in &rule.definitions {
             for (position, branch) in branches.iter().enumerate() {
                 // The output is never a literal, at which regorus would stop early and miss errors.
                 // Its name sorts after every other, which makes it the last step.
                 let start = if position == 0 { &head } else { "else" };
-                self.line(branch.site, &format!("{start} := z{position} if {{"));
+                self.line(branch.site, &format!("{start} {operator} z{position} if {{"));
                 self.steps(&branch.steps);
                 self.put(";");
                 self.line(branch.site, &format!("z{position} := "));
-                self.term(&branch.output);
+                if rule.shape == Shape::Set {
+                    self.call(&builtins::MEMBER, std::slice::from_ref(&branch.output));
+                } else {
+                    self.term(&branch.output);
+                }
                 self.put(" }");
             }
         }

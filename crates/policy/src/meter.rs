@@ -29,13 +29,9 @@ thread_local! {
 }
 
 pub(crate) fn start(spellings: &Spellings) {
-    refill();
+    LEFT.set(WORK_UNITS_MAX);
     ROUND.set(ROUND.get().wrapping_add(1));
     SPELLINGS.with_borrow_mut(|current| current.clone_from(spellings));
-}
-
-pub(crate) fn refill() {
-    LEFT.set(WORK_UNITS_MAX);
 }
 
 /// Tells one evaluation on this thread from the next.
@@ -44,9 +40,9 @@ pub(crate) fn round() -> u64 {
 }
 
 pub(crate) fn spend(units: usize) -> Outcome<()> {
-    let left = LEFT.get().checked_sub(units);
-    LEFT.set(left.unwrap_or(0));
-    left.map(drop).ok_or_else(|| "the policy did too much work on this input".into())
+    let left = LEFT.get().checked_sub(units).ok_or("the policy did too much work on this input")?;
+    LEFT.set(left);
+    Ok(())
 }
 
 pub(crate) fn read_bytes(bytes: usize) -> Outcome<()> {

@@ -220,6 +220,7 @@ impl Reasons {
             let found = value::describe(value::kind(reason));
             return Err(format!("a reason must be a string, not {found}").into());
         };
+        meter::read_bytes(reason.len())?;
         let Answer { allow, ask, deny, conflict } = &mut self.answer;
         let list =
             [allow, ask, deny, conflict].into_iter().nth(verdict).ok_or("no such verdict")?;

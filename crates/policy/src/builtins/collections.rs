@@ -57,10 +57,7 @@ pub(super) const TABLE: &[Builtin] = &[
     metered("object.filter", &[OBJECT, COLLECTION], OBJECT, |a| keep(a, true)),
     metered("object.remove", &[OBJECT, COLLECTION], OBJECT, |a| keep(a, false)),
     metered("object.subset", &[COLLECTION, COLLECTION], BOOLEAN, |a| match (a.get(0), a.get(1)) {
-        (Value::Array(items), Value::Set(wanted)) => {
-            let items: BTreeSet<&Value> = items.iter().collect();
-            Ok((!items.is_empty() && wanted.iter().all(|item| items.contains(item))).into())
-        }
+        (Value::Array(items), Value::Set(wanted)) => holds_all(items.as_slice(), wanted),
         (whole, part) if value::kind(whole) == value::kind(part) => {
             Ok(is_subset(whole, part)?.into())
         }
@@ -161,6 +158,15 @@ fn keep(args: Args<'_>, listed: bool) -> Outcome<Value> {
     };
     let kept = args.object(0)?.iter().filter(|(key, _)| keys.contains(key) == listed);
     Ok(value::object(kept.map(|(key, item)| (key.clone(), item.clone()))))
+}
+
+fn holds_all(items: &[Value], wanted: &Set) -> Outcome<Value> {
+    let found: Vec<&Value> = items.iter().filter(|item| wanted.contains(item)).collect();
+    let all = found.iter().collect::<BTreeSet<_>>().len() == wanted.len();
+    if !all && found.len() >= wanted.len() {
+        return Err("OPA lets a repeated item stand in for a missing one; compare two sets".into());
+    }
+    Ok((all && !items.is_empty()).into())
 }
 
 fn is_subset(whole: &Value, part: &Value) -> Outcome<bool> {

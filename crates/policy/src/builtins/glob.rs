@@ -1,7 +1,7 @@
 //! Globs as OPA matches them.
 //!
-//! OPA's glob library departs from its own documentation in corners: `?` can match nothing or
-//! miss a multi-byte character, and a wildcard inside braces can fail to match. A match that
+//! OPA's glob library departs from its own documentation in corners: `?` can miscount multi-byte
+//! characters, and a star inside braces can fail to match or crash it. A glob or a match that
 //! falls in such a corner is an error here.
 
 use regex::Regex;
@@ -12,6 +12,7 @@ use super::{Args, Builtin, metered};
 use crate::error::Outcome;
 use crate::value::{ARRAY, BOOLEAN, NULL, STRING};
 
+const GLOB_BYTES_MAX: usize = 1024;
 const BRACE_NESTING_MAX: usize = 8;
 const MALFORMED: &str = "the glob is malformed";
 
@@ -27,6 +28,7 @@ thread_local! {
     static CACHE: Cache<Glob> = const { Cache::new() };
 }
 
+#[derive(PartialEq)]
 enum Token {
     Text(String),
     /// `*`
@@ -48,15 +50,25 @@ enum Glob {
         documented: Regex,
         /// Matches every text on which OPA might say yes, if that is more than is documented.
         loose: Option<Regex>,
-        /// Whether OPA might say no to a documented match.
-        may_miss: bool,
-        ascii_only: bool,
+        doubt: Doubt,
+    },
+}
+
+/// The texts, among those that match loosely, on which OPA cannot be trusted.
+#[derive(Clone, Copy)]
+enum Doubt {
+    None,
+    NotAscii,
+    /// A lone `?` or class also matches the empty text.
+    NotAsciiOrEmpty,
+    /// Those that match only by an overlap, and those that are not ASCII if the glob is not.
+    Overlap {
+        ascii_glob: bool,
     },
 }
 
 pub(super) fn check(source: &str) -> Outcome<()> {
-    pattern::check_length(source)?;
-    sequence(&mut source.chars().peekable(), 0).map(drop)
+    parse(source).map(drop)
 }
 
 fn glob_match(args: Args<'_>) -> Outcome<Value> {
@@ -79,11 +91,15 @@ fn glob_match(args: Args<'_>) -> Outcome<Value> {
         Glob::Ends(prefix, suffix) => {
             Ok((text.starts_with(prefix) && text.ends_with(suffix)).into())
         }
-        Glob::General { documented, loose, may_miss, ascii_only } => {
+        Glob::General { documented, loose, doubt } => {
             let matches = documented.is_match(text);
-            let could_match = matches || loose.as_ref().is_some_and(|loose| loose.is_match(text));
-            let doubtful = if matches { *may_miss } else { could_match };
-            if doubtful || (*ascii_only && could_match && !text.is_ascii()) {
+            let doubtful = match *doubt {
+                Doubt::None => false,
+                Doubt::NotAscii => !text.is_ascii(),
+                Doubt::NotAsciiOrEmpty => !text.is_ascii() || text.is_empty(),
+                Doubt::Overlap { ascii_glob } => !matches || !(ascii_glob || text.is_ascii()),
+            };
+            if doubtful && loose.as_ref().is_some_and(|loose| loose.is_match(text)) {
                 return Err(
                     "OPA's result for this glob and text is unreliable; use `regex.match`".into()
                 );
@@ -94,13 +110,12 @@ fn glob_match(args: Args<'_>) -> Outcome<Value> {
 }
 
 fn compile(source: &str, delimiters: &str) -> Outcome<Compiled<Glob>> {
-    let tokens = sequence(&mut source.chars().peekable(), 0)?;
+    let tokens = parse(source)?;
     let crosses = |token: &Token| {
-        matches!(token, Token::Anything)
-            || (delimiters.is_empty() && matches!(token, Token::Segment))
+        *token == Token::Anything || (delimiters.is_empty() && *token == Token::Segment)
     };
-    if let [Token::Text(prefix), middle @ .., Token::Text(suffix)] = tokens.as_slice()
-        && middle.iter().all(crosses)
+    if let [Token::Text(prefix), middle, Token::Text(suffix)] = tokens.as_slice()
+        && crosses(middle)
     {
         return Ok(Compiled { matcher: Glob::Ends(prefix.clone(), suffix.clone()), states: 0 });
     }
@@ -108,47 +123,131 @@ fn compile(source: &str, delimiters: &str) -> Outcome<Compiled<Glob>> {
         "" => ".".to_owned(),
         _ => format!("[^{}]", delimiters.chars().map(literal).collect::<String>()),
     };
-    let build = |loose| pattern::build(&format!("(?s)^{}$", translate(&tokens, &ordinary, loose)));
-    let single = any(&tokens, &|token| matches!(token, Token::One | Token::Class(_)));
-    let braces = any(&tokens, &|token| matches!(token, Token::Choice(_)));
-    let wild_braces = any(
-        &tokens,
-        &|token| matches!(token, Token::Choice(options) if !options.iter().all(|o| matches!(o.as_slice(), [Token::Text(_)]))),
-    );
-    let matcher = Glob::General {
-        documented: build(false)?,
-        loose: (single || wild_braces).then(|| build(true)).transpose()?,
-        may_miss: wild_braces,
-        ascii_only: single || (braces && !source.is_ascii()),
+    let braces = any(&tokens, &|run| matches!(run, [Token::Choice(_), ..]));
+    let (doubt, loosely) = match (has_single(&tokens), tokens.len()) {
+        (true, 1) => (Doubt::NotAsciiOrEmpty, "."),
+        (true, _) => (Doubt::NotAscii, "."),
+        _ if has_wild_braces(&tokens) => {
+            (Doubt::Overlap { ascii_glob: source.is_ascii() }, &*ordinary)
+        }
+        _ if braces && !source.is_ascii() => (Doubt::NotAscii, &*ordinary),
+        _ => (Doubt::None, ""),
     };
+    let build =
+        |ordinary, loose| pattern::build(&format!("(?s)^{}$", translate(&tokens, ordinary, loose)));
+    let loose = (!matches!(doubt, Doubt::None)).then(|| build(loosely, true)).transpose()?;
+    let matcher = Glob::General { documented: build(&ordinary, false)?, loose, doubt };
     Ok(Compiled { matcher, states: 2 * source.len() })
 }
 
-fn any(tokens: &[Token], test: &dyn Fn(&Token) -> bool) -> bool {
-    tokens.iter().any(|token| {
-        test(token)
-            || matches!(token, Token::Choice(options) if options.iter().any(|o| any(o, test)))
-    })
+fn has_single(tokens: &[Token]) -> bool {
+    any(tokens, &|run| matches!(run, [Token::One | Token::Class(_), ..]))
 }
 
-fn translate(tokens: &[Token], ordinary: &str, loose: bool) -> String {
-    let optional = if loose { "?" } else { "" };
-    let piece = |token: &Token| match token {
-        Token::Text(text) => text.chars().map(literal).collect(),
-        Token::Segment => format!("{ordinary}*"),
-        Token::Anything => ".*".to_owned(),
-        Token::One => format!("{ordinary}{optional}"),
-        Token::Class(class) => format!("{class}{optional}"),
-        Token::Choice(options) => {
-            let options: Vec<String> =
-                options.iter().map(|o| translate(o, ordinary, loose)).collect();
-            format!("(?:{})", options.join("|"))
-        }
+/// Whether some option in braces is other than plain text.
+fn has_wild_braces(tokens: &[Token]) -> bool {
+    let is_text = |option: &Vec<Token>| matches!(option.as_slice(), [Token::Text(_)]);
+    any(tokens, &|run| matches!(run, [Token::Choice(options), ..] if !options.iter().all(is_text)))
+}
+
+impl Token {
+    fn is_star(&self) -> bool {
+        matches!(self, Token::Segment | Token::Anything)
+    }
+}
+
+/// Whether the test holds from some position on, inside braces or not.
+fn any(tokens: &[Token], test: &dyn Fn(&[Token]) -> bool) -> bool {
+    let inside = |token: &Token| matches!(token, Token::Choice(all) if all.iter().any(|option| any(option, test)));
+    tokens.iter().any(inside) || (0..tokens.len()).filter_map(|start| tokens.get(start..)).any(test)
+}
+
+/// Whether a glob is text followed by braces on which OPA misses nothing, as in `app/{src/**,*.md}`.
+///
+/// OPA moves what the options share out of the braces. It then goes wrong if an option is left
+/// empty, or if the first has a star and a later one has none.
+fn is_plain_choice(tokens: &[Token]) -> bool {
+    let ([Token::Choice(options)] | [Token::Text(_), Token::Choice(options)]) = tokens else {
+        return false;
     };
-    tokens.iter().map(piece).collect()
+    let mut options: Vec<&[Token]> = options.iter().map(Vec::as_slice).collect();
+    let alone = tokens.len() == 1;
+    let mut moved = false;
+    for split in [<[Token]>::split_first, <[Token]>::split_last] {
+        while let Some(parts) =
+            options.iter().map(|option| split(option)).collect::<Option<Vec<_>>>()
+            && parts.iter().zip(parts.iter().skip(1)).all(|(a, b)| a.0 == b.0)
+        {
+            options = parts.into_iter().map(|(_, rest)| rest).collect();
+            moved = true;
+        }
+    }
+    let starred = |option: &&[Token]| option.iter().any(Token::is_star);
+    let simple = |option: &&[Token]| {
+        !option.is_empty() && !any(option, &|run| matches!(run, [Token::Choice(_), ..]))
+    };
+    let bare_star = |option: &&[Token]| option.iter().all(Token::is_star);
+    options.iter().all(simple)
+        && !(moved && options.iter().any(bare_star))
+        && ((alone && !moved)
+            || options.iter().all(starred)
+            || !options.first().is_some_and(starred))
+}
+
+/// A loose translation lets `?` and classes match anything, and lets texts overlap across stars.
+fn translate(tokens: &[Token], ordinary: &str, loose: bool) -> String {
+    let escape = |text: &str| text.chars().map(literal).collect::<String>();
+    let mut out = String::new();
+    let mut before_stars: Option<(&str, usize)> = None;
+    for token in tokens {
+        match token {
+            Token::Text(text) => {
+                let overlaps = |(before, start): (&str, usize)| {
+                    let cuts = (1..=text.len()).filter_map(|at| text.split_at_checked(at));
+                    let rests = cuts.filter(|(shared, _)| before.ends_with(shared));
+                    (start, rests.map(|(_, rest)| format!("|{}", escape(rest))).collect::<String>())
+                };
+                match before_stars.filter(|_| loose).map(overlaps) {
+                    Some((start, rests)) => {
+                        let stars = out.split_off(start);
+                        out.push_str(&format!("(?:{stars}{}{rests})", escape(text)));
+                    }
+                    None => out.push_str(&escape(text)),
+                }
+                before_stars = Some((text, out.len()));
+                continue;
+            }
+            Token::Segment => out.push_str(&format!("{ordinary}*")),
+            Token::Anything => out.push_str(".*"),
+            Token::One | Token::Class(_) if loose => out.push_str(".*"),
+            Token::One => out.push_str(ordinary),
+            Token::Class(class) => out.push_str(class),
+            Token::Choice(options) => {
+                let options: Vec<String> =
+                    options.iter().map(|o| translate(o, ordinary, loose)).collect();
+                out.push_str(&format!("(?:{})", options.join("|")));
+            }
+        }
+        before_stars = before_stars.filter(|_| token.is_star());
+    }
+    out
 }
 
 type Chars<'a> = std::iter::Peekable<std::str::Chars<'a>>;
+
+fn parse(source: &str) -> Outcome<Vec<Token>> {
+    if source.len() > GLOB_BYTES_MAX {
+        return Err("the glob is too long".into());
+    }
+    let tokens = sequence(&mut source.chars().peekable(), 0)?;
+    if any(&tokens, &|run| matches!(run, [Token::Anything, next, ..] if next.is_star())) {
+        return Err("the glob has three stars in a row".into());
+    }
+    if has_wild_braces(&tokens) && (has_single(&tokens) || !is_plain_choice(&tokens)) {
+        return Err("OPA mishandles these braces; write one glob for each option".into());
+    }
+    Ok(tokens)
+}
 
 /// Reads to the end or, inside braces, up to a comma or the closing brace.
 fn sequence(chars: &mut Chars<'_>, depth: usize) -> Outcome<Vec<Token>> {
@@ -180,7 +279,12 @@ fn choice(chars: &mut Chars<'_>, depth: usize) -> Outcome<Token> {
     loop {
         options.push(sequence(chars, depth)?);
         if chars.next().ok_or(MALFORMED)? == '}' {
-            return Ok(Token::Choice(options));
+            let varied = options.iter().any(|option| Some(option) != options.first());
+            return if varied {
+                Ok(Token::Choice(options))
+            } else {
+                Err("a glob's braces need two different options".into())
+            };
         }
     }
 }

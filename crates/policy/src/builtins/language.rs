@@ -38,6 +38,9 @@ pub(crate) static REASONS: Builtin = shallow("the reasons", &[SET], SET, |a| Ok(
 pub(crate) static PATCH: Builtin =
     shallow("with", &[ANY, ARRAY, ANY], ANY, |a| patch(a.get(0), a.items(1), a.get(2)));
 
+/// Its operand, once that is known to be fit for a set.
+pub(crate) static MEMBER: Builtin =
+    metered("set member", &[ANY], ANY, |a| value::check_key(a.get(0)).map(|()| a.get(0).clone()));
 pub(crate) static ARRAY_OF: Builtin = metered("array", &[ARRAY], ARRAY, |a| Ok(a.get(0).clone()));
 pub(crate) static SET_OF: Builtin =
     metered("set", &[ARRAY], SET, |a| value::set(a.items(0).iter().cloned()));
@@ -82,15 +85,22 @@ fn order(args: Args<'_>, accept: fn(Ordering) -> bool) -> Outcome<Value> {
     Ok(accept(value::compare(left, right)?).into())
 }
 
-/// Arrays are ordered by their first items that differ, so those must have one type too.
+/// Collections are ordered by their first items that differ, so those must have one type too.
 fn check_same_types(left: &Value, right: &Value) -> Outcome<()> {
     if value::kind(left) != value::kind(right) {
         let [left, right] = [left, right].map(|side| value::describe(value::kind(side)));
         return Err(format!("cannot order {left} and {right}").into());
     }
-    for (a, b) in left.as_array_items().iter().zip(right.as_array_items()) {
-        if !value::equal(a, b)? {
-            return check_same_types(a, b);
+    if value::kind(left) & COLLECTION == 0 {
+        return Ok(());
+    }
+    [left, right].into_iter().try_for_each(meter::read)?;
+    for ((left_key, a), (right_key, b)) in value::entries(left)?.iter().zip(&value::entries(right)?)
+    {
+        for (a, b) in [(left_key, right_key), (a, b)] {
+            if !value::equal(a, b)? {
+                return check_same_types(a, b);
+            }
         }
     }
     Ok(())

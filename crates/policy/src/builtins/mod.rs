@@ -4,13 +4,22 @@
 //! implementation that is not reproduced here, it gives an error.
 
 mod collections;
+mod encoding;
+mod format;
 mod glob;
+mod json;
 mod language;
+mod layout;
+mod notation;
 mod numbers;
+mod overlap;
 mod pattern;
+mod pointers;
 mod re2;
 mod regexes;
 mod strings;
+mod time;
+mod yaml;
 
 use regorus::Value;
 use regorus::value::{Object, Set};
@@ -29,6 +38,14 @@ const TABLES: &[&[Builtin]] = &[
     strings::TABLE,
     regexes::TABLE,
     glob::TABLE,
+    encoding::TABLE,
+    format::TABLE,
+    json::TABLE,
+    notation::TABLE,
+    overlap::TABLE,
+    pointers::TABLE,
+    time::TABLE,
+    yaml::TABLE,
 ];
 
 pub(crate) struct Builtin {
@@ -101,6 +118,10 @@ impl Builtin {
     fn call_defined(&self, operands: &[Value]) -> Outcome<Value> {
         for (position, (operand, kinds)) in (1..).zip(operands.iter().zip(self.takes)) {
             if value::kind(operand) & kinds == 0 {
+                // Each of OPA's validity tests says no to what is not a string.
+                if self.name.ends_with("is_valid") {
+                    return Ok(false.into());
+                }
                 let (needed, found) =
                     (value::describe(*kinds), value::describe(value::kind(operand)));
                 return Err(format!("operand {position} must be {needed}, not {found}").into());

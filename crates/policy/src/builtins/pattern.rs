@@ -100,3 +100,10 @@ pub(super) fn is_in_unicode_15(c: char) -> bool {
     static ASSIGNED: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\p{Age=15.0}").ok());
     ASSIGNED.as_ref().is_some_and(|assigned| assigned.is_match(c.encode_utf8(&mut [0; 4])))
 }
+
+/// Whether Go writes this character as it is inside quotes.
+pub(super) fn is_printable(c: char) -> bool {
+    const CLASS: &str = r"[[\pL\pM\pN\pP\pS]&&\p{Age=15.0}]";
+    static PRINTABLE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(CLASS).ok());
+    PRINTABLE.as_ref().is_some_and(|printable| printable.is_match(c.encode_utf8(&mut [0; 4])))
+}

@@ -32,6 +32,9 @@ pub(super) const TABLE: &[Builtin] = &[
     metered("upper", ONE, STRING, |a| map_case(a.text(0)?, upper)),
     metered("replace", &[STRING, STRING, STRING], STRING, |a| {
         let (text, old, new) = (a.text(0)?, a.text(1)?, a.text(2)?);
+        if old.is_empty() && !text.is_ascii() {
+            return Err("OPA would insert between the bytes of a character".into());
+        }
         meter::reserve_bytes(text.matches(old).count().saturating_mul(new.len()))?;
         Ok(text.replace(old, new).into())
     }),

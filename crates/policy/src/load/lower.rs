@@ -1,6 +1,6 @@
 //! Lowers rules on demand, starting from the four verdicts, and refuses rules that do nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use regorus::Value;
 use regorus::unstable::{Expr, Literal, LiteralStmt, Ref, Rule as Syntax, RuleBody, RuleHead};
@@ -269,13 +269,11 @@ impl<'a> Lowering<'a> {
         for (path, declared) in &unused {
             let name = path.get(declared.package.len()).map_or("", String::as_str);
             let in_main = *declared.package == [PACKAGE];
-            let resembles =
-                |verdict: &&str| strsim::osa_distance(&name.to_lowercase(), verdict) <= 1;
-            let is_helper = matches!(declared.shape, Shape::Function(_));
-            let package_is_used =
-                || self.numbers.keys().any(|used| used.starts_with(declared.package));
-            let inert = (!is_helper && VERDICTS.iter().any(resembles))
-                || (declared.shape == Shape::Set && (in_main || !package_is_used()));
+            let inert = match declared.shape {
+                Shape::Function(_) => false,
+                Shape::Set => in_main || resembles_verdict(name) || name.starts_with("violation"),
+                Shape::Single | Shape::Keyed => resembles_verdict(name),
+            };
             if inert {
                 let help = if in_main {
                     suggest(
@@ -299,7 +297,9 @@ impl<'a> Lowering<'a> {
         for (site, path) in sources.flat_map(|source| source.imports.values()) {
             match path.split_first() {
                 Some((root, rest)) if root == "input" => reference::check_input(rest, *site)?,
-                Some((_, rest)) => drop(reference::locate(self.catalog, rest, *site)?),
+                Some((_, rest)) => {
+                    reference::locate(self.catalog, rest, *site)?;
+                }
                 None => {}
             }
         }
@@ -316,20 +316,19 @@ fn bind_arguments(
 ) -> Loaded<()> {
     let slots: Vec<_> = arguments.iter().map(|_| resolver.scope.fresh()).collect();
     resolver.scope.enter(body);
-    let mut names = Vec::new();
+    let mut declared = BTreeSet::new();
     for (argument, slot) in arguments.iter().zip(slots) {
-        let known = names.len();
+        let mut names = Vec::new();
         scope::pattern_names(argument, &mut names);
+        // A name that comes twice makes the two arguments equal.
+        names.retain(|name| declared.insert(*name));
         if matches!(**argument, Expr::Var { .. })
-            && (names.len() > known || argument.span().text() == "_")
+            && (!names.is_empty() || argument.span().text() == "_")
         {
             resolver.scope.declare_as(argument.span().text(), slot, site)?;
             continue;
         }
-        names
-            .iter()
-            .skip(known)
-            .try_for_each(|name| resolver.scope.declare(name, site).map(drop))?;
+        names.iter().try_for_each(|name| resolver.scope.declare(name, site).map(drop))?;
         let claim = Claim::Unify(Operand::Var(slot), resolver.operand(argument)?);
         resolver.goals.push(Goal::new(site, claim));
     }
@@ -361,6 +360,14 @@ fn check_form(head: &RuleHead, bodies: &[RuleBody], shape: Shape, site: Site) ->
         return Err(site.refuse("this form of rule is not supported", help));
     }
     Ok(())
+}
+
+fn resembles_verdict(name: &str) -> bool {
+    let name = name.to_lowercase();
+    // `task` and `mask` are no slips for `ask`.
+    VERDICTS
+        .iter()
+        .any(|verdict| strsim::osa_distance(&name, verdict) <= usize::from(verdict.len() > 3))
 }
 
 /// The value of a rule that is written as one constant.

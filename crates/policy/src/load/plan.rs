@@ -24,6 +24,8 @@ pub(super) struct Planner<'a> {
     next_slot: Slot,
     /// The bound variables, with the types that each may have.
     bound: BTreeMap<Slot, Kinds>,
+    /// The variables that are bound to a literal.
+    literals: BTreeMap<Slot, Value>,
     /// The variables of the enclosing bodies. A nested body waits for those that it shares.
     enclosing: BTreeSet<Slot>,
     actions: Vec<Action>,
@@ -46,6 +48,7 @@ impl<'a> Planner<'a> {
             names,
             next_slot: names.len(),
             bound: (0..arity).map(|slot| (slot, ANY)).collect(),
+            literals: BTreeMap::new(),
             enclosing: BTreeSet::new(),
             actions: Vec::new(),
             site: Site::default(),
@@ -58,6 +61,7 @@ impl<'a> Planner<'a> {
         let steps = self.body(goals)?;
         let kinds =
             self.bound.get(&output).copied().ok_or_else(|| self.unsafe_variable(output, site))?;
+        self.literals.retain(|slot, _| outer.contains_key(slot));
         self.bound = outer;
         Ok((Branch { site, steps, output: Term::Var(output) }, kinds))
     }
@@ -137,6 +141,7 @@ impl<'a> Planner<'a> {
                 let outer = self.bound.clone();
                 self.bound.extend([(*key, ANY), (*item, ANY)]);
                 let steps = self.body(goals).map_err(Stop::Refused)?;
+                self.literals.retain(|slot, _| outer.contains_key(slot));
                 self.bound = outer;
                 self.actions.push(Action::Every(*key, *item, domain, steps));
             }
@@ -161,6 +166,11 @@ impl<'a> Planner<'a> {
             Claim::Unify(left, right) | Claim::Equal(left, right) => {
                 self.equality(left, right, false)
             }
+            Claim::Call(Callee::Builtin(builtin), ..) if builtin.name == "walk" => Err(self
+                .refuse(
+                    "`not walk(…)` is not supported".into(),
+                    "put the `walk` in a helper rule",
+                )),
             Claim::Call(callee, operands, result) => {
                 let operands = self.settle_all(operands)?;
                 let call = self.application(*callee, &operands)?;
@@ -260,6 +270,7 @@ impl<'a> Planner<'a> {
     fn bind(&mut self, pattern: &Operand, term: Term) -> Planned<()> {
         let (kind, entries): (Kinds, Vec<(Operand, &Operand)>) = match pattern {
             Operand::Var(slot) if !self.bound.contains_key(slot) => {
+                self.literals.extend(term.constant().map(|value| (*slot, value.clone())));
                 self.bound.insert(*slot, self.kinds(&term));
                 self.actions.push(Action::Bind(*slot, term));
                 return Ok(());
@@ -357,8 +368,8 @@ impl<'a> Planner<'a> {
                 self.term(&operand)?
             }
         };
-        if !keys.is_empty() {
-            self.expect(&base, COLLECTION, "a key needs")?;
+        if let Some(first) = keys.first() {
+            self.check_key(&base, first)?;
         }
         let get = if matches!(root, Root::Data) { &builtins::GET_DATA } else { &builtins::GET };
         let mut pending = Vec::new();
@@ -376,6 +387,25 @@ impl<'a> Planner<'a> {
             }
         }
         Ok(lookup(get, base, pending))
+    }
+
+    /// Refuses a key that its collection can never have.
+    fn check_key(&self, base: &Term, key: &Operand) -> Planned<()> {
+        let Operand::Const(key) = key else { return self.expect(base, COLLECTION, "a key needs") };
+        let needed =
+            if value::kind(key) == value::NUMBER { COLLECTION } else { COLLECTION & !value::ARRAY };
+        self.expect(base, needed, "this key needs")?;
+        let written =
+            if let Term::Var(slot) = base { self.literals.get(slot) } else { base.constant() };
+        match written
+            .filter(|written| value::kind(written) != value::SET)
+            .map(|written| value::get(written, key))
+        {
+            Some(Ok(None)) => {
+                Err(self.refuse(format!("the collection has no key {key}"), "correct the key"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Evaluates the references and comprehensions in an operand, and leaves variables for them.

@@ -54,8 +54,8 @@ impl Resolver<'_, '_> {
         self.source.imports.get(name).map(|(_, path)| path.clone())
     }
 
-    /// What a call calls and how many arguments it takes, or `None` for a rule with one value.
-    pub fn callee(&mut self, expr: &Expr, site: Site) -> Loaded<Option<(Callee, usize)>> {
+    /// What a call calls and how many arguments it takes.
+    pub fn callee(&mut self, expr: &Expr, site: Site) -> Loaded<(Callee, usize)> {
         let names = source::names(expr);
         let name = names.join(".");
         let (first, rest) =
@@ -67,16 +67,19 @@ impl Resolver<'_, '_> {
         let Some(global) = self.global(first) else {
             let builtin =
                 builtins::find(&name).ok_or_else(|| self.unknown_function(&name, site))?;
-            return Ok(Some((Callee::Builtin(builtin), builtin.takes.len())));
+            return Ok((Callee::Builtin(builtin), builtin.takes.len()));
         };
         let path: Path = global.iter().chain(rest).skip(1).cloned().collect();
         let declared =
             self.lowering.catalog.rules.get(&path).filter(|_| global.starts_with(&["data".into()]));
         match declared.map(|declared| declared.shape) {
             Some(Shape::Function(arity)) => {
-                Ok(Some((Callee::Function(self.lowering.rule(&path, site)?), arity)))
+                Ok((Callee::Function(self.lowering.rule(&path, site)?), arity))
             }
-            Some(Shape::Single) => Ok(None),
+            Some(Shape::Single) => Err(site.refuse(
+                format!("`{name}` is a rule, not a function"),
+                "use its name without parentheses",
+            )),
             _ => Err(site
                 .refuse(format!("`{name}` is not a function"), "define it, or correct the name")),
         }

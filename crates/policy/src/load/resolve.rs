@@ -109,11 +109,6 @@ impl Resolver<'_, '_> {
             Expr::Var { .. } | Expr::RefDot { .. } | Expr::RefBrack { .. } => {
                 self.reference(expr)?
             }
-            Expr::Call { fcn, .. } => {
-                // Only a function of no arguments is left, and that is a rule.
-                let rule = self.reference(fcn)?;
-                Operand::Var(self.hold(rule, site))
-            }
             _ => {
                 return Err(
                     site.refuse("this expression cannot stand here", "put it on its own line")
@@ -165,8 +160,8 @@ impl Resolver<'_, '_> {
                         site.refuse("`:=` can only assign to variables", "compare with `==`")
                     );
                 }
-                if let (Expr::Var { span, .. }, Some(call)) =
-                    (&**lhs, self.call_if_var(lhs, rhs, site)?)
+                if let Expr::Var { span, .. } = &**lhs
+                    && let Some(call) = self.call(rhs, site)?
                 {
                     let result = Operand::Var(self.scope.declare(span.text(), site)?);
                     return self.with_result(call, result, site);
@@ -175,11 +170,7 @@ impl Resolver<'_, '_> {
                 self.declare([lhs].into_iter(), site)?;
                 Ok(Claim::Unify(self.operand(lhs)?, value))
             }
-            Expr::Call { fcn, params, .. }
-                if params.is_empty() && self.call(expr, site)?.is_none() =>
-            {
-                Ok(Claim::Holds(self.reference(fcn)?))
-            }
+
             _ => Ok(match self.call(expr, site)? {
                 Some((Callee::Builtin(builtin), operands, None)) if builtin.name == "equal" => {
                     let [left, right] = operands.try_into().map_err(|_| arity(site, "equal", 2))?;
@@ -189,10 +180,6 @@ impl Resolver<'_, '_> {
                 None => Claim::Holds(self.operand(expr)?),
             }),
         }
-    }
-
-    fn call_if_var(&mut self, lhs: &Expr, rhs: &Expr, site: Site) -> Loaded<Option<Call>> {
-        if matches!(lhs, Expr::Var { .. }) { self.call(rhs, site) } else { Ok(None) }
     }
 
     fn with_result(
@@ -217,13 +204,7 @@ impl Resolver<'_, '_> {
                     return Err(site
                         .refuse("a space comes between a name and `(`", "remove it, or add `;`"));
                 }
-                let Some((callee, count)) = self.callee(fcn, site)? else {
-                    return if params.is_empty() {
-                        Ok(None)
-                    } else {
-                        Err(arity(site, fcn.span().text(), 0))
-                    };
-                };
+                let (callee, count) = self.callee(fcn, site)?;
                 if params.len() != count && params.len() != count + 1 {
                     return Err(arity(site, fcn.span().text(), count));
                 }

@@ -123,9 +123,7 @@ impl Scope {
 /// The variables that a pattern such as `[a, {"key": b}]` declares.
 pub(super) fn pattern_names<'a>(pattern: &'a Expr, names: &mut Vec<&'a str>) {
     match pattern {
-        Expr::Var { span, .. } if span.text() != "_" && !names.contains(&span.text()) => {
-            names.push(span.text());
-        }
+        Expr::Var { span, .. } if span.text() != "_" => names.push(span.text()),
         Expr::Array { items, .. } => items.iter().for_each(|item| pattern_names(item, names)),
         Expr::Object { fields, .. } => {
             fields.iter().for_each(|field| pattern_names(&field.2, names))
