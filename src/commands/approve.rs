@@ -122,7 +122,8 @@ impl Grants {
             })
         });
         let columns = ["id", "by", "agent", "target", "operation", "left", "expires_at", "args"];
-        Ok(self.format.list(rows, &columns, "No grant is in force."))
+        self.format.list(rows, &columns, "No grant is in force.");
+        Ok(())
     }
 }
 
@@ -167,7 +168,8 @@ impl Item {
         witnessing: Option<Witnessing>,
     ) -> Result {
         let act = Act::Approve(Approval { hold: self.entry.link(), witnessing, grant });
-        Ok(signing.enact(desk, act).await?.iter().for_each(|submitted| report(&submitted.accepted)))
+        signing.enact(desk, act).await?.iter().for_each(|submitted| report(&submitted.accepted));
+        Ok(())
     }
 
     pub async fn reject(&self, desk: &Desk, signing: &Signing, message: String) -> Result {

@@ -50,7 +50,8 @@ impl Erase {
             })?;
         }
         if records.is_empty() {
-            return Ok(out!("No payload is left to erase there."));
+            out!("No payload is left to erase there.");
+            return Ok(());
         }
         note!(
             "Payloads to erase: {} (records {})",
@@ -69,9 +70,10 @@ pub fn report(submitted: &Submitted) -> Result {
 
 fn finished(scrubbed: bool) -> Result {
     if scrubbed {
-        return Ok(out!(
+        out!(
             "The payloads are gone from the database and its log. Backups and earlier exports still have them."
-        ));
+        );
+        return Ok(());
     }
     let help = "when it has finished, run `lychgate erase --finish`";
     Err(fail(

@@ -52,7 +52,8 @@ impl Explain {
             };
             archive.story(self.id, now, None)?
         };
-        Ok(self.print_story(&story))
+        self.print_story(&story);
+        Ok(())
     }
 
     fn print_story(&self, story: &Story) {
@@ -79,7 +80,8 @@ impl Explain {
             fields.insert("signed_by".into(), signer_names(archive, entry)?.into());
         }
         if self.format.json {
-            return Ok(out!("{}", show::json(&fields)));
+            out!("{}", show::json(&fields));
+            return Ok(());
         }
         out!("Record {}", entry.record.id);
         for (name, value) in fields.iter().filter(|(name, _)| *name != "id") {
@@ -159,10 +161,11 @@ fn write_for_opa(archive: &mut Archive, entry: &Entry, folder: &Path) -> Result 
         "input.json",
         &show::json_pretty(&surface.input(&payload.actor, intent, entry.record.time.ms)),
     )?;
-    Ok(note!(
+    note!(
         "In {}: opa eval --strict-builtin-errors -d policy -d data.json -i input.json data.lychgate",
         folder.display()
-    ))
+    );
+    Ok(())
 }
 
 /// The name comes from a record, which in an export is anyone's to write.

@@ -58,11 +58,12 @@ impl Export {
         let file = tempfile::NamedTempFile::new_in(folder).map_err(at(&self.out))?;
         let records = self.write(&mut archive, file.as_file())?;
         file.persist(&self.out).map_err(at(&self.out))?;
-        Ok(note!(
+        note!(
             "Wrote {records} records. Check them with\n  lychgate verify {} --root {}",
             self.out.display(),
             archive.entry(0)?.hash
-        ))
+        );
+        Ok(())
     }
 
     fn write(&self, archive: &mut Archive, out: impl Write) -> Result<u64> {
@@ -89,6 +90,7 @@ impl Root {
             Some(url) => Remote::new(url).get::<Identity>("/v1/ledger")?.root,
             None => super::ledger()?.root()?,
         };
-        Ok(out!("{root}"))
+        out!("{root}");
+        Ok(())
     }
 }

@@ -53,7 +53,8 @@ impl KeyCommand {
                 let path = path.map_or_else(|| home.create().map(|()| home.default_key()), Ok)?;
                 key.save(&path)?;
                 note!("Wrote {0} and {0}.pub", path.display());
-                Ok(out!("{}", key.public()))
+                out!("{}", key.public());
+                Ok(())
             }
             Self::Rotate { gate: true, signing, .. } => {
                 let desk = signing.reach.desk().await?;
@@ -104,6 +105,9 @@ async fn rotate(to: Option<PathBuf>, signing: &Signing) -> Result {
         Some((_, ledger)) if is_done && ledger.usual_key()?.as_ref() == Some(desk.key_path()) => {
             ledger.set_usual_key(&path)
         }
-        _ => Ok(note!("Once it is recorded, sign with `--key {}`.", path.display())),
+        _ => {
+            note!("Once it is recorded, sign with `--key {}`.", path.display());
+            Ok(())
+        }
     }
 }

@@ -78,7 +78,8 @@ impl Log {
             }
             Ok(())
         })?;
-        Ok(out.flush().unwrap_or_else(|error| output_failed(&error)))
+        out.flush().unwrap_or_else(|error| output_failed(&error));
+        Ok(())
     }
 }
 

@@ -45,11 +45,12 @@ impl Memory {
         match self {
             Self::List { format, reach } => {
                 let notes: Vec<Note> = reach.desk().await?.ask(Query::Notes).await?;
-                Ok(format.list(
+                format.list(
                     notes.iter().map(|note| json!(note)),
                     &["id", "agent", "name", "content"],
                     "There are no notes.",
-                ))
+                );
+                Ok(())
             }
             Self::Promote { id, name, signing } => {
                 let desk = signing.reach.desk().await?;
@@ -65,7 +66,8 @@ impl Memory {
             Self::Facts { format, reach } => {
                 let facts: BTreeMap<String, Fact> = reach.desk().await?.ask(Query::Facts).await?;
                 let rows = facts.iter().map(|(name, fact)| json!({ "id": fact.id, "name": name, "by": fact.by, "content": fact.content }));
-                Ok(format.list(rows, &["id", "name", "by", "content"], "No fact is promoted."))
+                format.list(rows, &["id", "name", "by", "content"], "No fact is promoted.");
+                Ok(())
             }
         }
     }

@@ -84,11 +84,12 @@ impl People {
                         "fingerprint": person.key.fingerprint(), "recovery": recovery,
                     })
                 });
-                Ok(format.list(
+                format.list(
                     rows,
                     &["name", "roles", "approves", "fingerprint", "recovery"],
                     "No one is enrolled.",
-                ))
+                );
+                Ok(())
             }
         }
     }
@@ -99,11 +100,12 @@ pub async fn confirm_and_enact(desk: &Desk, signing: &Signing, act: Act) -> Resu
     let (kind, text) = show::act::act(&act);
     note!("{kind}: {}", Visible(&text));
     signing.confirm("Sign this?")?;
-    Ok(signing
+    signing
         .enact(desk, act)
         .await?
         .iter()
-        .for_each(|submitted| out!("Recorded as {}.", submitted.accepted.record.id)))
+        .for_each(|submitted| out!("Recorded as {}.", submitted.accepted.record.id));
+    Ok(())
 }
 
 async fn enrolled_key(desk: &Desk, name: &str) -> Result<PersonKey> {

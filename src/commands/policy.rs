@@ -28,6 +28,7 @@ impl Policy {
         if charter.policy.is_empty() {
             note!("note: there is no policy/*.rego, so everything will be denied");
         }
-        Ok(out!("The config and policy are sound."))
+        out!("The config and policy are sound.");
+        Ok(())
     }
 }

@@ -33,7 +33,8 @@ impl Ratify {
         Rulebook::new(charter.clone(), Default::default()).check()?;
         if *charter == ratified {
             show::charter::warnings(&charter, |_| true);
-            return Ok(out!("Nothing has changed."));
+            out!("Nothing has changed.");
+            return Ok(());
         }
         if !is_blind {
             let standing: Standing = desk.ask(Query::Standing).await?;

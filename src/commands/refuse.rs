@@ -122,7 +122,8 @@ pub fn report(submitted: &Submitted, receipt: Option<&Path>) -> Result {
     // Not through `show::json`: escaping would change the bytes that the receipt proves.
     let text = serde_json::to_string(&submitted.receipt).map_err(at(&path))?;
     std::fs::write(&path, text + "\n").map_err(at(&path))?;
-    Ok(note!("Your signed receipt is {}", path.display()))
+    note!("Your signed receipt is {}", path.display());
+    Ok(())
 }
 
 impl Refusals {
@@ -135,7 +136,8 @@ impl Refusals {
             fields.into()
         });
         let columns = ["id", "bearer_id", "target", "operation", "args", "signed_by", "expires_at"];
-        Ok(self.format.list(rows, &columns, "No refusal is in force."))
+        self.format.list(rows, &columns, "No refusal is in force.");
+        Ok(())
     }
 }
 

@@ -29,11 +29,12 @@ impl Resolve {
         let Some((id, result)) = self.id.zip(self.result) else {
             let unknown: BTreeMap<Id, Open> = desk.ask(Query::Unknown).await?;
             let rows = unknown.iter().map(|(id, o)| json!({ "id": id, "target": o.target, "operation": o.operation, "due_at": o.deadline }));
-            return Ok(self.format.list(
+            self.format.list(
                 rows,
                 &["id", "target", "operation", "due_at"],
                 "No outcome is unknown.",
-            ));
+            );
+            return Ok(());
         };
         let entry = desk.ask::<Exact>(Query::Record(id)).await?.entry()?;
         show::decision::print(&entry, entry.decision()?, entry.payload().ok().as_ref());

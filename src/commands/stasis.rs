@@ -58,20 +58,23 @@ impl Stasis {
                 )
                 .await?;
                 let submitted = signing.enact(&desk, Act::EnterStasis { target, note }).await?;
-                Ok(submitted.iter().for_each(|submitted| {
+                submitted.iter().for_each(|submitted| {
                     out!("Stasis {} is in force.", submitted.accepted.record.id)
-                }))
+                });
+                Ok(())
             }
             Self::Exit { id, target, signing } => exit(id, target, signing).await,
             Self::Status { format, reach } => {
                 let standing: Standing = reach.desk().await?.ask(Query::Standing).await?;
                 if standing.stases.is_empty() && !format.json {
-                    return Ok(out!("No stasis is in force."));
+                    out!("No stasis is in force.");
+                    return Ok(());
                 }
                 let rows = standing.stases.iter().map(|(id, s)| {
                     json!({ "id": id, "target": s.target, "cause": s.cause, "by": s.by, "entered_at": s.since, "note": s.note })
                 });
-                Ok(format.list(rows, &["id", "target", "cause", "by", "entered_at", "note"], ""))
+                format.list(rows, &["id", "target", "cause", "by", "entered_at", "note"], "");
+                Ok(())
             }
         }
     }

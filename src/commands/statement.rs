@@ -84,7 +84,8 @@ impl Sign {
         });
         add_signature(&mut draft, &key, self.yes)?;
         save(&draft, &self.file)?;
-        Ok(out!("Signed. Signatures in {}: {}.", self.file.display(), draft.signatures.len()))
+        out!("Signed. Signatures in {}: {}.", self.file.display(), draft.signatures.len());
+        Ok(())
     }
 }
 
@@ -95,9 +96,15 @@ impl Submit {
         let submitted = desk.submit(draft.signed()?).await?;
         match act {
             Act::Refuse(_) => refuse::report(&submitted, self.receipt.as_deref()),
-            Act::Approve(_) => Ok(approve::report(&submitted.accepted)),
+            Act::Approve(_) => {
+                approve::report(&submitted.accepted);
+                Ok(())
+            }
             Act::Erase { .. } => erase::report(&submitted),
-            _ => Ok(out!("Recorded as {}.", submitted.accepted.record.id)),
+            _ => {
+                out!("Recorded as {}.", submitted.accepted.record.id);
+                Ok(())
+            }
         }
     }
 }

@@ -27,6 +27,7 @@ impl Surfaces {
             })
         });
         let columns = ["kind", "target", "operation", "harm", "bearer", "always_asks"];
-        Ok(self.format.list(rows, &columns, "No operation is registered."))
+        self.format.list(rows, &columns, "No operation is registered.");
+        Ok(())
     }
 }

@@ -111,7 +111,8 @@ impl Token {
                     (Holder::Adapter, adapter),
                 ];
                 terms.give(holders, Some(token.digest())).await?;
-                Ok(out!("{}", token.reveal()))
+                out!("{}", token.reveal());
+                Ok(())
             }
             Self::List(list) => list.run().await,
             Self::Revoke(revoke) => revoke.run().await,
@@ -125,7 +126,8 @@ impl Delegate {
             .terms
             .give([(Holder::Person, self.person), (Holder::Agent, self.agent)], None)
             .await?;
-        Ok(id.into_iter().for_each(|id| out!("Delegated as record {id}.")))
+        id.into_iter().for_each(|id| out!("Delegated as record {id}."));
+        Ok(())
     }
 }
 
@@ -237,7 +239,8 @@ impl List {
             })
         });
         let columns = ["id", "holder", "name", "token", "reaches", "by", "expires_at", "in_force"];
-        Ok(self.format.list(rows, &columns, "No delegation is in force."))
+        self.format.list(rows, &columns, "No delegation is in force.");
+        Ok(())
     }
 }
 

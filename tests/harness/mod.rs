@@ -1,7 +1,5 @@
 //! A temporary project and home, driven through the real binary.
 
-#![expect(dead_code, reason = "each test binary uses its own part")]
-
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Output, Stdio};
@@ -80,7 +78,11 @@ impl Project {
         for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("LYCHGATE_")) {
             command.env_remove(name);
         }
-        command.args(args).current_dir(&self.folder).env("LYCHGATE_HOME", &self.home).stdin(Stdio::null());
+        command
+            .args(args)
+            .current_dir(&self.folder)
+            .env("LYCHGATE_HOME", &self.home)
+            .stdin(Stdio::null());
         command
     }
 
@@ -104,7 +106,10 @@ impl Project {
 
     /// A listing, as JSON.
     pub fn list(&self, args: &[&str]) -> Vec<Value> {
-        self.ok(&[args, &["--json"]].concat()).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        self.ok(&[args, &["--json"]].concat())
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     pub fn token(&self, agent: &str) -> String {
@@ -115,7 +120,8 @@ impl Project {
     pub fn enrol(&self, name: &str, more: &[&str]) -> String {
         let key = self.outside(name);
         self.ok(&["key", "new", &key]);
-        self.ok(&[&["people", "add", name, "--public-key", &format!("{key}.pub"), "--yes"], more].concat());
+        self.ok(&[&["people", "add", name, "--public-key", &format!("{key}.pub"), "--yes"], more]
+            .concat());
         key
     }
 
@@ -126,7 +132,11 @@ impl Project {
     pub fn mcp(&self) -> Mcp {
         let mut command = self.command(&["mcp"]);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        Mcp { input: child.stdin.take(), output: BufReader::new(child.stdout.take().unwrap()), child }
+        Mcp {
+            input: child.stdin.take(),
+            output: BufReader::new(child.stdout.take().unwrap()),
+            child,
+        }
     }
 
     /// Exports with these arguments, and verifies as a stranger would.
@@ -143,7 +153,8 @@ impl Project {
         let (root, nowhere) = (self.ok(&["root"]), tempfile::tempdir().unwrap());
         let mut command = Command::new(BINARY);
         command.args(["verify", file, "--root", &root, "--json"]).args(more);
-        let output = command.current_dir(&nowhere).env_clear().env("HOME", nowhere.path()).output().unwrap();
+        let output =
+            command.current_dir(&nowhere).env_clear().env("HOME", nowhere.path()).output().unwrap();
         assert_eq!(std::fs::read_dir(&nowhere).unwrap().count(), 0);
         (output.status.code().unwrap(), serde_json::from_slice(&output.stdout).unwrap())
     }
@@ -167,9 +178,17 @@ impl Server {
     }
 
     /// The status and the body, which is `null` if it is not JSON.
-    pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> (u16, Value) {
-        let request = ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    pub fn send(
+        &self,
+        method: &str,
+        path: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> (u16, Value) {
+        let request =
+            ureq::http::Request::builder().method(method).uri(format!("{}{path}", self.url));
+        let request =
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let mut response = self.client.run(request.body(body).unwrap()).unwrap();
         let body = response.body_mut().read_to_vec().unwrap();
         (response.status().as_u16(), serde_json::from_slice(&body).unwrap_or_default())
@@ -214,7 +233,11 @@ impl Mcp {
     }
 
     pub fn start(&mut self, id: u64, method: &str, params: Value) {
-        self.send(json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }).to_string().as_bytes());
+        self.send(
+            json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params })
+                .to_string()
+                .as_bytes(),
+        );
     }
 
     /// The result of a request, passing over notifications.
@@ -238,7 +261,11 @@ impl Drop for Mcp {
 /// `verdict:reason`, of a reply or of a tool result that the gate made.
 pub fn ruling(reply: &Value) -> String {
     let facts = reply.pointer("/_meta/lychgate").unwrap_or(reply);
-    format!("{}:{}", facts["verdict"].as_str().unwrap_or("none"), facts["reason"].as_str().unwrap_or("none"))
+    format!(
+        "{}:{}",
+        facts["verdict"].as_str().unwrap_or("none"),
+        facts["reason"].as_str().unwrap_or("none")
+    )
 }
 
 /// Polls until `find` gives something.
@@ -254,5 +281,8 @@ pub fn eventually<T>(mut find: impl FnMut() -> Option<T>) -> T {
 }
 
 pub fn support_desk_file(name: &str) -> String {
-    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/support-desk").join(name)).unwrap()
+    std::fs::read_to_string(
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/support-desk").join(name),
+    )
+    .unwrap()
 }

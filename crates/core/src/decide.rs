@@ -39,6 +39,16 @@ pub fn decide(governance: &Governance, case: &Case<'_>, id: Id, time: Millis) ->
     }
 }
 
+/// The verdict that a held action would get now, were its run still open. It is never recorded.
+pub fn preview(governance: &Governance, case: &Case<'_>, time: Millis) -> (Verdict, Reason) {
+    let Case { actor, action: Some((intent, assessment, tags)), evidence } = *case else {
+        return (Verdict::Deny, Reason::Malformed);
+    };
+    let hearing = Hearing { governance, actor, intent, tags, evidence, id: Id::MAX, time };
+    let ruling = hearing.first_row_that_applies(assessment, true);
+    (ruling.verdict, ruling.reason)
+}
+
 pub(crate) struct Hearing<'a> {
     pub governance: &'a Governance,
     pub actor: &'a Actor,
@@ -56,9 +66,8 @@ impl Hearing<'_> {
             && held.is_some_and(|(_, hold)| hold.detached && hold.run == self.actor.run);
         let mut ruling = self.first_row_that_applies(assessment, resumed);
         // An allow ends the pending item whatever allowed it, or a later approval would repeat it.
-        if ruling.verdict == Verdict::Allow || (resumed && ruling.reason != Reason::NeedsApproval) {
-            ruling.hold = held.map(|(id, _)| id);
-        }
+        let settles = ruling.verdict == Verdict::Allow || resumed || ruling.hold.is_some();
+        ruling.ends = held.map(|(id, _)| id).filter(|id| settles && ruling.hold != Some(*id));
         ruling
     }
 

@@ -105,8 +105,9 @@ impl Governance {
     pub fn assume(&mut self, decision: &Decision, time: Millis) {
         let holds = &mut self.activity.holds;
         let waiting = decision.tags.as_ref().and_then(|tags| holds.waiting(&tags.request, time));
-        if let Some(ended) =
-            waiting.map(|(id, _)| id).filter(|id| decision.ruling.hold != Some(*id))
+        if let Some(ended) = waiting
+            .map(|(id, _)| id)
+            .filter(|id| ![decision.ruling.hold, decision.ruling.ends].contains(&Some(*id)))
         {
             holds.end(ended);
         }

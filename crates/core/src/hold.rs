@@ -10,7 +10,7 @@ use crate::pattern::{fold, surely_match};
 use crate::rejection::require;
 use crate::{
     Approval, Authority, Cause, Decision, Digest, GrantTerms, Id, Kind, Link, Millis, People,
-    Reason, Rejection, Role, Surface, Tag, Verdict,
+    Rejection, Role, Surface, Tag, Verdict,
 };
 
 /// Past these, an action is still held, but no item opens for it.
@@ -162,7 +162,7 @@ impl Holds {
 
     pub(crate) fn record(&mut self, at: Link, decision: &Decision, expires_at: Millis) {
         let ruling = &decision.ruling;
-        let own = ruling.hold.and_then(|id| self.items.get(&id));
+        let own = ruling.ends.and_then(|id| self.items.get(&id));
         for id in ruling
             .approvals
             .iter()
@@ -172,14 +172,14 @@ impl Holds {
                 grant.left = grant.left.saturating_sub(1);
             }
         }
-        let (Some(id), Some(tags)) = (ruling.hold, &decision.tags) else { return };
-        if ruling.reason != Reason::NeedsApproval {
-            if self.end(id).is_some_and(|hold| hold.detached) && ruling.verdict == Verdict::Allow {
-                self.released.insert(tags.request, (at.id, expires_at));
-            }
-        } else if id == at.id {
-            if let Some(superseded) = self.by_request.get(&tags.request).copied() {
-                self.end(superseded);
+        let Some(tags) = &decision.tags else { return };
+        let ended = ruling.ends.and_then(|id| self.end(id));
+        if ended.is_some_and(|hold| hold.detached) && ruling.verdict == Verdict::Allow {
+            self.released.insert(tags.request, (at.id, expires_at));
+        }
+        if let Some(id) = ruling.hold.filter(|id| *id == at.id) {
+            if let Some(expired) = self.by_request.get(&tags.request).copied() {
+                self.end(expired);
             }
             self.by_request.insert(tags.request, id);
             self.by_run.insert((decision.run, id));

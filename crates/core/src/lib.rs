@@ -35,7 +35,7 @@ pub use budget::{Amount, Budget, Charge, Measure, Over, Period};
 pub use charter::{
     Bearer, Charter, CharterError, Endpoint, McpServer, Operation, Settings, Target,
 };
-pub use decide::{Case, decide};
+pub use decide::{Case, decide, preview};
 pub use delegation::{Delegation, Holder, Scope, Terms};
 pub use draft::Draft;
 pub use governance::Governance;

@@ -157,9 +157,12 @@ pub struct Ruling {
     pub causes: Vec<Cause>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub charges: Vec<Charge>,
-    /// The pending item that this opens (its own id), joins or ends.
+    /// The pending item that this opens (its own id) or joins.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hold: Option<Id>,
+    /// The pending item that this settles or replaces.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ends: Option<Id>,
     /// The approvals and grants that this uses.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approvals: Vec<Id>,
@@ -221,10 +224,7 @@ impl Event {
     pub fn about(&self) -> Option<Id> {
         match self {
             Self::Act(signed) => signed.act().about(),
-            Self::Decision(decision) => match decision.ruling.reason {
-                Reason::NeedsApproval if !decision.evidence.resumed => None,
-                _ => decision.ruling.hold,
-            },
+            Self::Decision(decision) => decision.ruling.ends,
             Self::Outcome { decision: id, .. } | Self::Cancelled { hold: id } => Some(*id),
             Self::Run(_) | Self::RunEnded { .. } | Self::Alarm { .. } | Self::Restored(_) => None,
         }
@@ -260,6 +260,7 @@ impl Ruling {
             causes,
             charges,
             hold: None,
+            ends: None,
             approvals,
             deadline: None,
         }

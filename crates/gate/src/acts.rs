@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lychgate_core::{
     Act, Bearer, Charter, Decision, Event, Id, Link, Reason, Refusal, Rejection, Role, Rulebook,
-    Ruling, Signed, Verdict,
+    Signed, Verdict,
 };
 use serde::{Deserialize, Serialize};
 
@@ -152,7 +152,7 @@ fn follow_up(
     for item in Vec::from_iter([approved].into_iter().chain(alike.map(|(id, _)| id))) {
         let mut docket = reopen(batch, item)?;
         docket.evidence.resumed = detached;
-        let Ruling { verdict, reason, .. } = docket.decide(batch).ruling;
+        let (verdict, reason) = docket.preview(batch);
         if item == approved {
             accepted.now = Some((verdict, reason));
         }

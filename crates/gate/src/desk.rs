@@ -165,8 +165,7 @@ impl Gate {
                     .iter_mut()
                     .filter(|(_, hold, _)| !hold.detached && !hold.approvals.is_empty())
                 {
-                    *is_covered =
-                        reopen(batch, *id)?.decide(batch).ruling.reason == Reason::Approved;
+                    *is_covered = reopen(batch, *id)?.preview(batch).1 == Reason::Approved;
                 }
                 Ok((holds, rulebook, now))
             })

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lychgate_core::{
     Actor, Assessment, Case, DAY_MS, Decision, Event, Evidence, Id, Millis, Payload, Proposal,
-    Reason, Rulebook, Tags, Verdict, decide,
+    Reason, Rulebook, Tags, Verdict, decide, preview,
 };
 
 use crate::batch::{Batch, Sealed};
@@ -79,7 +79,7 @@ impl Docket {
         {
             return Ok(Heard::ItemEnded);
         }
-        let decision = self.decide(batch);
+        let decision = decide(batch.governance(), &self.case(), id, now);
         if decision.ruling.reason == Reason::NeedsApproval
             && waiting_on.is_some()
             && decision.ruling.hold == waiting_on
@@ -111,12 +111,14 @@ impl Docket {
         Ok(Heard::Decided { id, decision, earlier })
     }
 
-    /// What the verdict would be if it were recorded next.
-    pub fn decide(&self, batch: &Batch<'_>) -> Decision {
+    pub fn preview(&self, batch: &Batch<'_>) -> (Verdict, Reason) {
+        preview(batch.governance(), &self.case(), batch.now())
+    }
+
+    fn case(&self) -> Case<'_> {
         let action = self.proposal.as_ref().ok().zip(self.assessed.as_ref());
         let action = action.map(|(intent, (assessment, tags))| (intent, assessment, tags));
-        let case = Case { actor: &self.actor, action, evidence: self.evidence };
-        decide(batch.governance(), &case, batch.next_id(), batch.now())
+        Case { actor: &self.actor, action, evidence: self.evidence }
     }
 
     fn assess(&mut self, tagger: &Tagger, time: Millis) {

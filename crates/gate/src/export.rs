@@ -60,9 +60,13 @@ impl Archive {
         })?;
         let mut needed =
             BTreeMap::from_iter(chain.into_iter().map(|entry| (entry.record.id, entry)));
-        let mut wanted =
-            [&[id, decision.run], &decision.ruling.approvals[..], decision.ruling.hold.as_slice()]
-                .concat();
+        let mut wanted = [
+            &[id, decision.run],
+            &decision.ruling.approvals[..],
+            decision.ruling.hold.as_slice(),
+            decision.ruling.ends.as_slice(),
+        ]
+        .concat();
         for later in self.following(id)? {
             wanted.extend(
                 matches!(later.record.event, Event::Outcome { .. }).then_some(later.record.id),

@@ -13,6 +13,36 @@ const LIFE_MS: Millis = 5_000;
 ///
 /// It has private fields and one constructor, and cannot be cloned, defaulted or deserialised. It
 /// owns the canonical action, so what runs is what was judged, once.
+///
+/// A surface can redeem one that it is given:
+///
+/// ```
+/// fn perform(permit: lychgate_gate::Permit) -> Option<u64> { Some(permit.redeem()?.decision) }
+/// ```
+///
+/// but not twice, and it cannot copy, make or forge one, or the action inside:
+///
+/// ```compile_fail,E0382
+/// fn perform(permit: lychgate_gate::Permit) { permit.redeem(); permit.redeem(); }
+/// ```
+/// ```compile_fail,E0599
+/// fn perform(permit: lychgate_gate::Permit) { permit.clone(); }
+/// ```
+/// ```compile_fail,E0624
+/// let make = lychgate_gate::Permit::new;
+/// ```
+/// ```compile_fail,E0451
+/// fn extend(permit: lychgate_gate::Permit) { lychgate_gate::Permit { expires: 0, ..permit }; }
+/// ```
+/// ```compile_fail,E0277
+/// let permit: lychgate_gate::Permit = Default::default();
+/// ```
+/// ```compile_fail,E0277
+/// let permit = serde_json::from_str::<lychgate_gate::Permit>("{}");
+/// ```
+/// ```compile_fail,E0639
+/// fn forge(action: lychgate_gate::Released) { lychgate_gate::Released { decision: 0, ..action }; }
+/// ```
 #[must_use]
 pub struct Permit {
     action: Released,

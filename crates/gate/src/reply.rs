@@ -101,7 +101,7 @@ impl Reply {
             (Verdict::Allow, _) | (_, Reason::NeedsApproval) => &rules.allow,
             _ => &[],
         });
-        let pending = ruling.hold.filter(|_| ruling.reason == Reason::NeedsApproval);
+        let pending = ruling.hold;
         Self {
             verdict: ruling.verdict,
             reason: ruling.reason,

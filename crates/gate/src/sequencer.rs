@@ -77,7 +77,10 @@ impl Sequencer {
         let locked = self.store.lock().map_err(GateError::from);
         let mut jobs = self.shared.queue.take();
         let committed = match locked.and_then(|()| self.decide_and_commit(&mut jobs)) {
-            Ok(chain) => Ok(self.publish(chain)),
+            Ok(chain) => {
+                self.publish(chain);
+                Ok(())
+            }
             Err(error) => Err(self.note_failure(error)),
         };
         self.store.unlock();
@@ -222,9 +225,9 @@ impl Sequencer {
                 mark.owed = Some(StasisCause::Integrity)
             }
             GateError::Store(_) | GateError::DiskFull => {
-                if now.saturating_sub(*mark.failing_since.get_or_insert(now)) >= FAILING_MS_MAX {
-                    mark.owed = mark.owed.or(Some(StasisCause::WriteFailure));
-                }
+                let lasted = now.saturating_sub(*mark.failing_since.get_or_insert(now));
+                mark.owed =
+                    mark.owed.or((lasted >= FAILING_MS_MAX).then_some(StasisCause::WriteFailure));
             }
             _ => {}
         }

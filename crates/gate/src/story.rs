@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lychgate_core::{Act, Decision, Event, Id, Millis, Outcome, Payload, Reason, Ruling, Verdict};
+use lychgate_core::{Act, Decision, Event, Id, Millis, Outcome, Payload, Ruling, Verdict};
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
@@ -45,9 +45,7 @@ impl Status {
         match ruling.verdict {
             Verdict::Allow => Self::Allowed,
             Verdict::Deny => Self::Denied,
-            Verdict::Hold if ruling.reason == Reason::NeedsApproval && ruling.hold.is_some() => {
-                Self::Pending
-            }
+            Verdict::Hold if ruling.hold.is_some() => Self::Pending,
             Verdict::Hold => Self::Blocked,
         }
     }
@@ -64,7 +62,7 @@ impl Archive {
         let entry = self.entry(id)?;
         let decision = entry.decision()?.clone();
         let ruling = &decision.ruling;
-        let item = ruling.hold.filter(|_| ruling.reason == Reason::NeedsApproval);
+        let item = ruling.hold;
         let mut story = Story {
             following: self.following(item.unwrap_or(id))?,
             status: Status::at_first(ruling),
@@ -81,11 +79,7 @@ impl Archive {
                     story.outcome = Some(*result)
                 }
                 (Event::Cancelled { .. }, _) => story.status = Status::Cancelled,
-                (Event::Decision(decision), _)
-                    if decision.ruling.reason != Reason::NeedsApproval =>
-                {
-                    story.decided_by = Some(later.record.id);
-                }
+                (Event::Decision(_), _) => story.decided_by = Some(later.record.id),
                 (_, Some(Act::Approve(_))) => story.status = Status::Approved,
                 (_, Some(Act::Reject { message, .. })) => {
                     (story.status, story.message) =
@@ -125,25 +119,22 @@ impl Gate {
     pub async fn decision(
         &self,
         caller: &Caller,
-        id: Id,
+        mut id: Id,
         wait: Duration,
     ) -> Result<Reply, GateError> {
-        let until = Instant::now() + wait;
+        let (until, mut is_later) = (Instant::now() + wait, false);
         let mut news = self.0.shared.news.subscribe();
         loop {
             let story = self.own_story(caller, id).await?;
             if let Some(later) = story.decided_by {
-                return Ok(Reply {
-                    pending: story.decision.ruling.hold,
-                    repeat: true,
-                    ..Reply::of_story(&self.story(later).await?)
-                });
+                (id, is_later) = (later, true);
+                continue;
             }
             let undecided = story.status == Status::Pending
                 || (story.status == Status::Approved
                     && story.decision.kind.is_some_and(|kind| kind.is_detached()));
             if !undecided || timeout_at(until, news.changed()).await.is_err() {
-                return Ok(Reply::of_story(&story));
+                return Ok(Reply { repeat: is_later, ..Reply::of_story(&story) });
             }
         }
     }

@@ -176,7 +176,9 @@ impl Front {
             Some(Output::Result(result)) => return Ok(Ok(result)),
             Some(Output::Error(error)) => return Ok(Err(error)),
             _ if code.is_some() => {
-                return Ok(Err(raw(&json!({ "code": code, "message": reply.next, "data": reply }))));
+                return Ok(Err(raw(
+                    &json!({ "code": code, "message": reply.next, "data": reply }),
+                )));
             }
             Some(Output::Failure(why)) => format!("{why}\n{facts}"),
             None => facts,

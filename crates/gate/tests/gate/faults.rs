@@ -1,0 +1,102 @@
+use lychgate_core::*;
+use lychgate_gate::GateError;
+use lychgate_store::{Sqlite, Store};
+use serde_json::json;
+
+use crate::rig::{Fault, Rig, refusal};
+
+#[tokio::test]
+async fn nothing_runs_unrecorded_however_commits_fail() {
+    let rig = Rig::new().await;
+    let kinds = [Fault::None, Fault::Lost, Fault::LandedButFailed];
+    for round in 0..81_usize {
+        let faults = [1, 3, 9, 27].map(|place| kinds[round / place % 3]);
+        rig.disk.lock().faults = faults.into();
+        for _ in 0..3 {
+            let before = rig.effects.performed.lock().len();
+            let reply = rig.call("tool", "pay", json!({ "amount": 5, "round": round })).await;
+            let allowed = reply.is_ok_and(|reply| reply.verdict == Verdict::Allow);
+            assert_eq!(
+                rig.effects.performed.lock().len(),
+                before + usize::from(allowed),
+                "{faults:?}"
+            );
+        }
+    }
+    rig.disk.lock().faults.clear();
+    let performed = rig.effects.performed.lock().clone();
+    assert!((10..=100).contains(&performed.len()) && performed.is_sorted_by(|a, b| a < b));
+    for id in performed {
+        assert_eq!(rig.gate.story(id).await.unwrap().decision.ruling.verdict, Verdict::Allow);
+    }
+    rig.assert_verifies().await;
+}
+
+#[tokio::test]
+async fn a_lasting_write_failure_causes_stasis_and_a_brief_one_does_not() {
+    let mut rig = Rig::new().await;
+    for (lasts, after) in [(29_999, Reason::Policy), (30_000, Reason::Stasis)] {
+        for wait in [lasts, 0] {
+            rig.disk.lock().faults = [Fault::Lost].into();
+            rig.call("billing", "pay", json!({ "amount": 1 })).await.unwrap_err();
+            rig.pass(wait);
+        }
+        rig.gate = rig.another_gate();
+        assert_eq!(rig.call("billing", "pay", json!({ "amount": 1 })).await.unwrap().reason, after);
+    }
+    rig.exit(StasisCause::WriteFailure).await;
+    assert_eq!(rig.reason(1).await, Reason::Policy);
+}
+
+#[tokio::test]
+async fn the_last_of_the_disk_is_for_people() {
+    let rig = Rig::new().await;
+    rig.disk.lock().is_full = true;
+    rig.pass(1_000);
+    assert!(matches!(
+        rig.call("tool", "pay", json!({ "amount": 1 })).await,
+        Err(GateError::DiskFull)
+    ));
+    rig.act(refusal("no", "tool", None)).await.unwrap();
+    rig.disk.lock().is_full = false;
+    assert_eq!(rig.reason(1).await, Reason::Refused);
+}
+
+#[tokio::test]
+async fn a_call_whose_outcome_was_never_recorded_becomes_unknown_at_its_deadline() {
+    let rig = Rig::new().await;
+    rig.disk.lock().faults = [Fault::LandedButFailed].into();
+    rig.call("tool", "pay", json!({ "amount": 1 })).await.unwrap_err();
+    rig.stases().await;
+    rig.pass(70_000);
+    assert_eq!([rig.reason(2).await, rig.reason(1).await], [Reason::Policy, Reason::NeedsApproval]);
+}
+
+#[tokio::test]
+async fn start_up_reads_a_snapshot_and_passes_over_a_doctored_one() {
+    let mut rig = Rig::new().await;
+    for n in 0..100 {
+        rig.act(refusal(&format!("r{n}"), "tool", Some(&format!("c-{n}")))).await.unwrap();
+    }
+    let mut rows_at_start = || {
+        rig.disk.lock().rows_read = 0;
+        rig.gate = rig.another_gate();
+        (rig.disk.lock().rows_read, rig.folder.path().join("ledger.db"))
+    };
+    let (rows, path) = rows_at_start();
+    assert!(rows < 50, "{rows}");
+
+    let mut store = Sqlite::open(&path).unwrap();
+    let snapshot = String::from_utf8(store.value("authority snapshot").unwrap().unwrap()).unwrap();
+    store.lock().unwrap();
+    store
+        .set_value("authority snapshot", snapshot.replace("\"c-1\"", "\"c-x\"").as_bytes())
+        .unwrap();
+    store.commit().unwrap();
+    store.unlock();
+    assert_eq!(rows_at_start().0, 103);
+    assert_eq!(
+        rig.call("tool", "pay", json!({ "amount": 1, "who": "c-1" })).await.unwrap().reason,
+        Reason::Refused
+    );
+}

@@ -1,0 +1,219 @@
+use serde_json::{Value, json};
+
+use crate::harness::{Project, ruling};
+use crate::{ASK_OVER_100, DESK, Desk, calls, id_in, with_server};
+
+#[test]
+fn a_refusal_outlasts_everything_and_stops_the_servers_write() {
+    let toml = "bearer = 'ann'\n[approvals]\nwait = '0s'\n[memory.notes]";
+    let project = with_server(
+        toml,
+        r#"allow contains "open" if true
+        ask contains "look" if input.action.args.ask"#,
+    );
+    let ann = project.enrol("ann", &["--role", "bearer"]);
+    let write =
+        |path: &str, ask: bool| project.mcp().call("write", json!({ "path": path, "ask": ask }));
+    let held = write("/hr/pay", true)["_meta"]["lychgate"]["pending"].to_string();
+    project.ok(&["approve", &held, "--for", "1h", "--yes"]);
+    let backup = std::fs::read(project.database()).unwrap();
+
+    let (server, token) = (project.serve(), project.token("bot"));
+    project.ok(&[
+        "refuse",
+        "--target",
+        "files",
+        "--operation",
+        "write",
+        "--arg",
+        "path=/hr/*",
+        "--key",
+        &ann,
+        "--yes",
+    ]);
+    let blocked = || {
+        for (path, ask) in [("/hr/pay", true), ("/hr/pay", false), ("/tmp/../hr/x", false)] {
+            assert_eq!(ruling(&write(path, ask)), "hold:refused");
+        }
+        assert_eq!(calls(&project), 0);
+    };
+    assert_eq!(
+        ruling(&server.propose(&token, "files", "write", json!({ "path": "/hr/pay" }))),
+        "hold:refused"
+    );
+    drop(server);
+    assert_eq!(
+        ruling(&project.serve().propose(
+            &project.token("new"),
+            "files",
+            "write",
+            json!({ "path": "/hr/pay" })
+        )),
+        "hold:refused"
+    );
+    blocked();
+
+    project.mcp().call("notes_write", json!({ "name": "consent", "content": true }));
+    project.ok(&[
+        "memory",
+        "promote",
+        &project.list(&["memory", "list"])[0]["id"].to_string(),
+        "--yes",
+    ]);
+    project.set_policy(r#"allow contains "she agreed" if data.facts.consent"#);
+    project.ok(&["ratify", "--yes"]);
+    let id = project.list(&["refusals"])[0]["id"].to_string();
+    assert!(project.fails(&["withdraw", &id, "--yes"]).contains("not-yours"));
+    project.ok(&["people", "remove", "ann", "--yes"]);
+    blocked();
+
+    std::fs::write(project.database(), backup).unwrap();
+    assert_eq!(ruling(&write("/pub/a", false)), "deny:stasis");
+    assert_eq!(project.list(&["stasis", "status"])[0]["cause"], "restored");
+    project.ok(&["stasis", "exit", "--yes"]);
+    blocked();
+    assert_eq!(write("/pub/a", false)["novel"], 1);
+
+    project.ok(&[
+        "withdraw",
+        &project.list(&["refusals"])[0]["id"].to_string(),
+        "--yes",
+        "--key",
+        &ann,
+    ]);
+    assert_eq!(
+        ruling(&write("/hr/pay", true)),
+        "hold:needs_approval",
+        "the restore voided the approval and the grant"
+    );
+    assert_eq!(write("/hr/pay", false)["novel"], 1);
+    project.verified(&[]);
+}
+
+#[test]
+fn a_ratification_cannot_get_round_a_refusal() {
+    let desk = Desk::new(DESK, ASK_OVER_100);
+    let project = &desk.project;
+    let id =
+        id_in(&project.ok(&["refuse", "--target", "billing", "--operation", "refund", "--yes"]));
+    let ratify = |toml: &str| {
+        project.write("lychgate.toml", toml);
+        let output = project.run(&["ratify", "--yes"]);
+        assert_eq!(
+            output.status.success(),
+            !String::from_utf8_lossy(&output.stderr).contains("gets-round-refusal")
+        );
+        output.status.success()
+    };
+    let second_name = format!("{DESK}[adapter.payments]\noperations.refund = {{}}");
+    for detour in [
+        DESK.replace("billing", "payments"),
+        DESK.replace("refund", "repay"),
+        DESK.replace("[adapter.billing]", "[adapter.billing]\nbearer = 'bo'"),
+        second_name.clone(),
+    ] {
+        assert!(!ratify(&detour), "{detour}");
+    }
+    assert!(ratify(&format!("{DESK}[adapter.docs]\noperations.fetch = {{}}")));
+    assert!(ratify("[adapter.mail]\noperations.send = {}"));
+    assert!(!ratify(&DESK.replace("billing", "payments")), "a rename in two steps");
+    assert!(ratify(DESK));
+    assert_eq!(desk.ruling(json!({})), "hold:refused");
+    project.ok(&["withdraw", &id, "--yes"]);
+    assert!(ratify(&second_name));
+}
+
+#[test]
+fn a_witness_speaks_for_a_customer_and_for_no_one_with_a_key() {
+    let desk = Desk::new(
+        &DESK.replace("[adapter.billing]", "[adapter.billing]\nbearer = 'args.who'"),
+        ASK_OVER_100,
+    );
+    let project = &desk.project;
+    let [shop, other] = ["shop", "other"].map(|name| project.enrol(name, &["--role", "witness"]));
+    let refuse = |bearer, key| {
+        [
+            "refuse",
+            "--target",
+            "billing",
+            "--bearer",
+            bearer,
+            "--channel",
+            "signed-in chat",
+            "--yes",
+            "--key",
+            key,
+        ]
+    };
+    let founder = project.home.join("keys/person");
+    assert!(project.fails(&refuse("c-42", founder.to_str().unwrap())).contains("error[role]"));
+    assert!(project.fails(&refuse("founder", &shop)).contains("not-yours"));
+    let id = id_in(&project.ok(&refuse("c-42", &shop)));
+    for (who, expected) in [
+        (json!("c-42"), "hold:refused"),
+        (json!(["c-7", " C-42"]), "hold:refused"),
+        (json!("c-421"), "allow:policy"),
+        (json!({ "id": "c-42" }), "hold:bearer_unknown"),
+        (json!(""), "hold:bearer_unknown"),
+    ] {
+        assert_eq!(desk.ruling(json!({ "who": who })), expected, "{who}");
+    }
+    let impostor = project.enrol("c-42", &["--role", "bearer"]);
+    for key in [&other, &impostor] {
+        assert!(project.fails(&["withdraw", &id, "--yes", "--key", key]).contains("not-yours"));
+    }
+    project.ok(&["withdraw", &id, "--yes", "--key", &shop]);
+    assert_eq!(desk.ruling(json!({ "who": "c-42" })), "allow:policy");
+}
+
+#[test]
+fn a_refusal_signed_offline_is_carried_by_anyone_and_earns_a_receipt() {
+    let desk = Desk::new(
+        &DESK.replace("[adapter.billing]", "[adapter.billing]\nbearer = 'ann'"),
+        ASK_OVER_100,
+    );
+    let (project, laptop) = (&desk.project, Project::empty());
+    let (ann, root) = (project.enrol("ann", &["--role", "bearer"]), project.ok(&["root"]));
+    assert!(
+        project
+            .fails(&["refuse", "--target", "billing", "--yes"])
+            .contains("`founder` is not the bearer")
+    );
+    assert!(
+        project
+            .fails(&["refuse", "--target", "biling", "--yes", "--key", &ann])
+            .contains("no target `biling`")
+    );
+
+    laptop.ok(&[
+        "refuse", "--target", "billing", "--as", "ann", "--root", &root, "--key", &ann, "--out",
+        "no.json", "--yes",
+    ]);
+    let object: Value = serde_json::from_str(&laptop.read("no.json")).unwrap();
+    assert_eq!(
+        (&object["position"], &object["bearer_id"], &object["provenance"]["verified_by"]),
+        (&json!("NO"), &json!("ann"), &json!("ann"))
+    );
+    assert!(
+        ["refusal_id", "scope", "issued_at", "signature"]
+            .iter()
+            .all(|field| object.get(field).is_some())
+    );
+    assert_eq!(desk.ruling(json!({})), "allow:policy");
+
+    let receipt = project.outside("receipt.json");
+    laptop.ok(&["submit", "no.json", "--server", &desk.server.url, "--receipt", &receipt]);
+    assert_eq!(desk.ruling(json!({})), "hold:refused");
+    assert_eq!(project.verify(&receipt, &[]).0, 0);
+    std::fs::write(
+        &receipt,
+        std::fs::read_to_string(&receipt).unwrap().replace("\"error_ms\":", "\"error_ms\":9"),
+    )
+    .unwrap();
+    assert_eq!(project.verify(&receipt, &[]).0, 1);
+
+    project.ok(&["withdraw", object["refusal_id"].as_str().unwrap(), "--yes", "--key", &ann]);
+    assert!(
+        laptop.fails(&["submit", "no.json", "--server", &desk.server.url]).contains("replayed")
+    );
+}
