@@ -94,32 +94,32 @@ impl Hearing<'_> {
             return Ruling { blocked_by: Some(refusal), ..refused }; // 7
         }
         let Ok(answer) = &judgement.answer else {
-            return deny(Reason::PolicyError); // 9
+            return deny(Reason::PolicyError); // 8
         };
         if !answer.deny.is_empty() {
-            return deny(Reason::Policy); // 10
+            return deny(Reason::Policy); // 9
         }
         if !answer.conflict.is_empty() {
-            return deny(Reason::StateConflict); // 11
+            return deny(Reason::StateConflict); // 10
         }
         if answer.allow.is_empty() && answer.ask.is_empty() {
-            return deny(Reason::NoRule); // 12
+            return deny(Reason::NoRule); // 11
         }
         let (charges, passed) = self.charge(surface, judgement, root_run);
         if passed.iter().any(|(over, _)| *over == Over::Deny) {
-            return Ruling { charges, ..deny(Reason::OverBudget) }; // 13
+            return Ruling { charges, ..deny(Reason::OverBudget) }; // 12
         }
         let causes = self.causes(surface, passed);
         let holds = &governance.activity.holds;
         let Some(approvals) = holds.cover(self, surface, &judgement.bearers, &causes) else {
             let hold = holds.place(self.id, actor.run, &self.tags.request, &causes, time);
             let held = Ruling::new(Verdict::Hold, Reason::NeedsApproval);
-            return Ruling { causes, charges, hold, ..held }; // 14
+            return Ruling { causes, charges, hold, ..held }; // 13
         };
         let reason = if causes.is_empty() { Reason::Policy } else { Reason::Approved };
         let deadline =
             surface.timeout_ms.map(|ms| time.saturating_add(ms).saturating_add(DEADLINE_SLACK_MS));
-        Ruling { causes, charges, approvals, deadline, ..Ruling::new(Verdict::Allow, reason) } // 15
+        Ruling { causes, charges, approvals, deadline, ..Ruling::new(Verdict::Allow, reason) } // 14
     }
 
     /// What the action would draw, and the meters of the budgets that it would pass.
