@@ -1,13 +1,12 @@
 //! Durable, signed decisions over HTTP, beside OPA with a log that is neither.
 
-use std::time::Instant;
-
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::desk::{Desk, Example};
 use super::load::{CONNECTIONS, Rounds};
 use super::opa::Opa;
+use super::project::Project;
 use super::table::Target::{AtLeast, AtMost};
 use super::table::{Row, Table};
 use super::{Bench, median, milliseconds};
@@ -42,14 +41,13 @@ pub fn run(bench: &Bench, table: &mut Table) -> Result<()> {
     drop((opa, large));
 
     let records = desk.position()?;
-    let stored = desk.project.stored_bytes()? as f64 / records as f64;
+    let closed = desk.close()?;
+    let stored = closed.project.stored_bytes()? as f64 / records as f64;
     table.add(Row::new("stored for each decision", stored, "bytes"));
-    table.add(Row::new(
-        format!("start to first decision, {records} records"),
-        start_ms(&desk)?,
-        "ms",
-    ));
-    verify(&desk, of_opa.rate(), table)
+    let starts: Result<Vec<_>> = (0..STARTS).map(|_| closed.time_to_decide()).collect();
+    let start = median(starts?.into_iter().map(milliseconds));
+    table.add(Row::new(format!("start to first decision, {records} records"), start, "ms"));
+    verify(&closed.project, of_opa.rate(), table)
 }
 
 /// Each new rule is on a registered operation of its own, which no case uses.
@@ -67,21 +65,12 @@ fn with_more_rules(mut example: Example) -> Example {
     example
 }
 
-fn start_ms(desk: &Desk) -> Result<f64> {
-    let time = |_| {
-        let started = Instant::now();
-        desk.second_gate().map(|_gate| milliseconds(started.elapsed()))
-    };
-    Ok(median((0..STARTS).map(time).collect::<Result<Vec<_>>>()?))
-}
-
-fn verify(desk: &Desk, opa_rate: f64, table: &mut Table) -> Result<()> {
+fn verify(project: &Project, opa_rate: f64, table: &mut Table) -> Result<()> {
     #[derive(Deserialize)]
     struct Report {
         result: String,
         decisions: u64,
     }
-    let project = &desk.project;
     let root = project.command(&["root"]).read()?;
     project.command(&["export", "-o", "export"]).read()?;
     let mut command = project.command(&["verify", "export", "--root", &root, "--json"]);

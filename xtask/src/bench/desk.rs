@@ -1,6 +1,7 @@
 //! The workload: `examples/support-desk`, served by a gate, with its 800 intents.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
@@ -36,6 +37,13 @@ pub struct Desk {
     pub cases: Vec<Case>,
     token: String,
     intents: Endpoint,
+}
+
+/// A desk whose gate has stopped.
+pub struct Closed {
+    pub project: Project,
+    token: String,
+    case: Case,
 }
 
 #[derive(Deserialize)]
@@ -103,12 +111,23 @@ impl Desk {
         self.decide(self.cases.first().context("there are no cases")?)
     }
 
-    /// Starts another gate on the same ledger, and waits for its first decision.
-    pub fn second_gate(&self) -> Result<Gate> {
+    /// Stops the gate cleanly, which lets SQLite fold its log into the database.
+    pub fn close(mut self) -> Result<Closed> {
+        self.gate.process.interrupt()?;
+        let case = self.cases.pop().context("there are no cases")?;
+        Ok(Closed { project: self.project, token: self.token, case })
+    }
+}
+
+impl Closed {
+    /// How long a new gate takes from its start to its first decision.
+    pub fn time_to_decide(&self) -> Result<Duration> {
+        let started = Instant::now();
         let gate = self.project.serve()?;
-        let case = self.cases.first().context("there are no cases")?;
-        decide(&gate.endpoint("/v1/intents", Some(&self.token)), case)?;
-        Ok(gate)
+        decide(&gate.endpoint("/v1/intents", Some(&self.token)), &self.case)?;
+        let elapsed = started.elapsed();
+        gate.process.interrupt()?;
+        Ok(elapsed)
     }
 }
 
