@@ -87,16 +87,16 @@ impl Writer {
         for branches in &rule.definitions {
             for (position, branch) in branches.iter().enumerate() {
                 // The output is never a literal, at which regorus would stop early and miss errors.
-                // Its name sorts after every other, which makes it the last step.
+
                 let start = if position == 0 { &head } else { "else" };
                 self.line(branch.site, &format!("{start} {operator} z{position} if {{"));
-                self.steps(&branch.steps);
+                let latest = self.steps(&branch.steps);
                 self.put(";");
                 self.line(branch.site, &format!("z{position} := "));
                 if rule.shape == Shape::Set {
-                    self.call(&builtins::MEMBER, std::slice::from_ref(&branch.output));
+                    self.after(latest, &Term::Call(&builtins::MEMBER, vec![branch.output.clone()]));
                 } else {
-                    self.term(&branch.output);
+                    self.after(latest, &branch.output);
                 }
                 self.put(" }");
             }
@@ -121,10 +121,9 @@ impl Writer {
         self.put(&format!(" | {steps}]"));
     }
 
-    /// regorus reorders a body: it takes assignments in the order of their names, and any other
-    /// statement as soon as its variables are bound. So names ascend, and each other statement
-    /// mentions the variable bound last.
-    fn steps(&mut self, steps: &[Step]) {
+    /// regorus reorders a body, by its variables' names and by what each statement needs. So
+    /// names ascend, and each statement mentions the variable bound last, which is returned.
+    fn steps(&mut self, steps: &[Step]) -> Option<Slot> {
         let mut latest = None;
         if steps.is_empty() {
             self.put(" true");
@@ -141,7 +140,7 @@ impl Writer {
                 Action::Bind(slot, term) => {
                     let name = self.declare(*slot);
                     self.put(&format!("{name} := "));
-                    self.term(term);
+                    self.after(latest, term);
                     latest = Some(*slot);
                 }
                 Action::Each(key, item, term) => {
@@ -163,6 +162,7 @@ impl Writer {
             }
             self.patches(step);
         }
+        latest
     }
 
     fn after(&mut self, latest: Option<Slot>, term: &Term) {

@@ -129,6 +129,14 @@ fn the_index_drops_a_rule_only_if_it_cannot_raise_an_error() {
 }
 
 #[test]
+fn the_interpreter_keeps_the_order_of_steps() {
+    let rules =
+        "h := args.a\ndeny contains \"r\" if { x := h; y := x; z := abs(y); w := args.missing }";
+    assert!(run(rules, &json!({"a": 1})).is_ok());
+    assert!(run(rules, &json!({"a": "text"})).is_err());
+}
+
+#[test]
 fn rules_answer_only_for_their_own_surface() {
     assert!(select("allow contains \"r\"", "other").evaluate(&common::input(&json!({}))).is_err());
 }

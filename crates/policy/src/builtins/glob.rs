@@ -119,6 +119,12 @@ fn compile(source: &str, delimiters: &str) -> Outcome<Compiled<Glob>> {
     {
         return Ok(Compiled { matcher: Glob::Ends(prefix.clone(), suffix.clone()), states: 0 });
     }
+    let is_wild = |token: &Token| !matches!(token, Token::Text(_) | Token::Choice(_));
+    if delimiters.len() > 1
+        && any(&tokens, &|run| matches!(run, [a, b, ..] if is_wild(a) && is_wild(b)))
+    {
+        return Err("OPA ignores the delimiters between adjacent wildcards; give only one".into());
+    }
     let ordinary = match delimiters {
         "" => ".".to_owned(),
         _ => format!("[^{}]", delimiters.chars().map(literal).collect::<String>()),

@@ -64,7 +64,11 @@ impl<'a> Lowering<'a> {
         }
         let mut known = constant(rule);
         for key in keys {
-            let Some(Value::Object(fields)) = known else { break };
+            // OPA takes an empty object for one whose keys are unknown.
+            let Some(Value::Object(fields)) = known.filter(|value| **value != Value::new_object())
+            else {
+                break;
+            };
             known = fields.get(&key.as_str().into());
             if known.is_none() {
                 let names = fields.keys().filter_map(|key| key.as_string().ok()).map(|key| &**key);

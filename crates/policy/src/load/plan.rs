@@ -398,7 +398,9 @@ impl<'a> Planner<'a> {
         let written =
             if let Term::Var(slot) = base { self.literals.get(slot) } else { base.constant() };
         match written
-            .filter(|written| value::kind(written) != value::SET)
+            .filter(|written| {
+                value::kind(written) != value::SET && **written != Value::new_object()
+            })
             .map(|written| value::get(written, key))
         {
             Some(Ok(None)) => {

@@ -147,6 +147,7 @@ const GRAMMAR: &[(&str, &[&str])] = &[
             "y := <value>; <statement>; x := same([y, <value>])",
             "some y in <ref>; <test>; x := same(y)",
             "<ref>[y][x]",
+            "y := <ref>; z := y; x := abs(z); w := <field>",
             "y = x; <statement>; count(<ref>, x)",
             "some y in <ref>; some x in <ref>; y != x",
         ],
