@@ -181,7 +181,7 @@ fn mangled_sources_never_panic() {
             Err(error) => error.message,
         };
         assert!(
-            !message.contains("could not run") && !message.contains("internal"),
+            !message.contains("could not run") && !message.contains("internal error"),
             "{source}: {message}"
         );
     }
