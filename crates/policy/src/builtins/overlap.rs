@@ -21,17 +21,16 @@ fn globs_match(args: Args<'_>) -> Outcome<Value> {
     meter::reserve_values((args.text(0)?.len() + 1).saturating_mul(4 * args.text(1)?.len() + 4))?;
     let (left, right) =
         (parse(args.text(0)?).ok_or(UNSUPPORTED)?, parse(args.text(1)?).ok_or(UNSUPPORTED)?);
-    let overlaps = overlap(&left, &right);
-    // OPA's search can miss an overlap, unless nothing repeats but a final `.*` that has
-    // something to match.
+
+    // OPA's search can miss an overlap or invent one, unless nothing repeats but a final `.*`
+    // that has something to match.
     let is_plain =
         |side: &[Position], other: &[Position]| match side.iter().position(|position| position.1) {
             None => !side.is_empty(),
             Some(at) => at > 0 && side.get(at..) == Some(&[(u128::MAX, true)]) && other.len() > at,
         };
-    let is_empty = left.is_empty() || right.is_empty();
-    if (!overlaps && !is_empty) || (is_plain(&left, &right) && is_plain(&right, &left)) {
-        return Ok(overlaps.into());
+    if is_plain(&left, &right) && is_plain(&right, &left) {
+        return Ok(overlap(&left, &right).into());
     }
     Err("OPA's result is reliable only if nothing repeats but a final `.*`".into())
 }
