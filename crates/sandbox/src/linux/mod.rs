@@ -1,0 +1,30 @@
+//! The sandbox on Linux.
+//!
+//! ```text
+//! gate ── keeper ─┬─ init ── command
+//!   └── channel ──┼───┘
+//!           host  │  inside
+//! ```
+//!
+//! The keeper is this program run again with an empty environment, so nothing inside descends from
+//! the gate's memory. It makes the user and PID namespaces and forks the init, which applies the
+//! other layers and starts the command. The init ends when the channel closes, and the kernel then
+//! kills whatever is left inside.
+
+mod channel;
+mod doctor;
+mod failure;
+mod handle;
+mod inside;
+mod job;
+mod kernel;
+mod launch;
+mod remedy;
+mod reservation;
+mod sys;
+mod view;
+
+pub use doctor::doctor;
+pub use handle::Handle;
+pub use launch::{enter_if_child, start};
+pub use view::view;

@@ -1,0 +1,157 @@
+//! From a failed step to its likely cause on this machine, and the fix.
+
+use std::path::Path;
+use std::{env, fs};
+
+use super::failure::Failure;
+use super::kernel::Kernel;
+use crate::Layer;
+
+const NEWER_KERNEL: &str = "the sandbox needs Linux 5.19 or later: upgrade the kernel";
+const CONTAINER: &str = "this container does not allow a sandbox inside it: run Lychgate on the \
+    host, or start the container with `--security-opt seccomp=unconfined --security-opt \
+    apparmor=unconfined --security-opt systempaths=unconfined` (Podman: `--security-opt unmask=ALL`)";
+
+pub fn advice(failure: &Failure) -> String {
+    Machine::here().advice(failure)
+}
+
+/// The text of `packaging/apparmor/lychgate`, for a program at any path.
+fn apparmor_profile(attachment: &str) -> String {
+    format!(
+        "abi <abi/4.0>,\ninclude <tunables/global>\n\n\
+         profile lychgate {attachment} flags=(unconfined) {{\n  userns,\n\n  \
+         include if exists <local/lychgate>\n}}\n"
+    )
+}
+
+#[derive(Default)]
+struct Machine {
+    old_kernel: bool,
+    apparmor_restricts: bool,
+    /// The setting that turns user namespaces off, with the value that turns them on.
+    switch: Option<&'static str>,
+    in_container: bool,
+    in_sandbox: bool,
+}
+
+impl Machine {
+    fn here() -> Self {
+        let is = |name: &str, value: &str| {
+            fs::read_to_string(Path::new("/proc/sys").join(name))
+                .is_ok_and(|text| text.trim() == value)
+        };
+        let switches = [
+            ("user/max_user_namespaces", "user.max_user_namespaces=16384"),
+            ("kernel/unprivileged_userns_clone", "kernel.unprivileged_userns_clone=1"),
+        ];
+        Self {
+            old_kernel: Kernel::running().release < (5, 19),
+            apparmor_restricts: is("kernel/apparmor_restrict_unprivileged_userns", "1"),
+            switch: switches.into_iter().find(|(name, _)| is(name, "0")).map(|(_, fix)| fix),
+            in_container: ["/.dockerenv", "/run/.containerenv"]
+                .iter()
+                .any(|mark| Path::new(mark).exists())
+                || ["container", "KUBERNETES_SERVICE_HOST"]
+                    .iter()
+                    .any(|name| env::var_os(name).is_some()),
+            in_sandbox: is("kernel/hostname", crate::HOST_NAME),
+        }
+    }
+
+    fn advice(&self, failure: &Failure) -> String {
+        let refused = matches!(failure.errno, Some(libc::EPERM | libc::EACCES));
+        let unknown = failure.errno == Some(libc::ENOSYS);
+        match failure.layer {
+            Layer::Namespaces => self.namespace_advice(),
+            _ if unknown && self.old_kernel => NEWER_KERNEL.to_owned(),
+            Layer::Landlock if self.old_kernel => NEWER_KERNEL.to_owned(),
+            _ if self.in_container && (unknown || failure.errno == Some(libc::EPERM)) => {
+                CONTAINER.to_owned()
+            }
+            Layer::Network if refused => self.namespace_advice(),
+            Layer::Network => "each port must be a different one on a loopback address".to_owned(),
+            Layer::Files => {
+                "check that the path exists, that you may reach it, and that no link or \
+                file stands in its way in the workspace or the private home"
+                    .to_owned()
+            }
+            Layer::Landlock => {
+                "Landlock is turned off: add `landlock` to the kernel's `lsm=` boot \
+                parameter, on a kernel built with CONFIG_SECURITY_LANDLOCK"
+                    .to_owned()
+            }
+            Layer::Seccomp => {
+                "use a kernel built with CONFIG_SECCOMP_FILTER, on x86-64, AArch64 or \
+                64-bit RISC-V"
+                    .to_owned()
+            }
+            Layer::Launch | Layer::Privileges => {
+                "check that /proc is mounted, and that you are not out of processes or open files \
+                 (`ulimit -a`)"
+                    .to_owned()
+            }
+        }
+    }
+
+    fn namespace_advice(&self) -> String {
+        if self.in_sandbox {
+            "this is already a Lychgate sandbox, and they do not nest: run the command directly"
+                .to_owned()
+        } else if let Some(switch) = self.switch {
+            format!(
+                "user namespaces are turned off: run `sudo sysctl {switch}`, and keep that line in \
+                 /etc/sysctl.d/60-lychgate.conf"
+            )
+        } else if self.in_container {
+            CONTAINER.to_owned()
+        } else if self.apparmor_restricts {
+            let program = env::current_exe().unwrap_or_else(|_| "/usr/local/bin/lychgate".into());
+            format!(
+                "AppArmor allows user namespaces only to programs with a profile. Install this one:\n\
+                 sudo tee /etc/apparmor.d/lychgate <<'EOF'\n{}EOF\n\
+                 sudo apparmor_parser --replace /etc/apparmor.d/lychgate",
+                apparmor_profile(&format!("{program:?}"))
+            )
+        } else {
+            "allow this user to make user namespaces: they are refused in a chroot, under another \
+             sandbox, by systemd's RestrictNamespaces=, and past the limits in /proc/sys/user"
+                .to_owned()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn advice_on(machine: Machine, layer: Layer, errno: i32) -> String {
+        let (step, cause) = (String::new(), String::new());
+        machine.advice(&Failure { layer, step, cause, errno: Some(errno) })
+    }
+
+    #[test]
+    fn the_shipped_profile_is_the_one_in_the_fix() {
+        let shipped = include_str!("../../../../packaging/apparmor/lychgate");
+        assert!(shipped.ends_with(&apparmor_profile("/usr/{,local/}bin/lychgate")));
+    }
+
+    #[test]
+    fn each_cause_has_its_own_fix() {
+        let ubuntu = || Machine { apparmor_restricts: true, ..Machine::default() };
+        assert!(advice_on(ubuntu(), Layer::Namespaces, libc::EPERM).contains("  userns,\n"));
+        assert!(!advice_on(ubuntu(), Layer::Files, libc::ENOENT).contains("AppArmor"));
+
+        let container = || Machine { in_container: true, ..ubuntu() };
+        assert_eq!(advice_on(container(), Layer::Namespaces, libc::EPERM), CONTAINER);
+        assert_eq!(advice_on(container(), Layer::Files, libc::EPERM), CONTAINER);
+        assert_ne!(advice_on(container(), Layer::Files, libc::ENOENT), CONTAINER);
+
+        let off = Machine { switch: Some("user.max_user_namespaces=16384"), ..Machine::default() };
+        assert!(advice_on(off, Layer::Namespaces, libc::ENOSPC).contains("sudo sysctl user.max"));
+
+        let old = Machine { old_kernel: true, ..Machine::default() };
+        assert_eq!(advice_on(old, Layer::Landlock, libc::ENOSYS), NEWER_KERNEL);
+        assert!(advice_on(Machine::default(), Layer::Landlock, libc::EOPNOTSUPP).contains("lsm="));
+    }
+}

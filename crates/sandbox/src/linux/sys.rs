@@ -1,0 +1,193 @@
+//! The system calls that neither std nor rustix offers safely.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{mem, ptr};
+
+use libc::{c_int, c_long};
+use rustix::process::Pid;
+
+/// What a signal does to this process.
+#[derive(Clone, Copy)]
+pub enum Disposition {
+    Default,
+    Ignore,
+    /// Like `Ignore`, except that a new program starts with the default.
+    Absorb,
+}
+
+#[derive(Clone, Copy)]
+pub enum Reach {
+    ThisMount,
+    WholeTree,
+}
+
+pub fn unshare(namespaces: c_int) -> io::Result<()> {
+    #[expect(unsafe_code, reason = "no safe wrapper")]
+    // SAFETY: it takes no pointer, and without CLONE_FILES it invalidates no descriptor.
+    check(unsafe { libc::unshare(namespaces & !libc::CLONE_FILES) }).map(drop)
+}
+
+/// Returns the child's id in the parent, and `None` in the child. For the keeper only.
+pub fn fork() -> io::Result<Option<Pid>> {
+    #[expect(unsafe_code, reason = "the first process of a PID namespace has to be forked")]
+    // SAFETY: the keeper has one thread, or the kernel would have refused it a user namespace, so
+    // the child inherits no lock that another thread holds.
+    check(unsafe { libc::fork() }).map(Pid::from_raw)
+}
+
+/// Closes every descriptor but the standard three. For the start of `main` only.
+pub fn close_inherited() -> io::Result<()> {
+    #[expect(unsafe_code, reason = "no safe wrapper")]
+    // SAFETY: nothing has been opened yet, so no value owns any of these descriptors.
+    check(unsafe { libc::syscall(libc::SYS_close_range, 3_u32, u32::MAX, 0_u32) }).map(drop)
+}
+
+/// Adds `MOUNT_ATTR_*` flags to a mount.
+pub fn restrict_mount(mount: impl AsFd, attributes: u64, reach: Reach) -> io::Result<()> {
+    let change =
+        libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let flags = match reach {
+        Reach::ThisMount => libc::AT_EMPTY_PATH,
+        Reach::WholeTree => libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
+    };
+    let (mount, size) = (mount.as_fd().as_raw_fd(), size_of_val(&change));
+    #[expect(unsafe_code, reason = "no safe wrapper")]
+    // SAFETY: the kernel reads an empty C string and `size` bytes of `change`, and keeps neither.
+    let result = unsafe {
+        libc::syscall(libc::SYS_mount_setattr, mount, c"".as_ptr(), flags, &raw const change, size)
+    };
+    check(result).map(drop)
+}
+
+/// Brings up the loopback interface of the network that this socket belongs to.
+pub fn raise_loopback(socket: impl AsFd) -> io::Result<()> {
+    let mut name = [0; libc::IFNAMSIZ];
+    for (slot, byte) in name.iter_mut().zip(*b"lo") {
+        *slot = libc::c_char::from_ne_bytes([byte]);
+    }
+    let ifru_flags = libc::c_short::try_from(libc::IFF_UP).map_err(io::Error::other)?;
+    let request =
+        libc::ifreq { ifr_name: name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags } };
+    let socket = socket.as_fd().as_raw_fd();
+    #[expect(unsafe_code, reason = "no safe wrapper")]
+    // SAFETY: this request reads one `ifreq`, of which it uses the name and the flags.
+    let result =
+        unsafe { libc::syscall(libc::SYS_ioctl, socket, libc::SIOCSIFFLAGS, &raw const request) };
+    check(result).map(drop)
+}
+
+/// The version of Landlock that the kernel offers.
+pub fn landlock_version() -> io::Result<c_long> {
+    const ASK_VERSION: u32 = 1;
+    #[expect(unsafe_code, reason = "the landlock crate does not tell the version in advance")]
+    // SAFETY: with this flag the kernel wants a null pointer, and opens nothing.
+    check(unsafe {
+        libc::syscall(libc::SYS_landlock_create_ruleset, ptr::null::<u8>(), 0_usize, ASK_VERSION)
+    })
+}
+
+/// Puts the calling thread and its descendants under a seccomp filter.
+pub fn install_filter(filter: &mut [libc::sock_filter]) -> io::Result<()> {
+    let len = u16::try_from(filter.len()).map_err(io::Error::other)?;
+    let program = libc::sock_fprog { len, filter: filter.as_mut_ptr() };
+    #[expect(unsafe_code, reason = "no safe wrapper")]
+    // SAFETY: the kernel copies `len` instructions from a slice of that length.
+    let result = unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0_u32, &raw const program)
+    };
+    check(result).map(drop)
+}
+
+pub fn set_disposition(signal: c_int, disposition: Disposition) {
+    extern "C" fn absorb(_: c_int) {}
+    let handler = match disposition {
+        Disposition::Default => libc::SIG_DFL,
+        Disposition::Ignore => libc::SIG_IGN,
+        Disposition::Absorb => absorb as extern "C" fn(c_int) as libc::sighandler_t,
+    };
+    #[expect(unsafe_code, reason = "no safe wrapper")]
+    // SAFETY: the only handler installed does nothing, which is safe at any moment.
+    unsafe {
+        libc::signal(signal, handler)
+    };
+}
+
+/// Sends a signal to the calling thread, and returns once it has had its effect.
+pub fn raise(signal: c_int) {
+    #[expect(unsafe_code, reason = "no safe wrapper")]
+    // SAFETY: it takes no pointer.
+    unsafe {
+        libc::raise(signal)
+    };
+}
+
+/// Sends any signal by its number. Zero stands for the caller's process group and -1 for every process.
+pub fn kill(process: libc::pid_t, signal: c_int) {
+    #[expect(unsafe_code, reason = "rustix takes only the signals that it can name")]
+    // SAFETY: it takes no pointer.
+    unsafe {
+        libc::kill(process, signal)
+    };
+}
+
+/// Makes these the only signals that the calling thread blocks.
+pub fn block_only(signals: impl IntoIterator<Item = c_int>) {
+    let set = signal_set(signals);
+    #[expect(unsafe_code, reason = "no safe wrapper")]
+    // SAFETY: it reads one initialised set, and the old one is not asked for.
+    unsafe {
+        libc::pthread_sigmask(libc::SIG_SETMASK, &set, ptr::null_mut())
+    };
+}
+
+/// A descriptor that is readable while this blocked signal is pending.
+pub fn signal_descriptor(signal: c_int) -> io::Result<OwnedFd> {
+    let set = signal_set([signal]);
+    #[expect(unsafe_code, reason = "no safe wrapper")]
+    // SAFETY: it reads one initialised set, and the descriptor that it returns is new and ours.
+    unsafe {
+        check(libc::signalfd(-1, &set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK))
+            .map(|descriptor| OwnedFd::from_raw_fd(descriptor))
+    }
+}
+
+/// Makes the command start with no signal blocked, whatever this process blocks.
+pub fn unblock_signals_in(command: &mut Command) {
+    #[expect(unsafe_code, reason = "std passes the signal mask on")]
+    // SAFETY: between fork and exec this makes only async-signal-safe calls, and allocates nothing.
+    unsafe {
+        command.pre_exec(|| {
+            block_only([]);
+            Ok(())
+        })
+    };
+}
+
+/// Ends the process at once, running no exit handler.
+pub fn exit_now(code: c_int) -> ! {
+    #[expect(unsafe_code, reason = "std's exit runs handlers that belong to the gate")]
+    // SAFETY: it takes no pointer and does not return.
+    unsafe {
+        libc::_exit(code)
+    }
+}
+
+fn signal_set(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
+    #[expect(unsafe_code, reason = "no safe wrapper")]
+    // SAFETY: a signal set is plain bits, and a number out of range is refused, not written.
+    unsafe {
+        let mut set = mem::zeroed();
+        libc::sigemptyset(&mut set);
+        for signal in signals {
+            libc::sigaddset(&mut set, signal);
+        }
+        set
+    }
+}
+
+fn check<T: PartialOrd + From<i8>>(result: T) -> io::Result<T> {
+    if result < T::from(0) { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

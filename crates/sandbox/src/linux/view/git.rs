@@ -1,0 +1,280 @@
+//! The files by which git, run outside later, could be made to run the command's code.
+//!
+//! An unreadable file is an error, not an absent one: a run could take away a folder's permissions
+//! and give them back in the next.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::draft::Draft;
+use super::git_config::Config;
+use super::trace::{Trace, read_start, trace, unless_missing};
+use super::unreadable;
+use crate::{Mount, SandboxError};
+
+const FILE_BYTES_MAX: u64 = 16 << 20;
+const INCLUDES_MAX: usize = 256;
+
+/// A `commondir` makes git take its config and hooks from another folder. This one names its own.
+const OWN_COMMON_DIR: &str = "./\n";
+const EMPTY_CONFIG: &str = "# Keeps this name from a running Lychgate sandbox.\n";
+
+pub fn protect(draft: &mut Draft) -> Result<(), SandboxError> {
+    let workspace = draft.workspace.clone();
+    let mut guard = Guard { draft, seen: BTreeSet::new(), user_hooks: Vec::new() };
+    guard.read_user_config();
+    guard.admit_outside_folder(&workspace)?;
+    guard.working_tree(&workspace)
+}
+
+/// A hidden file's stand-in has its size and time but not its inode, so git must look at those alone.
+pub fn overlook_stand_ins(draft: &mut Draft) {
+    if draft.hidden.iter().any(|path| draft.is_writable(path)) {
+        set_option(draft, "core.checkStat=minimal");
+        set_option(draft, "core.trustCtime=false");
+    }
+}
+
+fn set_option(draft: &mut Draft, option: &str) {
+    let options = draft.env.entry("GIT_CONFIG_PARAMETERS".to_owned()).or_default();
+    if !options.contains(option) {
+        *options = format!("{options} '{option}'").trim_start().to_owned();
+    }
+}
+
+struct Guard<'a> {
+    draft: &'a mut Draft,
+    seen: BTreeSet<PathBuf>,
+    /// `core.hooksPath` from the user's own config, which holds in every repository.
+    user_hooks: Vec<PathBuf>,
+}
+
+/// What a repository's config files say that matters here.
+#[derive(Default)]
+struct Settings {
+    hooks: Vec<PathBuf>,
+    per_tree_config: bool,
+    included: BTreeSet<PathBuf>,
+}
+
+impl Guard<'_> {
+    fn read_user_config(&mut self) {
+        for file in [".gitconfig", ".config/git/config"] {
+            if let Ok(Some(text)) = read(&self.draft.home.join(file)) {
+                let hooks = Vec::from_iter(
+                    Config::parse(&text).values("core", "hookspath").map(|path| self.expand(path)),
+                );
+                self.user_hooks.extend(hooks);
+            }
+        }
+    }
+
+    /// A linked worktree or a submodule keeps its repository elsewhere. An earlier run could have
+    /// written the `.git` that says where, so it counts only if that place names this workspace.
+    fn admit_outside_folder(&mut self, workspace: &Path) -> Result<(), SandboxError> {
+        let Some(found) = git_folder(workspace)? else { return Ok(()) };
+        let folder = &found.real;
+        if self.draft.is_writable(folder) {
+            return Ok(());
+        }
+        let is_workspace = |path: PathBuf| path.canonicalize().is_ok_and(|real| real == workspace);
+        let config = Config::parse(&read(&folder.join("config"))?.unwrap_or_default());
+        let admitted = if named_tree(folder)?.is_some_and(is_workspace) {
+            named_path(&folder.join("commondir"))?
+                .and_then(|common| common.canonicalize().ok())
+                .filter(|common| folder.parent() == Some(&common.join("worktrees")))
+        } else {
+            config
+                .values("core", "worktree")
+                .any(|tree| is_workspace(folder.join(tree)))
+                .then(|| folder.clone())
+        };
+        if let Some(admitted) = admitted {
+            self.draft
+                .exclusions
+                .push(format!("the repository's objects and refs in {admitted:?} are writable"));
+            self.draft.writable.insert(admitted);
+            self.draft.keep_links(&found);
+        }
+        Ok(())
+    }
+
+    fn working_tree(&mut self, tree: &Path) -> Result<(), SandboxError> {
+        let Some(found) = git_folder(tree)? else { return Ok(()) };
+        if !self.seen.insert(tree.join(".git")) {
+            return Ok(());
+        }
+        if tree.join(".git").is_file() {
+            self.draft.protect(&tree.join(".git"))?;
+        }
+        self.draft.pin_the_way(&found);
+        let common = match named_path(&found.real.join("commondir"))? {
+            Some(common) => follow(&common)?.real,
+            None => found.real.clone(),
+        };
+        let mut settings = self.repository(&common)?;
+        self.config(&found.real.join("config.worktree"), &mut settings)?;
+        for hooks in settings.hooks.iter().chain(&self.user_hooks.clone()) {
+            self.hooks(&tree.join(hooks))?;
+        }
+        let modules = Config::parse(&read(&tree.join(".gitmodules"))?.unwrap_or_default());
+        modules.values("submodule", "path").try_for_each(|path| self.inner_tree(&tree.join(path)))
+    }
+
+    fn inner_tree(&mut self, tree: &Path) -> Result<(), SandboxError> {
+        let found = follow(tree)?;
+        if found.exists && self.draft.is_writable(&found.real) {
+            self.working_tree(&found.real)?;
+        }
+        Ok(())
+    }
+
+    /// A folder with a config and hooks of its own, and those of its worktrees and submodules.
+    fn repository(&mut self, folder: &Path) -> Result<Settings, SandboxError> {
+        let mut settings = Settings::default();
+        if !self.draft.is_writable(folder) {
+            return Ok(settings);
+        }
+        self.config(&folder.join("config"), &mut settings)?;
+        if !self.seen.insert(folder.join("config")) {
+            return Ok(settings);
+        }
+        self.reserve(&folder.join("config"), Some(EMPTY_CONFIG))?;
+        self.reserve(&folder.join("commondir"), Some(OWN_COMMON_DIR))?;
+        self.reserve(&folder.join("hooks"), None)?;
+        self.hooks(&folder.join("hooks"))?;
+        let linked = subfolders(&folder.join("worktrees"))?;
+        for own in linked.iter().map(PathBuf::as_path).chain([folder]) {
+            if settings.per_tree_config {
+                self.reserve(&own.join("config.worktree"), Some(EMPTY_CONFIG))?;
+            }
+            self.submodules(&own.join("modules"))?;
+        }
+        for own in &linked {
+            // Worktrees that cannot be seen from inside have not been deleted.
+            set_option(self.draft, "gc.worktreePruneExpire=never");
+            self.draft.protect(&own.join("commondir"))?;
+            self.draft.protect(&own.join("gitdir"))?;
+            named_tree(own)?.map_or(Ok(()), |tree| self.inner_tree(&tree))?;
+        }
+        Ok(settings)
+    }
+
+    /// A submodule's name may have slashes, so its folder can lie at any depth.
+    fn submodules(&mut self, modules: &Path) -> Result<(), SandboxError> {
+        for folder in subfolders(modules)? {
+            match read(&folder.join("config"))? {
+                None => self.submodules(&folder)?,
+                Some(text) => {
+                    self.repository(&folder)?;
+                    for tree in Config::parse(&text).values("core", "worktree") {
+                        self.inner_tree(&folder.join(tree))?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn config(&mut self, file: &Path, settings: &mut Settings) -> Result<(), SandboxError> {
+        let real = follow(file)?.real;
+        let Some(text) = read(&real)? else { return Ok(()) };
+        let config = Config::parse(&text);
+        if self.draft.is_writable(&real)
+            && let Some(clean) = config.without_credentials()
+        {
+            self.draft.add_text(&real, clean);
+        }
+        self.draft.protect(file)?;
+        settings.hooks.extend(config.values("core", "hookspath").map(|path| self.expand(path)));
+        settings.per_tree_config |= config.values("extensions", "worktreeconfig").next().is_some();
+        for included in config.values("include", "path").chain(config.values("includeif", "path")) {
+            let included = file.with_file_name(self.expand(included));
+            if settings.included.len() < INCLUDES_MAX
+                && settings.included.insert(follow(&included)?.real)
+            {
+                self.config(&included, settings)?;
+                self.draft.protect(&included)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn hooks(&mut self, folder: &Path) -> Result<(), SandboxError> {
+        if !self.draft.is_reserved(folder) {
+            self.draft.protect(folder)?;
+        }
+        for hook in listing(folder)?.iter().filter(|hook| hook.is_symlink()) {
+            self.draft.protect(hook)?;
+        }
+        Ok(())
+    }
+
+    fn reserve(&mut self, path: &Path, text: Option<&str>) -> Result<(), SandboxError> {
+        let found = follow(path)?;
+        // A stand-in that is already there belongs to another run, which this one must join.
+        if !found.links.is_empty()
+            || found.exists && (text.is_none() || read(path)?.as_deref() != text)
+        {
+            return self.draft.protect(path);
+        }
+        self.draft.pin_the_way(&found);
+        if path.parent().is_some_and(can_change) {
+            self.draft.replace(Mount::Reserve { path: found.real, text: text.map(str::to_owned) });
+        }
+        Ok(())
+    }
+
+    fn expand(&self, path: &str) -> PathBuf {
+        path.strip_prefix("~/").map_or_else(|| path.into(), |rest| self.draft.home.join(rest))
+    }
+}
+
+/// Where a working tree's `.git` leads, be it a folder, a link or a file.
+fn git_folder(tree: &Path) -> Result<Option<Trace>, SandboxError> {
+    let entry = tree.join(".git");
+    let named =
+        read(&entry)?.and_then(|text| Some(tree.join(text.strip_prefix("gitdir: ")?.trim_end())));
+    Ok(Some(follow(&named.unwrap_or(entry))?).filter(|found| found.real.is_dir()))
+}
+
+/// The working tree that a linked worktree's git folder says it belongs to.
+fn named_tree(folder: &Path) -> Result<Option<PathBuf>, SandboxError> {
+    Ok(named_path(&folder.join("gitdir"))?.and_then(|entry| Some(entry.parent()?.to_owned())))
+}
+
+fn named_path(file: &Path) -> Result<Option<PathBuf>, SandboxError> {
+    Ok(read(file)?.map(|text| file.with_file_name(text.trim_end())))
+}
+
+fn can_change(folder: &Path) -> bool {
+    match rustix::fs::access(folder, rustix::fs::Access::WRITE_OK) {
+        Ok(()) => true,
+        Err(rustix::io::Errno::ROFS) => false,
+        // Its owner could give the permission back.
+        Err(_) => {
+            folder.metadata().is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw())
+        }
+    }
+}
+
+fn subfolders(folder: &Path) -> Result<Vec<PathBuf>, SandboxError> {
+    let mut found = listing(folder)?;
+    found.retain(|path| !path.symlink_metadata().is_ok_and(|entry| !entry.is_dir()));
+    Ok(found)
+}
+
+fn listing(folder: &Path) -> Result<Vec<PathBuf>, SandboxError> {
+    let entries = unless_missing(fs::read_dir(folder)).map_err(unreadable(folder))?;
+    Ok(entries.into_iter().flatten().flatten().map(|entry| entry.path()).collect())
+}
+
+fn follow(path: &Path) -> Result<Trace, SandboxError> {
+    trace(path).map_err(unreadable(path))
+}
+
+fn read(file: &Path) -> Result<Option<String>, SandboxError> {
+    read_start(file, FILE_BYTES_MAX).map_err(unreadable(file))
+}

@@ -1,0 +1,162 @@
+//! As much of git's config syntax as it takes to find the paths and the credentials in it.
+
+use std::str::Chars;
+
+pub struct Config(Vec<Setting>);
+
+struct Setting {
+    /// With its subsection, as written between the brackets.
+    header: String,
+    key: String,
+    value: Option<String>,
+}
+
+impl Config {
+    pub fn parse(text: &str) -> Self {
+        let (mut settings, mut header) = (Vec::new(), String::new());
+        let mut rest = text.trim_start_matches('\u{feff}').chars();
+        while let Some(first) = rest.next() {
+            match first {
+                '#' | ';' => skip_line(&mut rest),
+                '[' => header = read_header(&mut rest),
+                _ if first.is_ascii_alphabetic() => {
+                    let text = rest.as_str();
+                    let (name, after) =
+                        text.split_at(text.find(['=', '\n', '#', ';']).unwrap_or(text.len()));
+                    let key = format!("{first}{}", name.trim()).to_ascii_lowercase();
+                    rest = after.strip_prefix('=').unwrap_or(after).chars();
+                    let value = after.starts_with('=').then(|| read_value(&mut rest));
+                    settings.push(Setting { header: header.clone(), key, value });
+                }
+                _ => {}
+            }
+        }
+        Self(settings)
+    }
+
+    /// Every value of a key, in any subsection. Both names are given in lower case.
+    pub fn values<'a>(&'a self, section: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
+        let in_section = move |setting: &&Setting| {
+            setting
+                .header
+                .split([' ', '\t', '.'])
+                .next()
+                .is_some_and(|name| name.eq_ignore_ascii_case(section))
+        };
+        let found = self.0.iter().filter(in_section).filter(move |setting| setting.key == key);
+        found.map(|setting| setting.value.as_deref().unwrap_or("true"))
+    }
+
+    /// The same settings without their credentials, if they hold any.
+    pub fn without_credentials(&self) -> Option<String> {
+        let (mut text, mut changed) = (String::new(), false);
+        for Setting { header, key, value } in &self.0 {
+            let is_secret = key == "extraheader"
+                || ["token", "password", "pass", "secret"].iter().any(|word| key.ends_with(word))
+                || key == "helper"
+                    && value.as_ref().is_some_and(|helper| helper.contains("password="));
+            let (clean_header, clean_value) =
+                (without_login(header), value.as_deref().map(without_login));
+            changed |= is_secret || clean_header != *header || clean_value != *value;
+            if !is_secret {
+                let assigned = clean_value.map(|value| format!(" = \"{}\"", escape(&value)));
+                text += &format!("[{clean_header}]\n\t{key}{}\n", assigned.unwrap_or_default());
+            }
+        }
+        changed.then_some(text)
+    }
+}
+
+fn skip_line(rest: &mut Chars<'_>) {
+    rest.find(|next| *next == '\n');
+}
+
+fn read_header(rest: &mut Chars<'_>) -> String {
+    let (mut header, mut quoted) = (String::new(), false);
+    while let Some(next) = rest.next().filter(|next| quoted || *next != ']') {
+        quoted ^= next == '"';
+        header.push(next);
+        header.extend((next == '\\').then(|| rest.next()).flatten());
+    }
+    header
+}
+
+fn read_value(rest: &mut Chars<'_>) -> String {
+    // `kept` is the length without the blanks at the end, which count only inside quotes.
+    let (mut value, mut kept, mut quoted) = (String::new(), 0, false);
+    while let Some(next) = rest.next().filter(|next| *next != '\n') {
+        match next {
+            '#' | ';' if !quoted => {
+                skip_line(rest);
+                break;
+            }
+            ' ' | '\t' | '\r' if !quoted => {
+                value.extend((!value.is_empty()).then_some(next));
+                continue;
+            }
+            '"' => quoted = !quoted,
+            '\\' => value.extend(match rest.next() {
+                Some('\n') => None,
+                Some('n') => Some('\n'),
+                Some('t') => Some('\t'),
+                other => other,
+            }),
+            _ => value.push(next),
+        }
+        kept = value.len();
+    }
+    value.truncate(kept);
+    value
+}
+
+fn escape(value: &str) -> String {
+    value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+}
+
+/// In a web address even a lone user name is often a token.
+fn without_login(text: &str) -> String {
+    let Some((scheme, rest)) = text.split_once("://") else { return text.to_owned() };
+    let authority = rest.split('/').next().unwrap_or(rest);
+    match authority.rsplit_once('@') {
+        Some((login, _))
+            if scheme.ends_with("http") || scheme.ends_with("https") || login.contains(':') =>
+        {
+            format!("{scheme}://{}", rest.get(login.len() + 1..).unwrap_or_default())
+        }
+        Some(_) | None => text.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_found_however_they_are_spelt() {
+        let config = Config::parse(
+            "# hooksPath = no\n[CORE] HooksPath = a b  ; c\n bare\n hookspath=\" d#\\\"\"\\\ne\r\n\
+             [includeIf \"gitdir:]\"]\n\tpath = f\n[other]\nhookspath = no",
+        );
+        assert_eq!(Vec::from_iter(config.values("core", "hookspath")), ["a b", " d#\"e"]);
+        assert_eq!(Vec::from_iter(config.values("core", "bare")), ["true"]);
+        assert_eq!(Vec::from_iter(config.values("includeif", "path")), ["f"]);
+    }
+
+    #[test]
+    fn credentials_go_and_the_rest_stays() {
+        let plain =
+            "[remote \"a\"]\nurl = ssh://git@example.com/r\n[user]\nemail = a@example.com\n";
+        assert_eq!(Config::parse(plain).without_credentials(), None);
+
+        let text = format!(
+            "{plain}[remote \"b\"]\nurl = https://x:SECRET@example.com/r\n\
+             [url \"https://SECRET@example.com/\"]\ninsteadOf = e:\n[http]\nextraHeader = SECRET\n"
+        );
+        let clean = Config::parse(&text).without_credentials().unwrap();
+        assert!(!clean.contains("SECRET"), "{clean}");
+        assert_eq!(
+            Vec::from_iter(Config::parse(&clean).values("remote", "url")),
+            ["ssh://git@example.com/r", "https://example.com/r"]
+        );
+    }
+}

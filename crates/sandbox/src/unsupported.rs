@@ -1,0 +1,44 @@
+//! Every system but Linux: no sandbox can be made, so nothing starts.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::TcpStream;
+use std::process::ExitStatus;
+
+use miette::Diagnostic;
+
+use crate::{Check, Layout, Sandbox, SandboxError, Spec, View};
+
+pub fn enter_if_child() {}
+
+pub fn view(_: &Layout) -> Result<View, SandboxError> {
+    Err(SandboxError::Unsupported)
+}
+
+pub fn start(_: Spec) -> Result<Sandbox, SandboxError> {
+    Err(SandboxError::Unsupported)
+}
+
+pub fn doctor() -> Vec<Check> {
+    let error = SandboxError::Unsupported;
+    let fix = error.help().map(|help| help.to_string());
+    vec![Check { name: "system", passed: false, detail: error.to_string(), fix }]
+}
+
+/// No value of this type exists here.
+#[derive(Debug)]
+pub struct Handle(Infallible);
+
+impl Handle {
+    pub fn wait(&self) -> io::Result<ExitStatus> {
+        match self.0 {}
+    }
+
+    pub fn signal(&self, _: i32) {
+        match self.0 {}
+    }
+
+    pub fn connect(&self, _: u16) -> io::Result<TcpStream> {
+        match self.0 {}
+    }
+}
