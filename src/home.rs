@@ -11,6 +11,7 @@ use etcetera::BaseStrategy;
 use lychgate_core::Digest;
 use lychgate_gate::{Archive, Gate, Keyring, Options, SystemClock, random, write_private};
 use lychgate_store::Sqlite;
+use lychgate_surfaces::http::Doors;
 
 use crate::fail::{Result, at, fail};
 
@@ -40,6 +41,10 @@ impl Home {
     /// The key that `init` makes.
     pub fn default_key(&self) -> PathBuf {
         self.0.join("keys/person")
+    }
+
+    pub fn doors(&self) -> Doors {
+        Doors(self.0.join("doors"))
     }
 
     pub fn create(&self) -> Result {
@@ -144,6 +149,14 @@ impl Ledger {
             &self.variables_path(),
             &serde_json::to_vec_pretty(variables).map_err(at(&self.variables_path()))?,
         )
+    }
+
+    pub fn authority_path(&self) -> PathBuf {
+        self.folder().join("authority.json")
+    }
+
+    pub fn private_homes(&self) -> PathBuf {
+        self.folder().join("homes")
     }
 
     pub fn variables_path(&self) -> PathBuf {

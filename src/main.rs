@@ -13,10 +13,12 @@ mod remote;
 mod signing;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
+use tokio::runtime::Builder;
 
-use crate::commands::Command;
+use crate::commands::{Command, Ending};
 use crate::fail::Result;
 
 #[global_allocator]
@@ -32,6 +34,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    lychgate_sandbox::enter_if_child();
     let Cli { command } = Cli::parse();
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
@@ -42,13 +45,16 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<ExitCode> {
-    let mut builder = match command {
-        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
-        _ => tokio::runtime::Builder::new_current_thread(),
-    };
+    let is_busy = matches!(command, Command::Serve(_) | Command::Run(_));
+    let mut builder =
+        if is_busy { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let runtime = builder.enable_all().thread_stack_size(16 << 20).build().map_err(fail::system)?;
-    let status = runtime.block_on(command.run());
-    // A read of standard input cannot be interrupted, so it is not waited for.
-    runtime.shutdown_background();
-    status
+    let ending = runtime.block_on(command.run());
+    // Its tasks let go of the ledger, so that it closes cleanly. A read of standard input cannot be
+    // interrupted, so a command that makes those does not wait.
+    runtime.shutdown_timeout(if is_busy { Duration::from_secs(1) } else { Duration::ZERO });
+    match ending? {
+        Ending::Code(code) => Ok(code),
+        Ending::Like(status) => lychgate_sandbox::exit_like(status),
+    }
 }

@@ -9,6 +9,7 @@ use lychgate_core::{
 use lychgate_gate::{Accepted, Clock, Entry, Pending, Query, SystemClock};
 use serde_json::json;
 
+use super::always::Listing;
 use super::{pair, pairs};
 use crate::desk::{Desk, Reach};
 use crate::fail::{Result, fail};
@@ -35,6 +36,9 @@ pub struct Approve {
     /// Cover like calls in every run, not only runs with the same attributes
     #[arg(long)]
     any_run: bool,
+    /// For a host that only the catch-all reaches: also give it a target of its own, and ratify that
+    #[arg(long, conflicts_with_all = ["length", "times", "bearer", "prepare", "out"])]
+    always: bool,
     /// As a witness: this bearer, who has no key, has consented
     #[arg(long, value_name = "NAME", requires = "channel", conflicts_with_all = ["length", "times"])]
     bearer: Option<String>,
@@ -98,7 +102,11 @@ impl Approve {
                 ),
             );
         }
+        let listing = if self.always { Some(Listing::prepare(&desk, &item).await?) } else { None };
         self.signing.confirm("Approve?")?;
+        if let Some(listing) = listing {
+            listing.ratify(&desk, &self.signing).await?;
+        }
         let witnessing =
             self.bearer.zip(self.channel).map(|(bearer, channel)| Witnessing { bearer, channel });
         item.approve(&desk, &self.signing, grant, witnessing).await
@@ -191,7 +199,10 @@ pub fn grant_terms(item: &Item, length: Option<Length>, times: Option<u64>) -> G
 
 /// Says what came of an approval. It is only an input, so that may not be an allow.
 pub fn report(accepted: &Accepted) {
-    out!("Approved as record {}.", accepted.record.id);
+    out!(
+        "Approved as record {0}; `lychgate revoke {0}` takes back what is unused.",
+        accepted.record.id
+    );
     for (id, decision) in &accepted.decisions {
         let ruling = &decision.ruling;
         let again = if ruling.verdict == Verdict::Hold && ruling.hold == Some(*id) {

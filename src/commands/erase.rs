@@ -14,7 +14,7 @@ use crate::signing::Signing;
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("chosen").required(true).multiple(true).args(["ids", "from", "to", "conditions", "finish"]))]
 pub struct Erase {
-    /// The decisions or runs whose payloads to erase
+    /// The decisions or runs whose payloads to erase, with every identical retry of them
     #[arg(conflicts_with_all = ["from", "to", "conditions"])]
     ids: Vec<Id>,
     #[command(flatten)]
@@ -38,6 +38,21 @@ impl Erase {
             let entry = archive.entry(*id)?;
             entry.record.payload.ok_or(GateError::NotFound("payload", *id))?;
             records.extend(entry.row.payload.map(|_| *id));
+        }
+        // A retry, and the decision after an approval, hold the same arguments again.
+        let request = |entry: Entry| Some(entry.decision().ok()?.tags.as_ref()?.request);
+        let requests =
+            BTreeSet::from_iter(records.iter().filter_map(|id| request(archive.entry(*id).ok()?)));
+        if !requests.is_empty() {
+            archive.each_row(0..Id::MAX, |row| {
+                let (id, has_payload) = (row.id, row.payload.is_some());
+                records.extend(
+                    request(Entry::new(row)?)
+                        .filter(|tag| has_payload && requests.contains(tag))
+                        .map(|_| id),
+                );
+                Ok::<_, GateError>(())
+            })?;
         }
         if self.ids.is_empty() {
             archive.each_row(self.selection.ids(), |row| {

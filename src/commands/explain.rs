@@ -136,8 +136,8 @@ fn write_for_opa(archive: &mut Archive, entry: &Entry, folder: &Path) -> Result 
     let (payload, governance) = (entry.payload()?, archive.governance_at(&entry.record)?);
     let rulebook = governance.authority.rulebook();
     let intent = payload.proposal.as_ref().ok();
-    let Some((intent, surface)) = intent
-        .and_then(|intent| Some((intent, rulebook.surface(intent.target(), intent.operation())?)))
+    let Some((intent, surface)) =
+        intent.and_then(|intent| Some((intent, rulebook.surface(intent)?)))
     else {
         return Err(fail(
             "no-policy-input",

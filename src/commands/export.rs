@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use lychgate_core::Id;
-use lychgate_gate::{Archive, Condition, Identity};
+use lychgate_gate::{Archive, Condition};
 
+use crate::desk::Reach;
 use crate::fail::{Result, at};
-use crate::remote::Remote;
 
 #[derive(clap::Args)]
 pub struct Export {
@@ -41,6 +41,9 @@ pub struct Root {
     /// Ask the gate at this address
     #[arg(long, env = "LYCHGATE_SERVER", value_name = "URL")]
     server: Option<String>,
+    /// Print the gate keys in force instead, for checking a receipt
+    #[arg(long)]
+    gate_keys: bool,
 }
 
 impl Export {
@@ -85,12 +88,14 @@ impl Selection {
 }
 
 impl Root {
-    pub fn run(self) -> Result {
-        let root = match &self.server {
-            Some(url) => Remote::new(url).get::<Identity>("/v1/ledger")?.root,
-            None => super::ledger()?.root()?,
-        };
-        out!("{root}");
+    pub async fn run(self) -> Result {
+        if self.server.is_none() && !self.gate_keys {
+            out!("{}", super::ledger()?.root()?);
+            return Ok(());
+        }
+        let identity = Reach { server: self.server, ..Reach::default() }.desk().await?.identity;
+        let shown = if self.gate_keys { identity.gate_keys } else { [identity.root].into() };
+        shown.iter().for_each(|digest| out!("{digest}"));
         Ok(())
     }
 }

@@ -176,14 +176,15 @@ fn write_missing(
 
 fn advise(has_imported: bool, made_key: Option<PathBuf>) {
     let entry = r#""lychgate": { "command": "lychgate", "args": ["mcp"] }"#;
+    note!(
+        "\nStart your agent with `lychgate run -- COMMAND`, and review what is held with `lychgate pending`."
+    );
     if has_imported {
         note!(
-            "\nYour agent still reaches those servers directly. Replace their entries in {MCP_JSON} with\n  {entry}"
+            "\nYour agent would still start those servers itself. Replace their entries in {MCP_JSON} with\n  {entry}"
         );
     } else {
-        note!(
-            "\nPoint your agent's MCP settings at the gate with\n  {entry}\nor run `lychgate serve`."
-        );
+        note!("\nWithout the sandbox, point your agent's MCP settings at the gate with\n  {entry}");
     }
     if let Some(key) = made_key {
         note!(

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{BufReader, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use lychgate_core::{Event, Visible};
-use lychgate_gate::{Archive, Entry};
+use lychgate_core::{Event, Id, Visible};
+use lychgate_gate::{Archive, Condition, Entry, GateError};
 use lychgate_store::Sqlite;
 use serde_json::{Map, Value, json};
 
@@ -57,7 +57,9 @@ impl Log {
             .last
             .or((is_plain && std::io::stdout().is_terminal()).then_some(TERMINAL_RECORDS_DEFAULT));
         ids.end = ids.end.min(archive.size()?);
-        ids.start = last.map_or(ids.start, |last| ids.end.saturating_sub(last));
+        if let Some(last) = last {
+            ids.start = start_of_last(&mut archive, ids.end, last, conditions)?;
+        }
 
         let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
         if self.csv {
@@ -81,6 +83,25 @@ impl Log {
         out.flush().unwrap_or_else(|error| output_failed(&error));
         Ok(())
     }
+}
+
+/// The id from which `count` records before `end` meet the conditions.
+fn start_of_last(
+    archive: &mut Archive,
+    end: Id,
+    mut count: u64,
+    conditions: &[Condition],
+) -> Result<Id> {
+    let mut start = end;
+    while count > 0 && start > 0 {
+        start -= 1;
+        match archive.entry(start) {
+            // The export of one decision has gaps.
+            Err(GateError::NotFound(..)) => {}
+            entry => count -= u64::from(entry?.meets(conditions)),
+        }
+    }
+    Ok(start)
 }
 
 /// This project's ledger, or an export copied into a scratch store that lasts as long as the guard.
@@ -116,6 +137,7 @@ pub fn fields(entry: &Entry) -> Map<String, Value> {
             json!({ "signers": Vec::from_iter(signed.signers().iter().map(|key| key.fingerprint())), "unattended": signed.unattended() })
         }
         Event::Outcome { result, .. } => json!({ "outcome": result }),
+        Event::Usage { tokens, .. } => json!({ "tokens": tokens }),
         Event::Run(_) => entry
             .run()
             .map(|run| json!({ "task": run.task, "attributes": run.attributes }))

@@ -1,10 +1,11 @@
 //! `lychgate mcp`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use lychgate_core::{Governance, Holder};
-use lychgate_gate::{Caller, Gate, NewRun, Pass};
+use lychgate_gate::{Caller, Gate, NewRun, Pass, Token};
+use lychgate_surfaces::enclosure::{DOOR_MCP, INSIDE};
 use lychgate_surfaces::mcp::serve_stdio;
 
 use super::serve::{stop_signal, surfaces};
@@ -35,6 +36,9 @@ pub struct Mcp {
 
 impl Mcp {
     pub async fn run(self) -> Result {
+        if Path::new(INSIDE).join("ca.pem").exists() {
+            return join_the_gate().await.map_err(system);
+        }
         if let Some(folder) = &self.project {
             std::env::set_current_dir(folder).map_err(at(folder))?;
         }
@@ -49,6 +53,7 @@ impl Mcp {
                         attributes: pairs(&self.attributes)?,
                         ..NewRun::default()
                     },
+                    None,
                 )
                 .await?
             }
@@ -74,7 +79,12 @@ impl Mcp {
 }
 
 /// Opens a run, for as long as a run may last, under the newest tokenless delegation to `agent`.
-pub async fn open_local_run(gate: &Gate, agent: &str, run: NewRun) -> Result<Caller> {
+pub async fn open_local_run(
+    gate: &Gate,
+    agent: &str,
+    run: NewRun,
+    token: Option<&Token>,
+) -> Result<Caller> {
     let name = agent.to_owned();
     let under = gate.read(move |Governance { authority, .. }, now| {
         let mut held = authority
@@ -94,5 +104,14 @@ pub async fn open_local_run(gate: &Gate, agent: &str, run: NewRun) -> Result<Cal
             format!("run `lychgate delegate --agent {agent}`"),
         )
     })?;
-    Ok(gate.open_run(under, NewRun { life: Duration::MAX, ..run }, None).await?.0)
+    Ok(gate.open_run(under, NewRun { life: Duration::MAX, ..run }, token).await?.0)
+}
+
+/// Inside a sandbox there is no ledger, only a way to the gate that started it.
+async fn join_the_gate() -> std::io::Result<()> {
+    let gate = tokio::net::TcpStream::connect(DOOR_MCP).await?;
+    gate.set_nodelay(true)?;
+    let (mut replies, mut requests) = gate.into_split();
+    tokio::spawn(async move { tokio::io::copy(&mut tokio::io::stdin(), &mut requests).await });
+    tokio::io::copy(&mut replies, &mut tokio::io::stdout()).await.map(drop)
 }

@@ -1,7 +1,9 @@
 //! One module for each subcommand.
 
+mod always;
 mod approve;
 mod demo;
+mod doctor;
 mod erase;
 mod explain;
 mod export;
@@ -16,6 +18,7 @@ mod policy;
 mod ratify;
 mod refuse;
 mod resolve;
+mod run;
 mod serve;
 mod stasis;
 mod statement;
@@ -37,6 +40,10 @@ pub enum Command {
     Init(init::Init),
     /// Show what has changed on disk and sign it into effect
     Ratify(ratify::Ratify),
+    /// Run an agent in a sandbox whose only way out is the gate
+    Run(run::Run),
+    /// Check that this machine can run the sandbox, and say how to fix it if not
+    Doctor(doctor::Doctor),
     /// Run the gate for agents, applications and people over HTTP
     Serve(serve::Serve),
     /// Run the gate as an MCP server on standard input and output
@@ -99,10 +106,18 @@ pub enum Command {
     Erase(erase::Erase),
 }
 
+pub enum Ending {
+    Code(ExitCode),
+    /// As a sandboxed command ended, which may have been by a signal.
+    Like(std::process::ExitStatus),
+}
+
 impl Command {
-    pub async fn run(self) -> Result<ExitCode> {
+    pub async fn run(self) -> Result<Ending> {
         match self {
-            Self::Verify(command) => return command.run(),
+            Self::Verify(command) => return command.run().map(Ending::Code),
+            Self::Run(command) => return command.run().await,
+            Self::Doctor(command) => return Ok(Ending::Code(command.run())),
             Self::Demo(command) => command.run().await,
             Self::Init(command) => command.run().await,
             Self::Ratify(command) => command.run().await,
@@ -129,11 +144,11 @@ impl Command {
             Self::Surfaces(command) => command.run().await,
             Self::Log(command) => command.run(),
             Self::Explain(command) => command.run().await,
-            Self::Root(command) => command.run(),
+            Self::Root(command) => command.run().await,
             Self::Export(command) => command.run(),
             Self::Erase(command) => command.run().await,
         }
-        .map(|()| ExitCode::SUCCESS)
+        .map(|()| Ending::Code(ExitCode::SUCCESS))
     }
 }
 

@@ -62,9 +62,15 @@ async fn review(desk: &Desk, ids: Vec<Id>) -> Result {
             {
                 "a" | "approve" => break item.approve(desk, &signing, None, None).await,
                 "g" | "grant" => {
-                    break item
-                        .approve(desk, &signing, Some(grant_terms(&item, None, None)), None)
-                        .await;
+                    let terms = grant_terms(&item, None, None);
+                    let question = format!(
+                        "Cover {} calls of this operation, with any arguments, until {}? [y/N]",
+                        terms.times,
+                        show::time(terms.until)
+                    );
+                    if prompt(&question)? == "y" {
+                        break item.approve(desk, &signing, Some(terms), None).await;
+                    }
                 }
                 "r" | "reject" => {
                     break item

@@ -58,6 +58,9 @@ pub struct Refusals {
 pub struct Withdraw {
     /// The id that `refusals` shows, or the `refusal_id`
     id: String,
+    /// As its witness: the authenticated channel over which the bearer withdrew
+    #[arg(long, value_name = "TEXT")]
+    channel: Option<String>,
     #[command(flatten)]
     signing: Signing,
 }
@@ -103,6 +106,16 @@ impl Refuse {
             },
         });
         note!("{}", Visible(&show::act::act(&act).1));
+        for (name, pattern) in &self.args {
+            note!("note: a call with no `{}` is refused too, so check its spelling", Visible(name));
+            if pattern.contains('/') && !pattern.starts_with(['/', '*']) && !pattern.contains("://")
+            {
+                note!(
+                    "note: if `{}` is a path, give it from the root, so that the folders above it are covered",
+                    Visible(pattern)
+                );
+            }
+        }
         self.signing.confirm("Sign this refusal?")?;
         Ok(act)
     }
@@ -154,7 +167,12 @@ impl Withdraw {
         let refusal_id = refusal.refusal_id.clone();
         note!("{}", Visible(&show::act::act(&Act::Refuse(refusal)).1));
         self.signing.confirm("Withdraw this refusal?")?;
-        if self.signing.enact(&desk, Act::Withdraw { refusal_id }).await?.is_some() {
+        if self
+            .signing
+            .enact(&desk, Act::Withdraw { refusal_id, channel: self.channel })
+            .await?
+            .is_some()
+        {
             out!("Withdrew {}.", self.id);
         }
         Ok(())

@@ -33,6 +33,7 @@ impl Serve {
         })?;
         let (address, stop, cut_off) =
             (listener.local_addr().map_err(system)?, stop_signal()?, stop_signal()?);
+        let _door = Home::find()?.doors().register(address).map_err(system)?;
         out!("listening on http://{address}");
         if !address.ip().is_loopback() {
             note!(

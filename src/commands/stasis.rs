@@ -128,7 +128,8 @@ fn consequence(stasis: &lychgate_core::Stasis) -> String {
         StasisCause::WriteFailure => "the ledger could not be written for a while.".into(),
         StasisCause::Clock => format!("the clock jumped. This accepts the gate's clock; yours reads {}.", show::time(SystemClock.wall())),
         StasisCause::Restored => "the ledger is older than one that the gate had signed. Refusals are back. This voids approvals and \
-            grants and makes open outcomes unknown. Revocations, erasures, key changes and spending since the backup are lost: redo them first."
+            grants and makes open outcomes unknown. All else since the backup is lost, and its ids will be used again: first redo any \
+            ratification, revocation, change of people or keys, stasis and erasure."
             .into(),
     }
 }

@@ -59,7 +59,7 @@ pub async fn import(project: &Project, yes: bool) -> Result<Imported> {
         .transpose()?
         .unwrap_or_default();
     confirm_start(servers.iter(), yes)?;
-    let launcher = Launcher { folder: project.folder.clone(), variables };
+    let launcher = Launcher { folder: project.folder.clone(), variables, enclosure: None };
     let read = read_all(&servers, &launcher).await;
 
     let name = project.folder.file_name().unwrap_or_default().to_string_lossy();
@@ -92,6 +92,7 @@ pub async fn import(project: &Project, yes: bool) -> Result<Imported> {
             }
         }
     }
+    config += &super::starter::tables(&project.folder, yes).await?;
     Ok(Imported { config, pins, variables: launcher.variables })
 }
 
@@ -142,7 +143,7 @@ fn servers(
             .into_iter()
             .map(|(name, value)| (name.clone(), hide(&name, text_of(value))))
             .collect();
-        let server = McpServer { command, env, prefix: String::new(), timeout_ms: 0 };
+        let server = McpServer { command, env, ..McpServer::default() };
         if servers.contains_key(&name) || servers.values().any(|other| *other == server) {
             skip("another server has the same name or command");
         } else {

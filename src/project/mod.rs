@@ -1,10 +1,10 @@
 //! A project folder. Its files have no force until a person ratifies the charter made from them.
 
-mod budgets;
 pub mod config;
 pub mod import;
 pub mod pins;
 mod policy;
+mod starter;
 
 use std::path::{Path, PathBuf};
 
@@ -57,6 +57,7 @@ impl Project {
         Ok(Launcher {
             folder: self.folder.clone(),
             variables: ledger.map(Ledger::variables).transpose()?.unwrap_or_default(),
+            enclosure: None,
         })
     }
 }

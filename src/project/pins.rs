@@ -73,7 +73,7 @@ pub async fn read_all(
 ) -> BTreeMap<String, std::result::Result<Tools, McpError>> {
     let reads = servers.clone().into_iter().map(|(name, server)| {
         let launcher = launcher.clone();
-        async move { (name, list_tools(&launcher, &server).await) }
+        async move { (name.clone(), list_tools(&launcher, &name, &server).await) }
     });
     JoinSet::from_iter(reads).join_all().await.into_iter().collect()
 }

@@ -8,6 +8,8 @@ allow contains "can be put back" if input.action.harm == "restorable"
 
 ask contains "cannot be put back" if input.action.harm in {"mitigable", "irreversible"}
 
+ask contains "a host that is not listed" if input.action.target == "web"
+
 # A deny beats every allow and every approval. For example:
 #
 # deny contains "secret file" if endswith(input.action.args.path, ".env")

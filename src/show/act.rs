@@ -18,6 +18,9 @@ pub fn event(event: &Event) -> (&'static str, String) {
             ("run", format!("a sub-agent of run {}", terms.under))
         }
         Event::Run(terms) => ("run", format!("opened under delegation {}", terms.under)),
+        Event::Usage { decision, tokens } => {
+            ("usage", format!("decision {decision}: {tokens} tokens"))
+        }
         Event::RunEnded { run } => ("run_ended", format!("run {run}")),
         Event::Cancelled { hold } => ("cancelled", format!("held action {hold}")),
         Event::Alarm { cause } => ("stasis", format!("entered by the gate: {cause}")),
@@ -103,7 +106,13 @@ pub fn act(act: &Act) -> (&'static str, String) {
             ("reject", format!("held action {} {message}", hold.id).trim_end().into())
         }
         Act::Refuse(refused) => ("refuse", refusal(refused)),
-        Act::Withdraw { refusal_id } => ("withdraw", format!("refusal {refusal_id}")),
+        Act::Withdraw { refusal_id, channel } => (
+            "withdraw",
+            format!(
+                "refusal {refusal_id}{}",
+                channel.as_ref().map(|how| format!(", asked over {how}")).unwrap_or_default()
+            ),
+        ),
         Act::EnterStasis { target, note } => (
             "stasis",
             format!("of {} {note}", target.as_deref().unwrap_or("everything")).trim_end().into(),

@@ -2,10 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lychgate_core::{Bearer, Charter, Endpoint, Operation, Visible};
+use lychgate_core::{Bearer, Charter, Endpoint, HttpTarget, Operation, Visible};
 use similar::TextDiff;
 
 use super::{command_line, json, json_pretty, length};
+
+/// What every HTTP target has unless it says otherwise, and so is not worth a ratifier's attention.
+const USUAL: [&str; 6] = [
+    "; mitigable if args.websocket=true",
+    "; irreversible if args.graphql.type=mutation",
+    "; irreversible if args.graphql.type=unknown",
+    "; none if args.graphql.type=query",
+    "graphql [\"/graphql\"]",
+    "timeout_ms 900000",
+];
 
 /// Prints every difference, part by part.
 pub fn changes(old: &Charter, new: &Charter) {
@@ -31,14 +41,16 @@ pub fn changes(old: &Charter, new: &Charter) {
 
 /// Points out what a ratifier may not have meant.
 pub fn warnings(charter: &Charter, is_enrolled: impl Fn(&str) -> bool) {
-    let (mut keyless, mut labelled) = (BTreeSet::new(), false);
+    let (mut keyless, mut labelled, mut writes) = (BTreeSet::new(), false, Vec::new());
     for (name, target) in &charter.targets {
         let always = target
             .operations
             .iter()
             .filter(|(op, terms)| charter.is_unbounded(name, op, terms.harm));
         let always = Vec::from_iter(always.map(|(operation, _)| operation.as_str()));
-        if !always.is_empty() {
+        if !always.is_empty() && target.endpoint.http().is_some() {
+            writes.push(name.as_str());
+        } else if !always.is_empty() {
             note!(
                 "note: `{name}` will always ask for {}: irreversible, with no budget per hour, day or month",
                 Visible(&always.join(", "))
@@ -52,6 +64,12 @@ pub fn warnings(charter: &Charter, is_enrolled: impl Fn(&str) -> bool) {
                 keyless.insert(bearer);
             }
         }
+    }
+    if !writes.is_empty() {
+        note!(
+            "note: writes to {} will always ask: irreversible, with no budget per hour, day or month",
+            writes.join(", ")
+        );
     }
     for bearer in keyless {
         note!(
@@ -89,9 +107,10 @@ fn parts(charter: &Charter) -> BTreeMap<String, String> {
     let s = &charter.settings;
     let [hold, wait, step] = [s.hold_ms, s.wait_ms, s.clock_step_ms].map(length);
     if charter.semantics > 0 {
+        let roots = json(&s.roots);
         let (name, ratifiers, semantics) = (json(&charter.name), s.ratifiers, charter.semantics);
         let text = format!(
-            "name {name}, semantics {semantics}, {ratifiers} to ratify\nholds last {hold}, calls wait {wait}, clock step {step}\n"
+            "name {name}, semantics {semantics}, {ratifiers} to ratify\nholds last {hold}, calls wait {wait}, clock step {step}, extra roots {roots}\n"
         );
         parts.insert("settings".into(), text);
     }
@@ -100,30 +119,50 @@ fn parts(charter: &Charter) -> BTreeMap<String, String> {
             Endpoint::Mcp(server) => {
                 let (command, env, prefix) =
                     (command_line(&server.command), json(&server.env), json(&server.prefix));
+                let (timeout, read, hosts) =
+                    (length(server.timeout_ms), json(&server.read), json(&server.targets));
                 format!(
-                    "runs {command}\nenv {env}, prefix {prefix}, timeout {}\n",
-                    length(server.timeout_ms)
+                    "runs {command}\nenv {env}, prefix {prefix}, timeout {timeout}, read {read}, hosts {hosts}\n"
                 )
             }
+            Endpoint::Http(http) | Endpoint::Model(http) => {
+                let sites = String::from_iter(http.sites.iter().map(|site| format!("at {site}\n")));
+                sites + &settings(&HttpTarget { sites: Vec::new(), ..http.clone() })
+            }
+            Endpoint::Sandbox(grants) => settings(grants),
             Endpoint::Adapter {} | Endpoint::Memory {} => String::new(),
         };
-        text.extend(
-            target.operations.iter().map(|(name, terms)| {
-                operation(name, terms, target.endpoint != Endpoint::Memory {})
-            }),
-        );
+        // Operations on the same terms share a line.
+        let mut alike = BTreeMap::<String, Vec<String>>::new();
+        for (name, terms) in &target.operations {
+            alike
+                .entry(operation(terms, target.endpoint != Endpoint::Memory {}))
+                .or_default()
+                .push(Visible(name).to_string());
+        }
+        text.extend(BTreeSet::from_iter(
+            alike.iter().map(|(terms, names)| format!("{}: {terms}", names.join(", "))),
+        ));
         parts.insert(format!("target {name} ({})", target.endpoint.kind()), text);
     }
     parts
 }
 
-fn operation(name: &str, terms: &Operation, with_tool: bool) -> String {
-    let mut text = format!(
-        "{}: harm {}, bearer {}",
-        Visible(name),
-        terms.harm,
-        Visible(&bearer(&terms.bearer))
-    );
+/// Each field that is set, a line each.
+fn settings(fields: &impl serde::Serialize) -> String {
+    let mut fields = super::decision::object(serde_json::json!(fields));
+    fields.retain(|_, value| !matches!(json(value).as_str(), "null" | "false" | "[]" | "{}"));
+    let lines = fields.iter().map(|(name, value)| format!("{name} {}", json(value)));
+    lines.filter(|line| !USUAL.contains(&line.as_str())).map(|line| line + "\n").collect()
+}
+
+fn operation(terms: &Operation, with_tool: bool) -> String {
+    let mut text = format!("harm {}, bearer {}", terms.harm, Visible(&bearer(&terms.bearer)));
+    let cases = terms
+        .cases
+        .iter()
+        .map(|(when, harm)| format!("; {harm} if{}", Visible(&super::act::patterns(when))));
+    text.extend(cases.filter(|case| !USUAL.contains(&case.as_str())));
     text.extend(terms.consent.then_some(", needs consent"));
     text.extend((terms.quorum > 1).then(|| format!(", {} approvers", terms.quorum)));
     text.extend((!terms.labels.is_empty()).then(|| format!(", labels {}", json(&terms.labels))));

@@ -119,7 +119,9 @@ fn runs_keep_customers_apart_and_sub_agents_share_their_parents_budget() {
             .0,
         204
     );
-    assert_eq!(act(&child, "look"), "deny:no_authority");
+    let late = reply(&child, "look");
+    assert_eq!(ruling(&late), "deny:no_authority");
+    desk.project.verified(&[&late["decision"].to_string()]);
     desk.project.verified(&[]);
     desk.project.verified(&[&looked["decision"].to_string()]);
 }
@@ -143,4 +145,35 @@ fn an_approval_releases_after_the_run_has_ended_but_not_after_a_revocation() {
     desk.project.ok(&["token", "revoke", &application]);
     assert!(desk.project.ok(&["approve", &second, "--yes"]).contains("deny (no_authority)"));
     desk.project.verified(&[]);
+}
+
+#[test]
+fn a_removed_persons_tokens_stay_dead_and_cannot_fill_the_ledger() {
+    let desk = Desk::new(DESK, ASK_OVER_100);
+    let ann = desk.project.enrol("ann", &["--role", "ratifier"]);
+    let token = desk.project.ok(&["token", "create", "--agent", "hers", "--key", &ann]);
+    desk.project.ok(&["people", "remove", "ann", "--yes"]);
+    desk.project.ok(&["people", "add", "ann", "--role", "ratifier", "--yes"]);
+    for _ in 0..32 {
+        assert_eq!(
+            ruling(&desk.server.propose(&token, "billing", "look", json!({}))),
+            "deny:no_authority"
+        );
+    }
+    assert_eq!(desk.server.call("POST", "/v1/intents", &token, &json!({})).0, 401);
+}
+
+#[test]
+fn a_sub_agent_cannot_read_or_cancel_what_is_outside_its_scope() {
+    let desk = Desk::new(DESK, ASK_OVER_100);
+    let path = format!("/v1/decisions/{}", desk.held(json!({ "amount": 500 })));
+    let status = |method, target: &str| {
+        let child =
+            desk.server.call("POST", "/v1/tokens", &desk.token, &json!({ "targets": [target] })).1;
+        desk.server.call(method, &path, child["token"].as_str().unwrap(), &Value::Null).0
+    };
+    assert_eq!(
+        [status("GET", "mail"), status("DELETE", "mail"), status("DELETE", "billing")],
+        [404, 404, 200]
+    );
 }

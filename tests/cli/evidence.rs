@@ -96,6 +96,7 @@ fn an_export_of_a_range_withholds_the_rest_and_supports_only_that_range() {
     let bo = project.list(&["log", "--where", "args.who=bo-canary"])[0]["id"].to_string();
     assert_eq!(counts(project.verified(&["--from", &bo, "--to", &bo])), [1, 3, 0]);
     let file = project.outside("export.jsonl");
+    assert_eq!(project.verify(&file, &["--from", "9000"]).0, 3);
     assert_eq!(
         [
             project.verify(&file, &["--from", &bo, "--to", &bo]).0,

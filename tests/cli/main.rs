@@ -19,8 +19,12 @@ mod memory;
 mod parallel;
 mod people;
 mod project;
+mod proxy;
 mod refusals;
+mod run;
+mod secrets;
 mod stasis;
+mod wire;
 
 use harness::{Project, Server, ruling};
 use serde_json::{Value, json};

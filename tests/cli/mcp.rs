@@ -254,3 +254,17 @@ fn nothing_is_performed_while_the_ledger_cannot_be_written() {
     assert_eq!(mcp.call("write", json!({ "path": "b" }))["novel"], 1);
     assert_eq!(project.verified(&[])["decisions"], 2);
 }
+
+#[test]
+fn stopping_the_gate_in_mid_call_makes_the_outcome_unknown_at_once() {
+    let project = with_server("[approvals]\nwait = '0s'", POLICY);
+    let mut mcp = project.mcp();
+    mcp.start(1, "tools/call", json!({ "name": "write", "arguments": { "path": "hang" } }));
+    eventually(|| (calls(&project) == 1).then_some(()));
+    project.command_of("sh", &["-c", &format!("kill {}", mcp.child.id())]).status().unwrap();
+    mcp.child.wait().unwrap();
+    assert_eq!(
+        ruling(&project.mcp().call("write", json!({ "path": "hang" }))),
+        "hold:needs_approval"
+    );
+}

@@ -43,6 +43,7 @@ fn init_imports_servers_and_keeps_their_secrets_out_of_the_project_and_ledger() 
     let harms = project
         .list(&["surfaces"])
         .into_iter()
+        .filter(|s| s["kind"] == "mcp")
         .map(|s| format!("{} {} {}", s["target"], s["operation"], s["harm"]).replace('"', ""));
     assert_eq!(
         Vec::from_iter(harms),

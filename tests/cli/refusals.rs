@@ -162,7 +162,12 @@ fn a_witness_speaks_for_a_customer_and_for_no_one_with_a_key() {
     for key in [&other, &impostor] {
         assert!(project.fails(&["withdraw", &id, "--yes", "--key", key]).contains("not-yours"));
     }
-    project.ok(&["withdraw", &id, "--yes", "--key", &shop]);
+    let withdraw = ["withdraw", &id, "--yes", "--key", &shop, "--channel", "signed-in chat"];
+    assert!(project.fails(&withdraw[..5]).contains("--channel"));
+    project.ok(&["people", "remove", "shop", "--yes"]);
+    assert!(project.fails(&withdraw).contains("error[role]"));
+    project.ok(&["people", "add", "shop", "--role", "witness", "--yes"]);
+    project.ok(&withdraw);
     assert_eq!(desk.ruling(json!({ "who": "c-42" })), "allow:policy");
 }
 
@@ -216,4 +221,35 @@ fn a_refusal_signed_offline_is_carried_by_anyone_and_earns_a_receipt() {
     assert!(
         laptop.fails(&["submit", "no.json", "--server", &desk.server.url]).contains("replayed")
     );
+}
+
+#[test]
+fn a_restored_refusal_blocks_even_if_its_bearer_was_lost_with_the_backup() {
+    let project = Project::new(DESK, ASK_OVER_100);
+    let (token, backup) = (project.token("bot"), std::fs::read(project.database()).unwrap());
+    let ann = project.enrol("ann", &["--role", "bearer"]);
+    project.write(
+        "lychgate.toml",
+        &DESK.replace("[adapter.billing]", "[adapter.billing]\nbearer = 'ann'"),
+    );
+    project.ok(&["ratify", "--yes"]);
+    project.ok(&["refuse", "--target", "billing", "--operation", "refund", "--yes", "--key", &ann]);
+    std::fs::write(project.database(), backup).unwrap();
+    project.ok(&["stasis", "exit", "--yes"]);
+    let act = |operation| ruling(&project.serve().propose(&token, "billing", operation, json!({})));
+    assert_eq!([act("refund"), act("look")], ["hold:refused", "allow:policy"]);
+    project.verified(&[]);
+}
+
+#[test]
+fn an_agent_is_not_told_of_an_allow_that_was_refused_before_it_asked() {
+    let desk = Desk::new(DESK, ASK_OVER_100);
+    let id = desk.held(json!({ "amount": 500 }));
+    desk.project.ok(&["approve", &id, "--yes"]);
+    let heard = || [ruling(&desk.became(&id)), desk.ruling(json!({ "amount": 500 }))];
+    let refusal = id_in(&desk.project.ok(&["refuse", "--target", "billing", "--yes"]));
+    assert_eq!(heard(), ["hold:refused"; 2]);
+    desk.project.ok(&["withdraw", &refusal, "--yes"]);
+    assert_eq!(heard(), ["allow:approved"; 2]);
+    assert_eq!(desk.project.list(&["log", "--where", "verdict=allow", "--last", "1"]).len(), 1);
 }

@@ -69,8 +69,11 @@ pub enum Act {
         message: String,
     },
     Refuse(Refusal),
+    /// `channel` is how a bearer with no key told their witness.
     Withdraw {
         refusal_id: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        channel: Option<String>,
     },
     EnterStasis {
         target: Option<String>,

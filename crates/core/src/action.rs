@@ -47,7 +47,7 @@ macro_rules! words {
 }
 pub(crate) use words;
 
-words!(Kind { Mcp = "mcp", Adapter = "adapter", Memory = "memory" });
+words!(Kind { Mcp = "mcp", Adapter = "adapter", Memory = "memory", Http = "http", Model = "model", Sandbox = "sandbox" });
 
 words!(Harm {
     None = "none",

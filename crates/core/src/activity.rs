@@ -9,12 +9,14 @@ use crate::budget::Meters;
 use crate::delegation::CHAIN_LINKS_MAX;
 use crate::rejection::require;
 use crate::{
-    Actor, Authority, DAY_MS, Decision, Digest, Governance, Holder, Holds, Id, Intent, Link,
-    Millis, Outcome, Rejection, RunTerms, Scope, Tag, Verdict, is_default,
+    Actor, Amount, Authority, Charge, DAY_MS, Decision, Digest, Governance, Holder, Holds, Id,
+    Intent, Kind, Link, Millis, Outcome, Rejection, RunTerms, Scope, Tag, Verdict, is_default,
 };
 
 /// How long an unknown outcome that no one resolves keeps its action waiting for a person.
 const UNKNOWN_MS_MAX: Millis = 90 * DAY_MS;
+/// How long a model call has to report its use, after which its reservation stands.
+const RESERVATION_MS_MAX: Millis = DAY_MS / 24;
 const RUNS_MAX: usize = 1_000_000;
 const SUB_AGENTS_PER_RUN_MAX: usize = 10_000;
 
@@ -32,6 +34,8 @@ pub struct Activity {
     open_by_action: BTreeSet<(Tag, Id)>,
     pub(crate) meters: Meters,
     sub_agents: BTreeMap<Id, usize>,
+    /// For model calls whose use is not known yet: the time of each, and its charges of tokens.
+    reserved: BTreeMap<Id, (Millis, Vec<Charge>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,6 +86,12 @@ impl Governance {
             };
             Cow::Owned(run)
         })
+    }
+
+    pub fn is_in_force(&self, id: Id, time: Millis) -> bool {
+        let delegation = self.activity.runs.get(&id).map_or(id, |run| run.delegation);
+        self.activity.is_running(id, Some(time))
+            && self.authority.delegation_in_force(delegation, time).is_some()
     }
 
     /// What a run reaches, if it and everything that it stands on are in force.
@@ -203,13 +213,18 @@ impl Activity {
         hold_ms: Millis,
         time: Millis,
     ) {
-        self.holds.record(at, decision, time.saturating_add(hold_ms));
+        let root = self.runs.get(&decision.run).map_or(decision.run, |run| run.root);
+        self.holds.record(at, decision, root, time.saturating_add(hold_ms));
         let ruling = &decision.ruling;
         if ruling.verdict != Verdict::Allow {
             return;
         }
         for charge in &ruling.charges {
             self.meters.set(charge, charge.spent.plus(charge.amount));
+            if decision.kind == Some(Kind::Model) && charge.meter.contains(" sum args.tokens per ")
+            {
+                self.reserved.entry(at.id).or_insert((time, Vec::new())).1.push(charge.clone());
+            }
         }
         if let (Some(action), Some(deadline)) =
             (decision.tags.as_ref().and_then(|tags| tags.action), ruling.deadline)
@@ -217,6 +232,20 @@ impl Activity {
             let (target, operation) = (decision.target.clone(), decision.operation.clone());
             self.open.insert(at.id, Open { hash: at.hash, target, operation, action, deadline });
             self.open_by_action.insert((action, at.id));
+        }
+    }
+
+    /// Whether a budget is waiting to hear what this decision used.
+    pub fn awaits_usage(&self, decision: Id, time: Millis) -> bool {
+        self.reserved.get(&decision).is_some_and(|(since, _)| time < since + RESERVATION_MS_MAX)
+    }
+
+    pub(crate) fn record_usage(&mut self, decision: Id, tokens: u64, time: Millis) {
+        let charges =
+            self.awaits_usage(decision, time).then(|| self.reserved.remove(&decision)).flatten();
+        let used = Amount::from_number(&tokens.into()).unwrap_or_default();
+        for charge in charges.iter().flat_map(|(_, charges)| charges) {
+            self.meters.set(charge, self.meters.spent(charge).minus(charge.amount).plus(used));
         }
     }
 
@@ -239,6 +268,7 @@ impl Activity {
     /// Forgets what no later decision can depend on.
     pub(crate) fn prune(&mut self, authority: &Authority, time: Millis) {
         self.holds.prune(time);
+        self.reserved.retain(|_, (since, _)| time < *since + RESERVATION_MS_MAX);
         self.open.retain(|_, open| time < open.deadline.saturating_add(UNKNOWN_MS_MAX));
         self.open_by_action.retain(|(_, id)| self.open.contains_key(id));
         let lineages =

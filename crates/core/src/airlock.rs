@@ -31,6 +31,11 @@ impl Malformed {
         Self { fault: Visible(&fault).to_string(), digest: Digest::of(bytes) }
     }
 
+    /// Stands for a proposal that its surface has yet to read, and is a denial if it never does.
+    pub fn unread() -> Self {
+        Self { fault: String::new(), digest: Digest::ZERO }
+    }
+
     /// For a proposal that was cut off at the limit; `start` is the part that was read.
     pub fn too_large(start: &[u8]) -> Self {
         Self::new("larger than 16 MiB", start)
@@ -47,6 +52,11 @@ pub fn parse_wrapped(bytes: &[u8], wrappers: usize) -> Result<Value, Malformed> 
         return Err(Malformed::too_large(bytes));
     }
     read(bytes, NESTING_LEVELS_MAX + wrappers)
+}
+
+/// For a request's body, which is only part of a proposal and so has one level less to nest in.
+pub fn parse_body(bytes: &[u8]) -> Result<Value, Malformed> {
+    read(bytes, NESTING_LEVELS_MAX - 1)
 }
 
 /// For arguments out of a record. Their canonical form can be longer than the proposal was.
@@ -144,6 +154,10 @@ impl<'de> Visitor<'de> for Strict<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let (inside, mut object) = (self.inside()?, Map::new());
         while let Some(key) = entries.next_key::<String>()? {
+            // `serde_json` gives such a key a meaning of its own, so it would not be read back.
+            if key.starts_with("$serde_json::private::") {
+                return Err(de::Error::custom("a key that starts with `$serde_json::private::`"));
+            }
             match object.entry(key) {
                 Entry::Vacant(slot) => slot.insert(entries.next_value_seed(inside)?),
                 Entry::Occupied(slot) => {
@@ -239,10 +253,6 @@ mod tests {
                 r#"["0.10000000000000000001\"", 0.30000000000000004]"#,
                 r#"["0.10000000000000000001\"",0.30000000000000004]"#,
             ),
-            (
-                r#"{"$serde_json::private::RawValue":"1"}"#,
-                r#"{"$serde_json::private::RawValue":"1"}"#,
-            ),
         ] {
             assert_eq!(canonical(written).unwrap(), form);
             assert_eq!(canonical(form).unwrap(), form);
@@ -258,6 +268,7 @@ mod tests {
             ("9007199254740993.0", "would not survive"),
             ("1e-400", "would not survive"),
             ("1e400", "out of range"),
+            (r#"{"$serde_json::private::RawValue":"1"}"#, "a key that starts"),
             (r#""\ud800""#, "hex escape"),
             ("{} {}", "trailing characters"),
             ("[1,]", "trailing comma"),

@@ -21,10 +21,12 @@ pub struct Rulebook {
     pub charter: Arc<Charter>,
     facts: Map<String, Value>,
     policy: OnceLock<Result<Policy, LoadError>>,
-    surfaces: BTreeMap<String, BTreeMap<String, OnceLock<Arc<Surface>>>>,
+    surfaces: BTreeMap<String, BTreeMap<String, ByHarm>>,
 }
 
-/// One registered operation, compiled.
+type ByHarm = [OnceLock<Arc<Surface>>; 4];
+
+/// One registered operation at one harm, compiled.
 pub struct Surface {
     pub kind: Kind,
     pub harm: Harm,
@@ -59,7 +61,7 @@ pub struct Judgement {
 impl Rulebook {
     pub fn new(charter: Arc<Charter>, facts: Map<String, Value>) -> Self {
         let slots = |names: &BTreeMap<String, _>| {
-            names.keys().map(|name| (name.clone(), OnceLock::new())).collect()
+            names.keys().map(|name| (name.clone(), ByHarm::default())).collect()
         };
         let surfaces = charter.targets.iter().map(|(name, t)| (name.clone(), slots(&t.operations)));
         Self { surfaces: surfaces.collect(), charter, facts, policy: OnceLock::new() }
@@ -89,7 +91,7 @@ impl Rulebook {
     }
 
     pub fn assess(&self, actor: &Actor, intent: &Intent, time: Millis) -> Assessment {
-        let surface = self.surface(intent.target(), intent.operation());
+        let surface = self.surface(intent);
         let judgement = match &surface {
             Some(surface) => surface.judge(actor, intent, time),
             None => Err(String::new()),
@@ -105,22 +107,20 @@ impl Rulebook {
         Assessment { surface, judgement, subjects }
     }
 
-    pub fn surface(&self, target: &str, operation: &str) -> Option<Arc<Surface>> {
-        let slot = self.surfaces.get(target)?.get(operation)?;
-        if let Some(surface) = slot.get() {
-            return Some(surface.clone());
-        }
+    pub fn surface(&self, intent: &Intent) -> Option<Arc<Surface>> {
+        let (target, operation) = (intent.target(), intent.operation());
         let (declared, terms) = self.charter.operation(target, operation)?;
+        let harm = terms.harm_of(intent.args());
+        let slot = self.surfaces.get(target)?.get(operation)?.get(harm as usize)?;
         let kind = declared.endpoint.kind();
-        let budgets =
-            self.charter.budgets.iter().filter(|b| b.covers(target, operation, terms.harm));
+        let budgets = self.charter.budgets.iter().filter(|b| b.covers(target, operation, harm));
         let compile = || Surface {
             kind,
-            harm: terms.harm,
+            harm,
             quorum: terms.quorum,
             consent: terms.consent,
             timeout_ms: declared.endpoint.timeout_ms(),
-            unbounded: self.charter.is_unbounded(target, operation, terms.harm),
+            unbounded: self.charter.is_unbounded(target, operation, harm),
             budgets: budgets.map(|budget| (budget.clone(), budget.meter())).collect(),
             bearer: terms.bearer.clone(),
             key: terms.key.clone(),

@@ -123,7 +123,16 @@ impl Authority {
         self.refusals
             .require_unclaimed(name, &person.key)
             .or_else(|taken| self.people.get(name).map(drop).ok_or(taken))?;
-        self.people.enrol(name, person)
+        let (is_removed, is_ratifier) =
+            (person.roles.is_empty(), person.roles.contains(&Role::Ratifier));
+        self.people.enrol(name, person)?;
+        // For good, so that giving a role back does not bring old tokens back with it.
+        for Delegation { terms, by, revoked } in self.delegations.values_mut() {
+            let gave = by == name && (is_removed || (!is_ratifier && terms.parent.is_none()));
+            *revoked |=
+                gave || (is_removed && terms.holder == crate::Holder::Person && terms.name == name);
+        }
+        Ok(())
     }
 
     pub(crate) fn promote(&mut self, name: &str, fact: Fact) -> Result<(), Rejection> {

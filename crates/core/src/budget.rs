@@ -19,7 +19,7 @@ words!(Over { Ask = "ask", Deny = "deny" });
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Budget {
-    /// Empty for every target.
+    /// Empty for every target but the sandbox.
     pub targets: BTreeSet<String>,
     pub operation: Option<String>,
     pub measure: Measure,
@@ -45,7 +45,8 @@ impl Budget {
             Measure::Weights(weights) => weights.get(&harm).is_some_and(|w| *w > Amount::ZERO),
         };
         weighs
-            && (self.targets.is_empty() || self.targets.contains(target))
+            && (self.targets.contains(target)
+                || (self.targets.is_empty() && target != crate::SandboxGrants::TARGET))
             && self.operation.as_ref().is_none_or(|name| name == operation)
     }
 
@@ -104,6 +105,10 @@ impl Amount {
 
     pub fn plus(self, other: Self) -> Self {
         Self(self.0.saturating_add(other.0))
+    }
+
+    pub(crate) fn minus(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
     }
 
     /// Whether a budget may have this limit: one that sums can pass without saturating.

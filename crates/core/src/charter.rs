@@ -5,7 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Budget, DAY_MS, Harm, Kind, LoadError, Millis, Period, Source, is_default, is_name};
+use crate::pattern::{loosely_match, surely_match};
+use crate::{
+    Budget, DAY_MS, Endpoint, Harm, LoadError, Millis, Patterns, Period, Source, is_default,
+    is_name,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Charter {
@@ -30,6 +34,9 @@ pub struct Settings {
     pub wait_ms: Millis,
     /// The largest unexplained step of the clock that is adopted.
     pub clock_step_ms: Millis,
+    /// Files of root certificates that the gate trusts besides the system's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub roots: Vec<String>,
 }
 
 impl Settings {
@@ -38,7 +45,13 @@ impl Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { ratifiers: 1, hold_ms: DAY_MS, wait_ms: 4_000, clock_step_ms: 600_000 }
+        Self {
+            ratifiers: 1,
+            hold_ms: DAY_MS,
+            wait_ms: 4_000,
+            clock_step_ms: 600_000,
+            roots: Vec::new(),
+        }
     }
 }
 
@@ -46,24 +59,6 @@ impl Default for Settings {
 pub struct Target {
     pub endpoint: Endpoint,
     pub operations: BTreeMap<String, Operation>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Endpoint {
-    Mcp(McpServer),
-    Adapter {},
-    Memory {},
-}
-
-/// A server on standard input and output. `${NAME}` in `command` or `env` is filled in at start.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct McpServer {
-    pub command: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    /// Put before each tool's name in the list that agents see.
-    pub prefix: String,
-    pub timeout_ms: Millis,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,6 +77,9 @@ pub struct Operation {
     /// The definition as an MCP tool, whose `inputSchema` the arguments must meet.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tool: Option<Value>,
+    /// Calls with a harm of their own. The first that matches counts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cases: Vec<(Patterns, Harm)>,
 }
 
 /// Who bears an operation's consequences.
@@ -124,8 +122,8 @@ pub enum CharterError {
     #[error("policy/data.json has a top-level key `facts`")]
     #[diagnostic(code("facts-reserved"), help("rename it: `data.facts` holds only promoted notes"))]
     FactsReserved,
-    #[error("{0} is out of range")]
-    #[diagnostic(code(range), help("the configuration reference gives each limit"))]
+    #[error("lychgate.toml: {0}")]
+    #[diagnostic(code(range))]
     Range(&'static str),
 }
 
@@ -153,11 +151,20 @@ impl Charter {
     /// The checks that need no compiling. [`crate::Rulebook::check`] does the rest.
     pub(crate) fn check(&self) -> Result<(), CharterError> {
         let in_range = |holds, what| if holds { Ok(()) } else { Err(CharterError::Range(what)) };
-        in_range(self.settings.ratifiers >= 1, "the ratifiers' quorum")?;
-        in_range((1..=Settings::HOLD_MS_MAX).contains(&self.settings.hold_ms), "a hold's life")?;
-        in_range(self.settings.clock_step_ms >= 1_000, "the clock's step")?;
-        in_range(self.budgets.iter().all(|budget| budget.max.is_limit()), "a budget's `max`")?;
-        in_range(self.surfaces().all(|(.., terms)| terms.quorum >= 1), "an operation's quorum")?;
+        in_range(self.settings.ratifiers >= 1, "`ratification.quorum` must be at least 1")?;
+        in_range(
+            (1..=Settings::HOLD_MS_MAX).contains(&self.settings.hold_ms),
+            "`approvals.expires` must be from 1ms to 30d",
+        )?;
+        in_range(self.settings.clock_step_ms >= 1_000, "`clock.step` must be at least 1s")?;
+        in_range(
+            self.budgets.iter().all(|budget| budget.max.is_limit()),
+            "a budget's `max` must be at most 1e27",
+        )?;
+        in_range(
+            self.surfaces().all(|(.., terms)| terms.quorum >= 1),
+            "an operation's `quorum` must be at least 1",
+        )?;
         if self.data.contains_key("facts") {
             return Err(CharterError::FactsReserved);
         }
@@ -166,7 +173,9 @@ impl Charter {
             if !is_name(name) {
                 return Err(CharterError::Name(name.clone()));
             }
-            if let Some(first) = target.endpoint.address().and_then(|at| servers.insert(at, name)) {
+            if let Some(first) =
+                target.endpoint.addresses().into_iter().find_map(|at| servers.insert(at, name))
+            {
                 return Err(CharterError::SameEndpoint(first.clone(), name.clone()));
             }
         }
@@ -185,43 +194,18 @@ impl Charter {
     }
 }
 
-impl Endpoint {
-    pub fn kind(&self) -> Kind {
-        match self {
-            Self::Mcp(_) => Kind::Mcp,
-            Self::Adapter {} => Kind::Adapter,
-            Self::Memory {} => Kind::Memory,
-        }
-    }
-
-    /// What agents call an operation over MCP, if it is offered there.
-    pub fn tool_name(&self, target: &str, operation: &str) -> Option<String> {
-        match self {
-            Self::Mcp(server) => Some(format!("{}{operation}", server.prefix)),
-            Self::Memory {} => Some(format!("{target}_{operation}")),
-            Self::Adapter {} => None,
-        }
-    }
-
-    /// How long after an allow the outcome is due, where the gate itself performs the action.
-    pub fn timeout_ms(&self) -> Option<Millis> {
-        match self {
-            Self::Mcp(server) => Some(server.timeout_ms),
-            Self::Memory {} => Some(10_000),
-            Self::Adapter {} => None,
-        }
-    }
-
-    /// What is reached, whatever it is called. An adapter is known by its name alone.
-    pub(crate) fn address(&self) -> Option<(&[String], &BTreeMap<String, String>)> {
-        match self {
-            Self::Mcp(server) => Some((&server.command, &server.env)),
-            Self::Adapter {} | Self::Memory {} => None,
-        }
-    }
-}
-
 impl Operation {
+    /// A case that lowers the harm must surely match. One that does not matches in any spelling.
+    pub fn harm_of(&self, args: &Value) -> Harm {
+        let fits = |(patterns, harm): &&(Patterns, Harm)| {
+            if *harm < self.harm {
+                surely_match(patterns, args, &Default::default())
+            } else {
+                loosely_match(patterns, args)
+            }
+        };
+        self.cases.iter().find(fits).map_or(self.harm, |(_, harm)| *harm)
+    }
     pub fn schema(&self) -> Option<&Value> {
         self.tool.as_ref()?.get("inputSchema")
     }

@@ -112,7 +112,7 @@ impl Hearing<'_> {
         let causes = self.causes(surface, passed);
         let holds = &governance.activity.holds;
         let Some(approvals) = holds.cover(self, surface, &judgement.bearers, &causes) else {
-            let hold = holds.place(self.id, actor.run, &self.tags.request, &causes, time);
+            let hold = holds.place(self.id, root_run, &self.tags.request, &causes, time);
             let held = Ruling::new(Verdict::Hold, Reason::NeedsApproval);
             return Ruling { causes, charges, hold, ..held }; // 13
         };

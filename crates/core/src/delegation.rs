@@ -103,16 +103,10 @@ pub(crate) fn has_all(attributes: &Attributes, wanted: &Attributes) -> bool {
 impl Authority {
     /// The delegation, if every link from it to a present ratifier still holds.
     pub fn delegation_in_force(&self, id: Id, time: Millis) -> Option<&Delegation> {
-        let mut last = None;
-        for link in self.chain(id) {
-            if link.revoked || link.terms.expires_at.is_some_and(|end| time >= end) {
-                return None;
-            }
-            // Someone who was removed keeps their key, but passes on no authority.
-            last = Some(self.people.get(&link.by).filter(|by| !by.roles.is_empty()).map(|_| link)?);
-        }
-        last.filter(|top| top.terms.parent.is_none() && self.people.has(&top.by, Role::Ratifier))?;
-        self.delegations.get(&id)
+        // A signer who loses their standing has their links revoked, so no role is checked here.
+        let holds =
+            |link: &Delegation| !link.revoked && link.terms.expires_at.is_none_or(|end| time < end);
+        self.delegations.get(&id).filter(|_| self.chain(id).all(holds))
     }
 
     pub(crate) fn chain(&self, id: Id) -> impl Iterator<Item = &Delegation> {

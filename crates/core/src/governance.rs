@@ -58,6 +58,9 @@ impl Governance {
             Event::Outcome { decision, result } => {
                 self.activity.record_outcome(*decision, *result, time)
             }
+            Event::Usage { decision, tokens } => {
+                self.activity.record_usage(*decision, *tokens, time)
+            }
             Event::Run(terms) => self.open_run(at.id, terms, time)?,
             Event::RunEnded { run } => {
                 let open = self.activity.runs.get_mut(run).ok_or(Rejection::NoAuthority(*run))?;
@@ -77,7 +80,8 @@ impl Governance {
                 require(self.authority.has_stasis(StasisCause::Restored), || {
                     Rejection::Invalid("no restore was noticed")
                 })?;
-                self.authority.refusals.restore(at.id, refusal, key, &self.authority.people)?;
+                let Authority { refusals, people, charter, .. } = &mut self.authority;
+                refusals.restore(at.id, refusal, key, people, charter)?;
             }
         }
         if record.event.governs() {
@@ -192,7 +196,12 @@ impl Governance {
             }
             Act::Enrol { name, key, roles, approves } => {
                 let (key, roles, approves) = (key.clone(), roles.clone(), approves.clone());
+                let is_removed = roles.is_empty();
                 authority.enrol(name, Person { key, roles, approves, recovery: None })?;
+                activity
+                    .holds
+                    .voices(|_, voice| is_removed && voice.by == *name)
+                    .for_each(|voice| voice.revoked = true);
             }
             Act::Recover { name, key } => authority.people.recover(at.id, name, key, time)?,
             Act::GateKeys { keys } => {
@@ -212,7 +221,12 @@ impl Governance {
             Act::Refuse(refusal) => {
                 authority.refusals.refuse(at.id, refusal, &by, &authority.people)?
             }
-            Act::Withdraw { refusal_id } => authority.refusals.withdraw(refusal_id, &by)?,
+            Act::Withdraw { refusal_id, channel } => authority.refusals.withdraw(
+                refusal_id,
+                channel.as_deref(),
+                &by,
+                &authority.people,
+            )?,
             Act::EnterStasis { target, note } => {
                 let enrolled =
                     authority.people.get(&by).is_some_and(|person| !person.roles.is_empty());
@@ -278,7 +292,7 @@ impl Governance {
             may(false)?;
             authority.demote(id);
         } else {
-            let voices = Vec::from_iter(activity.holds.voices(id));
+            let voices = Vec::from_iter(activity.holds.voices(|given, _| given == id));
             require(*sparse || !voices.is_empty(), || {
                 Rejection::Missing(format!(
                     "delegation, run, approval, grant, fact or recovery with id {id}"

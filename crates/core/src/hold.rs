@@ -31,6 +31,8 @@ pub struct Holds {
 pub struct Hold {
     pub hash: Digest,
     pub run: Id,
+    /// The run whose quota it counts against, which its sub-agents share.
+    root: Id,
     pub agent: String,
     pub target: String,
     pub operation: String,
@@ -160,7 +162,7 @@ impl Holds {
         Some(used.into_iter().collect())
     }
 
-    pub(crate) fn record(&mut self, at: Link, decision: &Decision, expires_at: Millis) {
+    pub(crate) fn record(&mut self, at: Link, decision: &Decision, root: Id, expires_at: Millis) {
         let ruling = &decision.ruling;
         let own = ruling.ends.and_then(|id| self.items.get(&id));
         for id in ruling
@@ -182,12 +184,13 @@ impl Holds {
                 self.end(expired);
             }
             self.by_request.insert(tags.request, id);
-            self.by_run.insert((decision.run, id));
+            self.by_run.insert((root, id));
             self.items.insert(
                 id,
                 Hold {
                     hash: at.hash,
                     run: decision.run,
+                    root,
                     agent: decision.agent.clone(),
                     target: decision.target.clone(),
                     operation: decision.operation.clone(),
@@ -267,16 +270,20 @@ impl Holds {
         Ok(hold)
     }
 
-    /// The approval or grant of that record, in each place where it stands.
-    pub(crate) fn voices(&mut self, id: Id) -> impl Iterator<Item = &mut Voice> {
-        let approvals = self.items.values_mut().filter_map(move |hold| hold.approvals.get_mut(&id));
-        approvals.chain(self.grants.get_mut(&id).map(|grant| &mut grant.voice))
+    /// The chosen approvals and grants, in each place where they stand.
+    pub(crate) fn voices(
+        &mut self,
+        chosen: impl Fn(Id, &Voice) -> bool,
+    ) -> impl Iterator<Item = &mut Voice> {
+        let approvals = self.items.values_mut().flat_map(|hold| &mut hold.approvals);
+        let all = approvals.chain(self.grants.iter_mut().map(|(id, grant)| (id, &mut grant.voice)));
+        all.filter(move |(id, voice)| chosen(**id, voice)).map(|(_, voice)| voice)
     }
 
     pub(crate) fn end(&mut self, id: Id) -> Option<Hold> {
         let hold = self.items.remove(&id)?;
         self.by_request.remove(&hold.request);
-        self.by_run.remove(&(hold.run, id));
+        self.by_run.remove(&(hold.root, id));
         Some(hold)
     }
 

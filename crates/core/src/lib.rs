@@ -15,6 +15,7 @@ mod charter;
 mod decide;
 mod delegation;
 mod draft;
+mod endpoint;
 mod governance;
 mod hold;
 mod pattern;
@@ -32,12 +33,13 @@ pub use activity::{Activity, Open, Run};
 pub use assess::{Assessment, Judgement, Rulebook, Surface};
 pub use authority::{Authority, Fact, Stasis, StasisCause};
 pub use budget::{Amount, Budget, Charge, Measure, Over, Period};
-pub use charter::{
-    Bearer, Charter, CharterError, Endpoint, McpServer, Operation, Settings, Target,
-};
+pub use charter::{Bearer, Charter, CharterError, Operation, Settings, Target};
 pub use decide::{Case, decide, preview};
 pub use delegation::{Delegation, Holder, Scope, Terms};
 pub use draft::Draft;
+pub use endpoint::{
+    Endpoint, HttpTarget, McpServer, SandboxGrants, Secret, SecretPlace, SecretSource, Site,
+};
 pub use governance::Governance;
 pub use hold::{Grant, Hold, Holds, Voice};
 pub use lychgate_ledger::{Digest, Hex};

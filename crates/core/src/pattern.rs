@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::action::scalar_texts;
 use crate::text::is_hidden;
@@ -20,7 +21,9 @@ pub(crate) fn surely_match(patterns: &Patterns, args: &Value, attributes: &Attri
         // A star must not reach out of the folder, or past the address, that it stands in.
         let stays = |text: &str| {
             text.split(['/', '\\']).all(|part| part != "..")
-                && !text.contains([',', ';', '\n', '\r', '\0'])
+                && !text.contains(|c| {
+                    c == '\0' || (is_separator(c) && (c != ' ' || !pattern.contains('/')))
+                })
         };
         let fits = |text: &str| text == pattern || (stays(text) && glob(pattern, text));
         scalar_texts(&value)
@@ -55,12 +58,19 @@ impl Readings {
 
     /// Whether the value might be, or might contain, something that a [`tidy`] pattern names.
     pub fn may_match(&self, pattern: &str) -> bool {
-        let is_above =
-            |text: &str| pattern.strip_prefix(text).is_some_and(|rest| rest.starts_with('/'));
-        let is_below =
-            |text: &str| text.match_indices('/').any(|(at, _)| text.get(..at) == Some(pattern));
+        // Not where the pattern starts with a star, or everything would be above it.
+        let is_above = |text: &str| {
+            let mut folders = pattern.split('/');
+            let on_the_way =
+                text.split('/').all(|name| folders.next().is_some_and(|f| glob(f, name)));
+            !pattern.starts_with('*') && (text.is_empty() || on_the_way) && folders.next().is_some()
+        };
+        let below = format!("{pattern}/*");
         (self.relative && pattern.starts_with('/'))
-            || self.texts.iter().any(|text| glob(pattern, text) || is_above(text) || is_below(text))
+            || self
+                .texts
+                .iter()
+                .any(|text| glob(pattern, text) || glob(&below, text) || is_above(text))
     }
 
     fn add(&mut self, text: &str) {
@@ -75,16 +85,29 @@ impl Readings {
     }
 }
 
+/// Whether a value is what a pattern names, in any spelling. It serves patterns that raise a harm.
+pub(crate) fn loosely_match(patterns: &Patterns, args: &Value) -> bool {
+    patterns.iter().all(|(source, pattern)| {
+        let value = source.find(args, &Attributes::new());
+        let text = value.as_deref().and_then(crate::action::scalar_text);
+        text.is_some_and(|text| glob(&tidy(pattern), &normal(&fold(&text).replace("%2f", "/"))))
+    })
+}
+
 /// A refusal's pattern in the form that [`Readings`] are compared with.
 pub(crate) fn tidy(pattern: &str) -> String {
     let pattern = normal(&fold(pattern));
     if pattern.is_empty() { "*".into() } else { pattern }
 }
 
-/// Text without the differences that receivers commonly ignore: case, padding, unseen characters.
+/// Text without the differences that receivers commonly ignore: case, padding, unseen characters
+/// and the way that accents are composed.
 pub(crate) fn fold(text: &str) -> String {
-    let seen = text.chars().filter(|c| c.is_whitespace() || !is_hidden(*c));
-    String::from_iter(seen.flat_map(char::to_lowercase)).trim().into()
+    if text.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return text.to_ascii_lowercase();
+    }
+    let seen = text.nfkc().filter(|c| c.is_whitespace() || !is_hidden(*c));
+    String::from_iter(seen.flat_map(char::to_lowercase).nfc()).trim().into()
 }
 
 /// The separate names in text such as `Ann <ann@example.com>, bo@example.com`.
@@ -152,6 +175,11 @@ mod tests {
             ("/srv/hr/*", json!("hr/pay"), json!("/hr/pay")),
             ("/srv/hr/", json!("/srv/hr/pay"), json!("/srv/hr2/pay")),
             ("notes.txt", json!("/work/notes.txt"), json!("/work/old-notes.txt")),
+            ("/c/*/private", json!("/c/acme/private/x"), json!("/c/acme/public/x")),
+            ("/c/*/private", json!("/c/acme"), json!("/d/acme")),
+            ("/café/*", json!("/cafe\u{301}/x"), json!("/cafe/x")),
+            ("hr/*", json!("."), json!("it/x")),
+            ("*.env", json!("a.env/b"), json!("a.envy/b")),
             ("42", json!("042"), json!(420)),
             ("o-1", json!({ "id": "o-2" }), json!("o-12")),
             ("o-1", json!(null), json!([])),
@@ -167,6 +195,8 @@ mod tests {
             ("/w/*", json!("/w/a/b"), json!("/w/../etc/passwd")),
             ("*@example.com", json!(["a@example.com"]), json!(["a@example.com", "b@example.org"])),
             ("*@example.com", json!("a@example.com"), json!("b@example.org, a@example.com")),
+            ("*@example.com", json!("a@example.com"), json!("b@example.org a@example.com")),
+            ("/w/*", json!("/w/a b"), json!("/w/a,/etc")),
             ("a*a", json!("aa"), json!("a")),
             ("7", json!(7), json!([])),
         ] {

@@ -55,6 +55,11 @@ pub enum Event {
         decision: Id,
         result: Outcome,
     },
+    /// What a model call really used, in place of the `tokens` that its decision reserved.
+    Usage {
+        decision: Id,
+        tokens: u64,
+    },
     Run(RunTerms),
     RunEnded {
         run: Id,
@@ -123,7 +128,7 @@ pub struct Evidence {
 
 words!(
     /// Why a surface cannot be shown to be the one that was pinned.
-    Drift { Changed = "changed", Unreachable = "unreachable" }
+    Drift { Changed = "changed", Unreachable = "unreachable", OtherDoor = "other_door" }
 );
 
 /// Stand-ins for the values that the fold compares.
@@ -203,6 +208,13 @@ pub enum Cause {
     Irreversible,
 }
 
+impl Reason {
+    /// Whether people have put a stop to the action, as against its merely not being allowed.
+    pub fn is_a_block(self) -> bool {
+        matches!(self, Self::Stasis | Self::Refused | Self::NoAuthority)
+    }
+}
+
 impl Record {
     pub fn parse(bytes: &[u8]) -> Result<Self, serde_json::Error> {
         serde_json::from_slice(bytes)
@@ -216,17 +228,20 @@ impl Event {
             Self::Act(signed) => signed.act().governs(),
             Self::Alarm { .. } | Self::Restored(_) => true,
             Self::Decision(_) | Self::Outcome { .. } | Self::Cancelled { .. } => false,
-            Self::Run(_) | Self::RunEnded { .. } => false,
+            Self::Run(_) | Self::RunEnded { .. } | Self::Usage { .. } => false,
         }
     }
 
-    /// The earlier decision whose story this continues.
+    /// The earlier decision or run whose story this continues.
     pub fn about(&self) -> Option<Id> {
         match self {
             Self::Act(signed) => signed.act().about(),
             Self::Decision(decision) => decision.ruling.ends,
-            Self::Outcome { decision: id, .. } | Self::Cancelled { hold: id } => Some(*id),
-            Self::Run(_) | Self::RunEnded { .. } | Self::Alarm { .. } | Self::Restored(_) => None,
+            Self::Outcome { decision: id, .. }
+            | Self::Usage { decision: id, .. }
+            | Self::Cancelled { hold: id }
+            | Self::RunEnded { run: id } => Some(*id),
+            Self::Run(_) | Self::Alarm { .. } | Self::Restored(_) => None,
         }
     }
 }

@@ -13,7 +13,9 @@ use self::index::Index;
 use crate::action::words;
 use crate::pattern::fold;
 use crate::rejection::{require, require_name};
-use crate::{Actor, Id, Intent, Millis, Patterns, People, PersonKey, Rejection, Role, is_default};
+use crate::{
+    Actor, Charter, Id, Intent, Millis, Patterns, People, PersonKey, Rejection, Role, is_default,
+};
 
 const REFUSAL_BYTES_MAX: usize = 16 << 10;
 
@@ -55,12 +57,23 @@ pub struct Refusals {
     ids: BTreeMap<String, Id>,
     /// Names that have signed a restored refusal without being enrolled, and the key that they used.
     strangers: BTreeMap<String, PersonKey>,
+    /// Restored refusals whose bearer the restored charter does not name. They bind every bearer.
+    unbound: BTreeSet<Id>,
     /// Built on the first decision, so that a person's command need not wait for it.
     #[serde(skip)]
     index: OnceLock<Index>,
 }
 
 impl Refusal {
+    /// Whether some call under this charter could have the refusal's bearer and be in its scope.
+    pub fn may_apply(&self, charter: &Charter) -> bool {
+        let mut operations =
+            charter.targets.get(&self.scope.target).into_iter().flat_map(|t| &t.operations);
+        operations.any(|(name, terms)| {
+            self.scope.operation.as_ref().is_none_or(|only| only == name)
+                && terms.bearer.may_be(&self.bearer_id)
+        })
+    }
     pub fn is_live(&self, time: Millis) -> bool {
         self.expires_at.is_none_or(|end| time < end)
     }
@@ -86,7 +99,9 @@ impl Refusals {
     ) -> Option<Id> {
         let index = self.index.get_or_init(|| {
             let mut index = Index::default();
-            self.standing.iter().for_each(|(id, refusal)| index.insert(*id, refusal));
+            self.standing.iter().for_each(|(id, refusal)| {
+                index.insert(*id, bound(&self.unbound, *id, refusal), refusal)
+            });
             index
         });
         index.covering(bearers, actor, intent, time)
@@ -119,23 +134,40 @@ impl Refusals {
         refusal: &Refusal,
         key: &PersonKey,
         people: &People,
+        charter: &Charter,
     ) -> Result<(), Rejection> {
         self.insert(id, refusal)?;
+        if !refusal.may_apply(charter) {
+            self.unbound.insert(id);
+            self.index.take();
+        }
         if !people.has_key(&refusal.provenance.verified_by) {
             self.strangers.insert(fold(&refusal.provenance.verified_by), key.clone());
         }
         Ok(())
     }
 
-    /// Only whoever signed it: the bearer, or the same witness speaking for them.
-    pub(crate) fn withdraw(&mut self, refusal_id: &str, signer: &str) -> Result<(), Rejection> {
+    /// Only whoever signed it: the bearer, or the same witness speaking for them. Were any
+    /// witness enough, a ratifier could become one.
+    pub(crate) fn withdraw(
+        &mut self,
+        refusal_id: &str,
+        channel: Option<&str>,
+        signer: &str,
+        people: &People,
+    ) -> Result<(), Rejection> {
         let Some((id, Some(refusal))) = self.find(refusal_id) else {
             return Err(Rejection::Missing(format!("standing refusal `{refusal_id}`")));
         };
         let by = &refusal.provenance.verified_by;
         require(by == signer, || Rejection::NotYours(format!("`{by}`")))?;
+        if refusal.bearer_id != signer {
+            people.require(signer, Role::Witness)?;
+            let how = "a witness must name the `--channel` over which the bearer withdrew";
+            require(channel.is_some(), || Rejection::Invalid(how))?;
+        }
         if let (Some(refusal), Some(index)) = (self.standing.remove(&id), self.index.get_mut()) {
-            index.remove(id, &refusal);
+            index.remove(id, bound(&self.unbound, id, &refusal), &refusal);
         }
         Ok(())
     }
@@ -155,7 +187,7 @@ impl Refusals {
         let small = crate::airlock::to_bytes(refusal).len() <= REFUSAL_BYTES_MAX;
         require(small, || Rejection::Invalid("a refusal may be at most 16 KiB"))?;
         if let Some(index) = self.index.get_mut() {
-            index.insert(id, refusal);
+            index.insert(id, bound(&self.unbound, id, refusal), refusal);
         }
         self.ids.insert(refusal.refusal_id.clone(), id);
         self.standing.insert(id, refusal.clone());
@@ -168,4 +200,9 @@ impl Refusals {
         let refusals = self.live(time).map(|(_, refusal)| refusal);
         refusals.filter(move |r| seen.insert((&r.bearer_id, &r.scope.target, &r.scope.operation)))
     }
+}
+
+/// The bearer whose actions a refusal covers, or the empty name for all.
+fn bound<'a>(unbound: &BTreeSet<Id>, id: Id, refusal: &'a Refusal) -> &'a str {
+    if unbound.contains(&id) { "" } else { &refusal.bearer_id }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use lychgate_core::{
-    Act, Bearer, Charter, Decision, Event, Id, Link, Reason, Refusal, Rejection, Role, Rulebook,
-    Signed, Verdict,
+    Act, Bearer, Charter, Decision, Event, Id, Link, Person, Reason, Refusal, Rejection, Role,
+    Rulebook, Signed, Verdict,
 };
 use serde::{Deserialize, Serialize};
 
@@ -85,24 +85,14 @@ fn check(batch: &mut Batch<'_>, signed: &Signed) -> Result<(), GateError> {
 
 /// A refusal that could never apply would leave its bearer believing that they had said no.
 fn check_refusal(charter: &Charter, refusal: &Refusal) -> Result<(), GateError> {
-    let (scope, inert) = (&refusal.scope, |why| Err(GateError::InertRefusal(why)));
-    let Some(target) = charter.targets.get(&scope.target) else {
-        return inert(format!("there is no target `{}`", scope.target));
+    let (target, operation) = (&refusal.scope.target, refusal.scope.operation.as_ref());
+    let why = match operation.filter(|operation| charter.operation(target, operation).is_none()) {
+        _ if refusal.may_apply(charter) => return Ok(()),
+        _ if !charter.targets.contains_key(target) => format!("there is no target `{target}`"),
+        Some(operation) => format!("`{target}` has no operation `{operation}`"),
+        None => format!("`{}` is not the bearer there", refusal.bearer_id),
     };
-    let named = target
-        .operations
-        .iter()
-        .filter(|(name, _)| scope.operation.as_ref().is_none_or(|only| only == *name));
-    let bearers: Vec<&Bearer> = named.map(|(_, terms)| &terms.bearer).collect();
-    match &scope.operation {
-        Some(operation) if bearers.is_empty() => {
-            inert(format!("`{}` has no operation `{operation}`", scope.target))
-        }
-        _ if !bearers.iter().any(|bearer| bearer.may_be(&refusal.bearer_id)) => {
-            inert(format!("`{}` is not the bearer there", refusal.bearer_id))
-        }
-        _ => Ok(()),
-    }
+    Err(GateError::InertRefusal(why))
 }
 
 /// Whether `by` has a say in this very action, which turns on attributes and bearers in its payload.
@@ -116,7 +106,12 @@ fn check_standing(
     let docket = reopen(batch, item)?;
     let people = &batch.governance().authority.people;
     let approves = people.has(by, Role::Approver)
-        && people.get(by).is_some_and(|p| p.approves.admits(&docket.actor.attributes));
+        && people.get(by).zip(docket.proposal.as_ref().ok()).is_some_and(
+            |(Person { approves, .. }, intent)| {
+                approves.admits(&docket.actor.attributes)
+                    && approves.reaches(intent.target(), intent.operation())
+            },
+        );
     let judged =
         docket.assessed.as_ref().and_then(|(assessment, _)| assessment.judgement.as_ref().ok());
     let bears = |name: &str| {

@@ -25,8 +25,8 @@ pub struct Mark {
     pub checkpoint: Option<String>,
     /// A boot, its elapsed time, and the ledger's time at that moment.
     pub moment: Option<(Hex<8>, Millis, Millis)>,
-    /// When writes began to fail, if none has succeeded since.
-    pub failing_since: Option<Millis>,
+    /// The first and last of a run of failed writes, if none has succeeded since.
+    pub failing: Option<(Millis, Millis)>,
     /// A stasis that could not be recorded when its cause arose.
     pub owed: Option<StasisCause>,
 }
@@ -91,7 +91,7 @@ impl Anchor {
                 Act::Refuse(refusal) => {
                     drop(standing.insert(refusal.refusal_id.clone(), (order, signed)))
                 }
-                Act::Withdraw { refusal_id } => drop(standing.remove(refusal_id)),
+                Act::Withdraw { refusal_id, .. } => drop(standing.remove(refusal_id)),
                 _ => {}
             }
         }

@@ -76,15 +76,8 @@ impl Archive {
     }
 
     /// The governance chain that ends with `head`, oldest first.
-    pub fn chain(&mut self, mut head: Option<Link>) -> Result<Vec<Entry>, GateError> {
-        let mut chain = Vec::new();
-        while let Some(link) = head {
-            let entry = self.entry(link.id)?;
-            head = entry.record.governance.filter(|earlier| earlier.id < link.id);
-            chain.push(entry);
-        }
-        chain.reverse();
-        Ok(chain)
+    pub fn chain(&mut self, head: Option<Link>) -> Result<Vec<Entry>, GateError> {
+        chain(&mut *self.store, 0, head)
     }
 
     /// The charter, people and facts as they stood for a record.
@@ -156,4 +149,20 @@ pub(crate) fn entry(store: &mut dyn Store, id: Id) -> Result<Entry, GateError> {
             .pop()
             .ok_or(GateError::NotFound("record", id))?,
     )
+}
+
+/// The governance chain from id `from` up to `head`, oldest first.
+pub(crate) fn chain(
+    store: &mut dyn Store,
+    from: Id,
+    mut head: Option<Link>,
+) -> Result<Vec<Entry>, GateError> {
+    let mut chain = Vec::new();
+    while let Some(link) = head.filter(|link| link.id >= from) {
+        let entry = entry(store, link.id)?;
+        head = entry.record.governance.filter(|earlier| earlier.id < link.id);
+        chain.push(entry);
+    }
+    chain.reverse();
+    Ok(chain)
 }

@@ -138,16 +138,18 @@ impl Gate {
         parent: &Caller,
         scope: Scope,
         life: Duration,
-        token: &Token,
-    ) -> Result<(Id, Millis), GateError> {
-        let (under, token) = (parent.actor.run, Some(token.digest()));
+        token: Option<&Token>,
+    ) -> Result<(Caller, Millis), GateError> {
+        let (mut actor, under, token) =
+            (parent.actor().clone(), parent.actor.run, token.map(Token::digest));
         self.submit(Lane::Agent, move |batch| {
             let limit =
                 batch.governance().run(under).ok_or(Rejection::NoAuthority(under))?.expires_at;
             let expires_at = expiry(batch, life).min(limit);
             let terms =
                 RunTerms { under, sub_agent: true, attributes: None, scope, token, expires_at };
-            Ok((batch.append(Event::Run(terms), None)?.0.id, expires_at))
+            actor.run = batch.append(Event::Run(terms), None)?.0.id;
+            Ok((Caller { actor: Arc::new(actor) }, expires_at))
         })
         .await
     }

@@ -14,6 +14,8 @@ pub struct Chain {
     pub debt: Debt,
     /// A record has been folded that a waiting call should look at.
     pub news: bool,
+    /// How many proposals this process has recorded from each run that is no longer in force.
+    pub dead_runs: std::collections::BTreeMap<lychgate_core::Id, u8>,
 }
 
 impl Chain {
@@ -29,7 +31,7 @@ impl Chain {
         self.debt.add(&record.event);
         self.news |= match &record.event {
             Event::Decision(_) => record.event.about().is_some(),
-            Event::Outcome { .. } | Event::Run(_) => false,
+            Event::Outcome { .. } | Event::Usage { .. } | Event::Run(_) => false,
             _ => true,
         };
         Ok(nodes)

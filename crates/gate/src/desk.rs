@@ -45,13 +45,13 @@ pub struct Identity {
     pub root: Digest,
     pub founder: String,
     pub ratification: Option<Link>,
+    pub gate_keys: BTreeSet<GateKey>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Standing {
     pub people: BTreeMap<String, Person>,
     pub stases: BTreeMap<Id, Stasis>,
-    pub gate_keys: BTreeSet<GateKey>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -104,6 +104,7 @@ impl Gate {
                 root,
                 founder: authority.people.founder.clone(),
                 ratification: authority.ratification,
+                gate_keys: authority.gate_keys.clone(),
             })
         })
         .await?
@@ -155,16 +156,24 @@ impl Gate {
             .submit(Lane::First, move |batch| {
                 let (governance, now) = (batch.governance(), batch.now());
                 let rulebook = governance.authority.rulebook().clone();
-                let holds = governance
-                    .activity
-                    .holds
-                    .pending(now)
-                    .filter(|(id, _)| only.is_none_or(|only| only == *id));
+                let holds =
+                    governance.activity.holds.pending(now).filter(|(id, hold)| match only {
+                        Some(only) => only == *id,
+                        None => governance.run(hold.run).is_some_and(|run| {
+                            !run.revoked
+                                && governance
+                                    .authority
+                                    .delegation_in_force(run.delegation, now)
+                                    .is_some()
+                        }),
+                    });
+                let granted = BTreeSet::from_iter(
+                    governance.activity.holds.grants.values().map(|grant| grant.target.clone()),
+                );
                 let mut holds = Vec::from_iter(holds.map(|(id, hold)| (id, hold.clone(), false)));
-                for (id, _, is_covered) in holds
-                    .iter_mut()
-                    .filter(|(_, hold, _)| !hold.detached && !hold.approvals.is_empty())
-                {
+                for (id, _, is_covered) in holds.iter_mut().filter(|(_, hold, _)| {
+                    !hold.detached && (!hold.approvals.is_empty() || granted.contains(&hold.target))
+                }) {
                     *is_covered = reopen(batch, *id)?.preview(batch).1 == Reason::Approved;
                 }
                 Ok((holds, rulebook, now))
@@ -215,11 +224,7 @@ impl Viewer {
             Query::Standing => {
                 let people = authority.people.iter().filter(|(name, _)| self.sees_own(name));
                 let people = people.map(|(name, person)| (name.clone(), person.clone())).collect();
-                airlock::to_bytes(&Standing {
-                    people,
-                    stases: authority.stases.clone(),
-                    gate_keys: authority.gate_keys.clone(),
-                })
+                airlock::to_bytes(&Standing { people, stases: authority.stases.clone() })
             }
             Query::Delegations => {
                 let seen = authority

@@ -11,6 +11,9 @@ use crate::batch::{Batch, Sealed};
 use crate::secret::{Tagger, random};
 use crate::{Entry, GateError, notes};
 
+/// A revoked token is told `no_authority` on the record, but cannot go on to fill the disk.
+const DEAD_RUN_PROPOSALS_MAX: u8 = 32;
+
 /// A proposal with all the work done on it that needs no lock.
 pub struct Docket {
     pub actor: Arc<Actor>,
@@ -70,6 +73,13 @@ impl Docket {
             self.assessed.as_ref().and_then(|(assessment, _)| assessment.surface.as_ref());
         if self.second != now / 1_000 && surface.is_some_and(|surface| surface.reads_time()) {
             self.assess(batch.tagger, now);
+        }
+        if !self.evidence.resumed && !batch.governance().is_in_force(self.actor.run, now) {
+            let heard = batch.chain.dead_runs.entry(self.actor.run).or_default();
+            *heard = heard
+                .checked_add(1)
+                .filter(|heard| *heard <= DEAD_RUN_PROPOSALS_MAX)
+                .ok_or(GateError::BadToken)?;
         }
         let key = self.idempotency_key(batch.tagger);
         if let Some(entry) = self.repeated(batch, key.as_deref())? {
@@ -150,12 +160,17 @@ impl Docket {
         let now = batch.now();
         let released = batch.governance().activity.holds.released(&tags.request, now);
         let keyed = key.map(|key| batch.keyed(key)).transpose()?.flatten();
-        // A caller who has lost its authority is told that, not what it once was allowed.
-        let Some(id) = keyed.or(released).filter(|_| {
-            self.evidence.resumed || batch.governance().reach(self.actor.run, now).is_some()
-        }) else {
+        let Some(id) = keyed.or(released) else { return Ok(None) };
+        // The agent may be hearing of what an approval released for the first time, so a refusal
+        // or stasis since then must stop it. And no one is told what is outside their reach.
+        let (_, reason) = self.preview(batch);
+        let in_force = self.evidence.resumed || batch.governance().is_in_force(self.actor.run, now);
+        if !in_force
+            || reason == Reason::NoAuthority
+            || (released == Some(id) && reason.is_a_block())
+        {
             return Ok(None);
-        };
+        }
         let entry = batch.entry(id)?;
         if released != Some(id) && now.saturating_sub(entry.record.time.ms) >= DAY_MS {
             return Ok(None);

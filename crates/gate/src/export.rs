@@ -78,7 +78,9 @@ impl Archive {
             }
             let entry = self.entry(next)?;
             match &entry.record.event {
-                Event::Run(terms) => wanted.push(terms.under),
+                Event::Run(terms) => {
+                    wanted.extend(self.store.following(next)?.into_iter().chain([terms.under]))
+                }
                 Event::Act(_) => wanted.extend(entry.record.event.about()),
                 _ => {}
             }

@@ -3,6 +3,7 @@
 //! Start with [`pipeline`](Gate::call). A [`Permit`] is made nowhere else.
 
 mod acts;
+mod aftermath;
 mod anchor;
 mod archive;
 mod batch;
@@ -43,7 +44,7 @@ pub use export::Condition;
 pub use keyring::Keyring;
 pub use notes::Note;
 pub use permit::{Permit, Released};
-pub use pipeline::{Called, Surface, Wait};
+pub use pipeline::{Abandoned, Called, Surface, Wait};
 pub use reply::Reply;
 pub use secret::{Token, random, write_private};
 pub use signer::{KeyFile, statement};
@@ -70,6 +71,7 @@ struct Inner {
     archive: Mutex<Archive>,
     callers: caller::Cache,
     waiters: pipeline::Waiters,
+    stops: tokio::sync::broadcast::Sender<(Reply, Box<lychgate_core::Decision>)>,
     sequencer: Option<JoinHandle<()>>,
 }
 
@@ -79,7 +81,14 @@ impl Gate {
         let archive = Mutex::new(Archive::new(options.store.connect()?));
         let (shared, sequencer) = Sequencer::start(options)?;
         let (callers, waiters) = Default::default();
-        Ok(Self(Arc::new(Inner { shared, archive, callers, waiters, sequencer: Some(sequencer) })))
+        Ok(Self(Arc::new(Inner {
+            shared,
+            archive,
+            callers,
+            waiters,
+            stops: tokio::sync::broadcast::Sender::new(64),
+            sequencer: Some(sequencer),
+        })))
     }
 
     /// Looks at governance as it is now, other gates' records included.

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use lychgate_core::{Charter, Drift, Event, Id, Intent, Outcome, Proposal, Reason, Verdict};
+use lychgate_core::{Charter, Drift, Event, Id, Outcome, Proposal, Reason, Verdict};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -16,12 +17,13 @@ use crate::{Caller, Gate, GateError, Permit, Released, Reply};
 pub trait Surface: Sync {
     type Output: Send;
 
-    /// Why the target cannot be shown to be what `charter` pinned, if it cannot.
+    /// The proposal as it stands under `charter`, and why its target cannot be shown to be what
+    /// that pinned, if it cannot. It is asked again whenever the charter has changed.
     fn observe(
         &self,
-        charter: &Charter,
-        intent: &Intent,
-    ) -> impl Future<Output = Option<Drift>> + Send;
+        charter: &Arc<Charter>,
+        proposal: Proposal,
+    ) -> impl Future<Output = (Proposal, Option<Drift>)> + Send;
 
     fn perform(&self, permit: Permit) -> impl Future<Output = (Outcome, Self::Output)> + Send;
 }
@@ -32,6 +34,15 @@ pub enum Wait {
     For(Duration),
     /// As long as the charter lets a proxied call wait.
     AsProxied,
+}
+
+/// How a caller gave up on a held call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Abandoned {
+    /// It said so, which ends the pending item.
+    Cancelled,
+    /// It went away, and may well try again.
+    Left,
 }
 
 pub struct Called<T> {
@@ -46,17 +57,26 @@ pub type Waiters = Mutex<BTreeMap<Id, usize>>;
 impl Gate {
     /// Takes a proposal to its verdict and, for an allow on a built-in surface, to its outcome.
     ///
-    /// If `cancelled` completes while the call is held, its pending item is cancelled. Dropping the
-    /// future after an allow leaves the outcome unknown, so doors run it as a task of its own.
+    /// Dropping the future after an allow leaves the outcome unknown, so doors run it as a task of
+    /// its own, and say through `abandoned` that a held call need wait no longer.
     pub async fn call<S: Surface>(
         &self,
         surface: &S,
         caller: &Caller,
         proposal: Proposal,
         wait: Wait,
-        cancelled: impl Future<Output = ()>,
+        abandoned: impl Future<Output = Abandoned>,
     ) -> Result<Called<S::Output>, GateError> {
         let mut heard = self.hear(surface, caller, proposal, None).await?;
+        if let Heard::Decided { id, decision, .. } = &heard.result
+            && decision.ruling.verdict != Verdict::Allow
+            && self.0.stops.receiver_count() > 0
+        {
+            let _ = self
+                .0
+                .stops
+                .send((Reply::of_docket(*id, decision, &heard.docket), decision.clone()));
+        }
         let patience = match wait {
             Wait::For(patience) => patience,
             Wait::AsProxied => {
@@ -65,7 +85,7 @@ impl Gate {
         };
         if let Some((held, item)) = heard.held().filter(|_| !patience.is_zero()) {
             match self
-                .await_person(surface, caller, heard.docket.proposal, item, patience, cancelled)
+                .await_person(surface, caller, heard.docket.proposal, item, patience, abandoned)
                 .await?
             {
                 Some(again) => heard = again,
@@ -109,15 +129,12 @@ impl Gate {
         );
         let action = Released { decision: id, actor, intent, charter: rulebook.charter.clone() };
         let permit = Permit::new(action, at, self.0.shared.clock.clone());
-        let (result, output) = match timeout(limit, surface.perform(permit)).await {
-            Ok((result, output)) => (result, Some(output)),
-            Err(_) => (Outcome::Unknown, None),
-        };
-        // The reply need not wait for this commit: if it is lost, the outcome is unknown.
-        drop(self.submit(Lane::First, move |batch| {
-            batch.append(Event::Outcome { decision: id, result }, None).map(drop)
-        }));
-        reply.performed(result);
+        let mut due = Due { gate: self, decision: id, result: Outcome::Unknown };
+        let output = timeout(limit, surface.perform(permit)).await.ok().map(|(result, output)| {
+            due.result = result;
+            output
+        });
+        reply.performed(due.result);
         Ok(Called { reply, output })
     }
 
@@ -131,13 +148,10 @@ impl Gate {
         let shared = &self.0.shared;
         loop {
             let rulebook = shared.rulebook.read().clone();
-            let drift = match &proposal {
-                Ok(intent) => surface.observe(&rulebook.charter, intent).await,
-                Err(_) => None,
-            };
+            let (observed, drift) = surface.observe(&rulebook.charter, proposal).await;
             let mut docket = Docket::prepare(
                 caller.actor.clone(),
-                proposal,
+                observed,
                 rulebook,
                 &shared.tagger,
                 shared.clock.wall(),
@@ -161,9 +175,9 @@ impl Gate {
         mut proposal: Proposal,
         item: Id,
         patience: Duration,
-        cancelled: impl Future<Output = ()>,
+        abandoned: impl Future<Output = Abandoned>,
     ) -> Result<Option<Hearing>, GateError> {
-        let (until, mut cancelled) = (Instant::now() + patience, pin!(cancelled));
+        let (until, mut abandoned) = (Instant::now() + patience, pin!(abandoned));
         let mut news = self.0.shared.news.subscribe();
         let seat = Seat::take(&self.0.waiters, item);
         loop {
@@ -176,8 +190,8 @@ impl Gate {
             };
             tokio::select! {
                 biased;
-                () = &mut cancelled => {
-                    if seat.is_alone() {
+                how = &mut abandoned => {
+                    if how == Abandoned::Cancelled && seat.is_alone() {
                         // If a person has answered in the meantime, there is nothing left to cancel.
                         let _ = self.cancel(caller, item).await;
                     }
@@ -187,6 +201,21 @@ impl Gate {
                 _ = news.changed() => {}
             }
         }
+    }
+}
+
+/// Records an outcome however the call ends, even if the gate is stopped in the middle of it.
+struct Due<'a> {
+    gate: &'a Gate,
+    decision: Id,
+    result: Outcome,
+}
+
+impl Drop for Due<'_> {
+    fn drop(&mut self) {
+        // The reply need not wait for this commit: if it is lost, the outcome is unknown.
+        let event = Event::Outcome { decision: self.decision, result: self.result };
+        drop(self.gate.submit(Lane::First, move |batch| batch.append(event, None).map(drop)));
     }
 }
 

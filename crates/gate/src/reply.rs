@@ -80,10 +80,17 @@ impl Reply {
         }
     }
 
+    /// For an allow that people have stopped since, before its caller collected it.
+    pub(crate) fn stopped(self, verdict: Verdict, reason: Reason) -> Self {
+        let next = "It was allowed, but has been stopped since. Do not act on it.".into();
+        Self { verdict, reason, rules: Vec::new(), next, status: Status::Blocked, ..self }
+    }
+
     pub(crate) fn performed(&mut self, outcome: Outcome) {
         self.outcome = Some(outcome);
         self.next = match outcome {
-            Outcome::Done | Outcome::NoEffect => "Nothing: it was performed once.",
+            Outcome::Done => "Nothing: it was performed once.",
+            Outcome::NoEffect => "It was allowed, and had no effect.",
             Outcome::Failed => "It was allowed, and failed.",
             Outcome::Unknown => {
                 "It was handed over and its outcome is unknown. Check before you send it again."
@@ -150,7 +157,10 @@ fn next(decision: &Decision, fault: &str) -> String {
                 "The tool has changed since it was ratified. A person must review it with `lychgate ratify`."
             }
             Some(Drift::Unreachable) => "The tool's server is not answering. Try again later.",
-            None => "There is no such operation. Use one that is registered.",
+            Some(Drift::OtherDoor) => {
+                "That target is reached only through the sandbox and its proxy."
+            }
+            None => "There is no such operation or host. Use one that is registered.",
         },
         (Reason::BearerUnknown, _) => {
             "The call does not name whom it affects. Name them, or ask the operator."

@@ -17,7 +17,7 @@ pub fn random<const N: usize>() -> Hex<N> {
     POOL.with_borrow_mut(|pool| {
         if pool.len() < N {
             pool.resize(N.max(1_024), 0);
-            aws_lc_rs::rand::fill(pool).expect("the system's random generator");
+            getrandom::fill(pool).expect("the system's random generator");
         }
         Hex::from_prefix(pool.drain(pool.len() - N..).as_slice())
     })

@@ -20,7 +20,7 @@ use crate::{Clock, GateError, Keyring, Options, snapshot};
 
 /// How often to look for other gates' records while a call is waiting for a person.
 const POLL: Duration = Duration::from_millis(20);
-/// Writes that fail for this long put the gate in stasis.
+/// Writes that fail for this long, with no pause of half of it, put the gate in stasis.
 const FAILING_MS_MAX: Millis = 30_000;
 const ROOM_CHECK_MS: Millis = 100;
 
@@ -71,6 +71,9 @@ impl Sequencer {
                 self.turn();
             }
         }
+        // Freeing a large state takes a while, and a command that is ending need not wait for it.
+        let chain = self.chain.take();
+        drop(std::thread::Builder::new().spawn(move || drop(chain)));
     }
 
     fn turn(&mut self) {
@@ -131,7 +134,7 @@ impl Sequencer {
         if let Some(checkpoint) = self.commit(&mut chain, writes)? {
             next.checkpoint = Some(checkpoint);
             next.moment = Some((boot, elapsed, stamp.ms));
-            next.failing_since = mark.failing_since.filter(|_| !has_room);
+            next.failing = mark.failing.filter(|_| !has_room);
         }
         if next != mark {
             self.anchor.write(&next);
@@ -225,15 +228,23 @@ impl Sequencer {
                 mark.owed = Some(StasisCause::Integrity)
             }
             GateError::Store(_) | GateError::DiskFull => {
-                let lasted = now.saturating_sub(*mark.failing_since.get_or_insert(now));
+                let unbroken =
+                    mark.failing.filter(|(_, last)| now.abs_diff(*last) <= FAILING_MS_MAX / 2);
+                let (since, _) =
+                    *mark.failing.insert((unbroken.map_or(now, |(since, _)| since), now));
+                let lasted = now.saturating_sub(since);
                 mark.owed =
                     mark.owed.or((lasted >= FAILING_MS_MAX).then_some(StasisCause::WriteFailure));
             }
             _ => {}
         }
         if mark != before {
-            tracing::error!("{error}");
             self.anchor.write(&mark);
+        }
+        if (mark.owed, mark.failing.map(|(since, _)| since))
+            != (before.owed, before.failing.map(|(since, _)| since))
+        {
+            tracing::error!("{error}");
         }
         error
     }

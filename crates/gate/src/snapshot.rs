@@ -1,15 +1,16 @@
 //! Snapshots let a gate start without reading the whole history. They are caches: one that is
 //! missing, stale in format or not signed by a key on this machine is passed over.
 //!
-//! Authority is large and changes rarely, activity the reverse, so they are written apart.
+//! Authority is large and changes rarely, activity the reverse, so they are written apart, and
+//! the older authority is brought up to date from the governance chain.
 
-use lychgate_core::{Activity, Authority, Digest, Event, Governance, Link, airlock};
+use lychgate_core::{Act, Activity, Authority, Digest, Event, Governance, Link, airlock};
 use lychgate_ledger::{Checkpoint, Frontier, GateKey, GateSigner};
 use lychgate_store::Store;
 use serde::de::DeserializeOwned;
 
 use crate::chain::{Chain, has_commit};
-use crate::{GateError, Keyring};
+use crate::{GateError, Keyring, archive};
 
 const AUTHORITY: &str = "authority snapshot";
 const ACTIVITY: &str = "activity snapshot";
@@ -19,31 +20,43 @@ const VERSION: &str = concat!("1 ", env!("CARGO_PKG_VERSION"));
 const RECORDS_BETWEEN_MIN: usize = 2_048;
 /// Writing this many bytes of snapshot costs about a twentieth of a decision.
 const BYTES_PER_RECORD: usize = 400;
+/// Folding one record costs about as much as reading a fifth of this many bytes of snapshot.
+const BYTES_READ_PER_RECORD: usize = 3_000;
 /// Checking a signature costs about as much as folding this many records.
 const RECORDS_PER_ACT: usize = 24;
 
 /// How much folding a start-up would have to do.
 #[derive(Default)]
 pub struct Debt {
+    activity: Part,
+    /// Counts only the governance chain, which is all that authority needs to catch up.
+    authority: Part,
+}
+
+#[derive(Default)]
+struct Part {
     records: usize,
-    authority_changed: bool,
-    authority_bytes: usize,
-    activity_bytes: usize,
+    /// The size of its last snapshot, or zero if it has none.
+    bytes: usize,
 }
 
 impl Debt {
     pub fn add(&mut self, event: &Event) {
-        self.records += match event {
+        let records = match event {
             Event::Act(signed) => RECORDS_PER_ACT + signed.text().len() / 100,
             _ => 1,
         };
-        self.authority_changed |= event.governs();
+        if matches!(event, Event::Act(signed) if matches!(signed.act(), Act::GateKeys { .. })) {
+            // The old key's snapshots will not outlast its file.
+            (self.authority.bytes, self.activity) =
+                (0, Part { records: RECORDS_BETWEEN_MIN, bytes: 0 });
+        }
+        self.activity.records += records;
+        self.authority.records += if event.governs() { records } else { 0 };
     }
 
     pub fn is_due(&self) -> bool {
-        let bytes =
-            self.activity_bytes + if self.authority_changed { self.authority_bytes } else { 0 };
-        self.records >= RECORDS_BETWEEN_MIN.max(bytes / BYTES_PER_RECORD)
+        self.activity.records >= RECORDS_BETWEEN_MIN.max(self.activity.bytes / BYTES_PER_RECORD)
     }
 }
 
@@ -58,44 +71,46 @@ pub fn write(
         let seal =
             Checkpoint { ledger: domain(name), size: 0, tree: Digest::of(&state) }.sign(signer);
         let value = [airlock::to_bytes(&(signer.key(), seal)), b"\n".into(), state].concat();
-        store.set_value(name, &value).map(|()| value.len())
+        store.set_value(name, &value).map(|()| Part { records: 0, bytes: value.len() })
     };
-    if debt.authority_changed {
-        debt.authority_bytes = put(AUTHORITY, airlock::to_bytes(authority))?;
+    // A small one is always written; a large one, once catching up would cost a part of reading it.
+    if debt.authority.records * BYTES_READ_PER_RECORD >= debt.authority.bytes {
+        debt.authority = put(AUTHORITY, airlock::to_bytes(authority))?;
     }
-    debt.activity_bytes = put(ACTIVITY, airlock::to_bytes(&(authority.head, tree, activity)))?;
-    (debt.records, debt.authority_changed) = (0, false);
+    debt.activity = put(ACTIVITY, airlock::to_bytes(&(authority.head, tree, activity)))?;
     Ok(())
 }
 
 /// The state at the latest snapshot, or the empty state.
 pub fn read(store: &mut dyn Store, keyring: &Keyring) -> Result<Chain, GateError> {
-    // Another gate may write new ones between the two reads.
-    for _ in 0..3 {
-        let (Some(first), Some(second)) = (store.value(AUTHORITY)?, store.value(ACTIVITY)?) else {
-            break;
-        };
-        let Some(authority) = open::<Authority>(AUTHORITY, &first, keyring) else { break };
-        let Some((head, tree, activity)) =
-            open::<(Option<Link>, Frontier, Activity)>(ACTIVITY, &second, keyring)
-        else {
-            break;
-        };
-        let debt =
-            Debt { authority_bytes: first.len(), activity_bytes: second.len(), ..Debt::default() };
-        let chain = Chain {
-            governance: Governance { authority, activity, sparse: false },
-            tree,
-            debt,
-            news: true,
-        };
-        if let Some(checkpoint) =
-            chain.checkpoint().filter(|_| head == chain.governance.authority.head)
-        {
-            return Ok(if has_commit(store, checkpoint)? { chain } else { Chain::default() });
-        }
+    // In this order, another gate's writing between the two reads leaves authority merely older.
+    let (Some(first), Some(second)) = (store.value(AUTHORITY)?, store.value(ACTIVITY)?) else {
+        return Ok(Chain::default());
+    };
+    let activity = open::<(Option<Link>, Frontier, Activity)>(ACTIVITY, &second, keyring);
+    let Some((authority, (head, tree, activity))) =
+        open::<Authority>(AUTHORITY, &first, keyring).zip(activity)
+    else {
+        return Ok(Chain::default());
+    };
+    let mut debt = Debt::default();
+    let mut governance = Governance { authority, activity: Activity::default(), sparse: true };
+    // Each link's hash is bound by the next, and the last by the signed snapshot.
+    let links =
+        archive::chain(store, governance.authority.head.map_or(0, |known| known.id + 1), head);
+    let follows = links.is_ok_and(|links| {
+        links
+            .iter()
+            .inspect(|entry| debt.add(&entry.record.event))
+            .all(|entry| governance.apply(&entry.record, entry.hash).is_ok())
+    });
+    (debt.authority.bytes, debt.activity) = (first.len(), Part { records: 0, bytes: second.len() });
+    let governance = Governance { activity, sparse: false, ..governance };
+    let chain = Chain { governance, tree, debt, news: true, ..Chain::default() };
+    match chain.checkpoint().filter(|_| follows && chain.governance.authority.head == head) {
+        Some(checkpoint) if has_commit(store, checkpoint)? => Ok(chain),
+        _ => Ok(Chain::default()),
     }
-    Ok(Chain::default())
 }
 
 fn open<T: DeserializeOwned>(name: &str, value: &[u8], keyring: &Keyring) -> Option<T> {

@@ -6,6 +6,7 @@ use lychgate_core::{Act, Decision, Event, Id, Millis, Outcome, Payload, Ruling, 
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
+use crate::acts::reopen;
 use crate::queue::Lane;
 use crate::{Archive, Caller, Entry, Gate, GateError, Reply};
 
@@ -130,6 +131,19 @@ impl Gate {
                 (id, is_later) = (later, true);
                 continue;
             }
+            let ruling = &story.decision.ruling;
+            if story.decision.evidence.resumed
+                && ruling.verdict == Verdict::Allow
+                && story.payload.is_some()
+            {
+                // The caller may be about to act on this, having never heard it before.
+                let (verdict, reason) = self
+                    .submit(Lane::Agent, move |batch| Ok(reopen(batch, id)?.preview(batch)))
+                    .await?;
+                if reason.is_a_block() {
+                    return Ok(Reply::of_story(&story).stopped(verdict, reason));
+                }
+            }
             let undecided = story.status == Status::Pending
                 || (story.status == Status::Approved
                     && story.decision.kind.is_some_and(|kind| kind.is_detached()));
@@ -159,7 +173,9 @@ impl Gate {
             .payload
             .as_ref()
             .is_some_and(|payload| payload.actor.attributes == actor.attributes);
-        let own = story.decision.agent == actor.agent && (alike || story.decision.run == actor.run);
+        let Decision { agent, run, target, operation, .. } = &story.decision;
+        let reaches = self.reach(caller).await?.reaches(target, operation);
+        let own = *run == actor.run || (*agent == actor.agent && alike && reaches);
         if own { Ok(story) } else { Err(not_found) }
     }
 }

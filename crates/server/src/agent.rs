@@ -48,7 +48,13 @@ pub async fn propose(doors: State, request: Request) -> Result<Response, Failure
         // and that going away cancels a call that is still held.
         let (_present, gone) = tokio::sync::oneshot::channel::<()>();
         let call = async move {
-            doors.surfaces.call(&caller, proposal, wait, async { drop(gone.await) }).await
+            doors
+                .surfaces
+                .call(&caller, proposal, wait, async {
+                    drop(gone.await);
+                    lychgate_gate::Abandoned::Cancelled
+                })
+                .await
         };
         tokio::spawn(call).await.map_err(|_| GateError::Stopped)??
     };
@@ -74,7 +80,7 @@ pub async fn decision(
 ) -> Result<Response, Failure> {
     let gate = &doors.surfaces.gate;
     let caller = http::agent(gate, &headers).await?;
-    gate.reach(&caller).await?;
+
     Ok(http::json(StatusCode::OK, &gate.decision(&caller, id, http::wait(&uri, None)?).await?))
 }
 
@@ -85,7 +91,7 @@ pub async fn cancel(
 ) -> Result<Response, Failure> {
     let gate = &doors.surfaces.gate;
     let caller = http::agent(gate, &headers).await?;
-    gate.reach(&caller).await?;
+
     gate.cancel(&caller, id).await?;
     Ok(http::json(StatusCode::OK, &gate.decision(&caller, id, Default::default()).await?))
 }

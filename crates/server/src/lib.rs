@@ -6,6 +6,7 @@ mod people;
 mod runs;
 
 use std::io;
+use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::{delete, get, post};
@@ -21,27 +22,44 @@ struct Doors {
     mcp: Front,
 }
 
-type State = axum::extract::State<std::sync::Arc<Doors>>;
+type State = axum::extract::State<Arc<Doors>>;
 
-/// Serves until `stop` completes and the requests in flight have their answers.
+/// Serves every door until `stop` completes and the requests in flight have their answers.
 pub async fn serve(
     listener: TcpListener,
     surfaces: Surfaces,
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> io::Result<()> {
-    let doors = Doors { mcp: Front::new(surfaces.clone(), false), surfaces };
-    let router = Router::new()
+    let router = agent_door()
+        .route("/v1/runs", post(runs::open))
+        .route("/v1/ledger", get(people::identity))
+        .route("/v1/acts", post(people::submit))
+        .route("/v1/queries", post(people::query));
+    listen(listener, router, surfaces, stop).await
+}
+
+/// Serves all that a sandbox may reach.
+pub async fn serve_agent_door(listener: TcpListener, surfaces: Surfaces) -> io::Result<()> {
+    listen(listener, agent_door(), surfaces, std::future::pending()).await
+}
+
+fn agent_door() -> Router<Arc<Doors>> {
+    Router::new()
         .route("/v1/intents", post(agent::propose))
         .route("/v1/decisions/{id}", get(agent::decision).delete(agent::cancel))
         .route("/mcp", post(agent::mcp))
         .route("/v1/tokens", post(runs::open_sub_agent))
-        .route("/v1/runs", post(runs::open))
         .route("/v1/runs/{id}", delete(runs::end))
-        .route("/v1/ledger", get(people::identity))
-        .route("/v1/acts", post(people::submit))
-        .route("/v1/queries", post(people::query))
-        .fallback(async || http::Failure::no_route())
-        .with_state(doors.into());
+}
+
+async fn listen(
+    listener: TcpListener,
+    router: Router<Arc<Doors>>,
+    surfaces: Surfaces,
+    stop: impl Future<Output = ()> + Send + 'static,
+) -> io::Result<()> {
+    let doors = Doors { mcp: Front::new(surfaces.clone(), false), surfaces };
+    let router = router.fallback(async || http::Failure::no_route()).with_state(doors.into());
     // A reply is one small write, which must not wait for an acknowledgement.
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     axum::serve(listener, router.into_make_service()).with_graceful_shutdown(stop).await

@@ -56,9 +56,9 @@ pub async fn open_sub_agent(
     if !request.attributes.is_empty() || !request.task.is_empty() {
         return Err(Failure::bad_request("a sub-agent has its parent's task and attributes"));
     }
-    let (run, expires_at) =
-        gate.open_sub_agent(&parent, request.scope()?, request.life(), &token).await?;
-    Ok(opened(run, &token, expires_at))
+    let (caller, expires_at) =
+        gate.open_sub_agent(&parent, request.scope()?, request.life(), Some(&token)).await?;
+    Ok(opened(caller.actor().run, &token, expires_at))
 }
 
 pub async fn end(

@@ -1,12 +1,15 @@
 //! What the gate performs itself. A surface takes a [`Permit`] and never decides.
 
+pub mod enclosure;
+pub mod http;
 pub mod mcp;
 pub mod memory;
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lychgate_core::{Charter, Drift, Endpoint, Intent, Outcome, Proposal};
-use lychgate_gate::{Called, Caller, Gate, GateError, Permit, Surface, Wait};
+use lychgate_core::{Charter, Drift, Endpoint, Outcome, Proposal};
+use lychgate_gate::{Abandoned, Called, Caller, Gate, GateError, Permit, Surface, Wait};
 use serde_json::value::RawValue;
 
 /// A gate with every built-in surface behind it.
@@ -36,14 +39,16 @@ impl Surfaces {
         caller: &Caller,
         proposal: Proposal,
         wait: Wait,
-        cancelled: impl Future<Output = ()>,
+        abandoned: impl Future<Output = Abandoned>,
     ) -> Result<Called<Output>, GateError> {
-        self.gate.call(self, caller, proposal, wait, cancelled).await
+        self.gate.call(self, caller, proposal, wait, abandoned).await
     }
 
     /// Stops every server that was started, and waits for the outcomes so far to be recorded.
     pub async fn stop(&self) {
         self.servers.stop().await;
+        // Calls that were cut short by that get a moment to report it.
+        tokio::task::yield_now().await;
         let _ = self.gate.read(|_, _| ()).await;
     }
 }
@@ -51,15 +56,27 @@ impl Surfaces {
 impl Surface for Surfaces {
     type Output = Output;
 
-    async fn observe(&self, charter: &Charter, intent: &Intent) -> Option<Drift> {
-        let (target, terms) = charter.operation(intent.target(), intent.operation())?;
-        match &target.endpoint {
-            Endpoint::Mcp(server) => {
+    async fn observe(
+        &self,
+        charter: &Arc<Charter>,
+        proposal: Proposal,
+    ) -> (Proposal, Option<Drift>) {
+        let Ok(intent) = &proposal else { return (proposal, None) };
+        let drift = match charter
+            .operation(intent.target(), intent.operation())
+            .map(|(t, terms)| (&t.endpoint, terms))
+        {
+            Some((Endpoint::Mcp(server), terms)) => {
                 Box::pin(self.servers.drift(intent.target(), server, intent.operation(), terms))
                     .await
             }
-            Endpoint::Adapter {} | Endpoint::Memory {} => None,
-        }
+            // INVARIANT: the gate writes these actions' arguments itself. An agent may not.
+            Some((Endpoint::Http(_) | Endpoint::Model(_) | Endpoint::Sandbox(_), _)) => {
+                Some(Drift::OtherDoor)
+            }
+            Some((Endpoint::Adapter {} | Endpoint::Memory {}, _)) | None => None,
+        };
+        (proposal, drift)
     }
 
     async fn perform(&self, permit: Permit) -> (Outcome, Output) {
@@ -67,7 +84,7 @@ impl Surface for Surfaces {
         match charter.targets.get(permit.action().intent.target()).map(|target| &target.endpoint) {
             Some(Endpoint::Mcp(server)) => Box::pin(self.servers.perform(server, permit)).await,
             Some(Endpoint::Memory {}) => Box::pin(memory::perform(&self.gate, permit)).await,
-            Some(Endpoint::Adapter {}) | None => not_sent("the gate does not perform this target"),
+            _ => not_sent("the gate does not perform this target"),
         }
     }
 }
@@ -80,4 +97,33 @@ const EXPIRED: &str = "its permit expired";
 
 fn raw(value: &impl serde::Serialize) -> Box<RawValue> {
     serde_json::value::to_raw_value(value).unwrap_or_default()
+}
+
+/// A path from the config: under the home if it starts with `~/`, otherwise relative to the project.
+fn host_path(project: &Path, path: &str) -> PathBuf {
+    match path.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => project.join(path),
+    }
+}
+
+/// A program that the gate runs unconfined, and which the agent must therefore not be able to write.
+pub fn outside_program(name: &str, workspace: &Path) -> Option<PathBuf> {
+    let found = lychgate_sandbox::find_program(name, workspace)?;
+    (!found.starts_with(workspace) && !found.canonicalize().ok()?.starts_with(workspace))
+        .then_some(found)
+}
+
+/// The next connection. Running out of descriptors passes, so an error is waited out.
+pub async fn accept(listener: &tokio::net::TcpListener) -> tokio::net::TcpStream {
+    loop {
+        match listener
+            .accept()
+            .await
+            .and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream))
+        {
+            Ok(stream) => return stream,
+            Err(_) => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
+        }
+    }
 }

@@ -54,12 +54,12 @@ impl<'a> Replay<'a> {
             "which run a token belongs to",
             "malformed proposals",
             "what servers offered",
-            "outcomes",
+            "outcomes and tokens used",
         ]);
         if sparse {
             report.attested.extend([
                 "budget totals",
-                "that approvals were unspent",
+                "that its run and approvals were unspent",
                 "that its governance was the latest",
             ]);
         }
@@ -136,6 +136,9 @@ impl<'a> Replay<'a> {
             && covers != header.covers
         {
             format!("the records from {} on", checkpoint.size)
+        } else if matches!(covers, Covers::Range { from, to, .. } if from > to.min(checkpoint.size - 1))
+        {
+            format!("a range that has records in it: they end at {}", checkpoint.size - 1)
         } else if report.decisions == 0 && (governance.sparse || !self.unread.is_empty()) {
             "any decision to recompute: each is withheld or erased".into()
         } else {

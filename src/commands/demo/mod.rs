@@ -43,7 +43,7 @@ impl Demo {
         let ledger = found(&home, "founder", None, charter(&project).await?, true).await?;
         let desk = Desk::here(&home, ledger.clone(), None).await?;
         let surfaces = Surfaces::new(desk.require_local()?.0.clone(), project.launcher(None)?);
-        let agent = open_local_run(&surfaces.gate, LOCAL_AGENT, NewRun::default()).await?;
+        let agent = open_local_run(&surfaces.gate, LOCAL_AGENT, NewRun::default(), None).await?;
 
         out!("An agent reaches a billing server only through the gate, under this policy:\n");
         POLICY.lines().skip(4).filter(|line| !line.is_empty()).for_each(|line| out!("  {line}"));

@@ -6,7 +6,7 @@ use std::ops::Bound::{Included, Unbounded};
 use crate::pattern::{Readings, fold, parts, tidy};
 use crate::{Actor, Id, Intent, Millis, Refusal, Source};
 
-/// By target, then operation (empty for all), then bearer.
+/// By target, then operation, then bearer. An empty operation or bearer stands for all.
 #[derive(Default)]
 pub(super) struct Index(BTreeMap<String, BTreeMap<String, BTreeMap<String, Shelves>>>);
 
@@ -29,13 +29,13 @@ struct Entry {
 }
 
 impl Index {
-    pub fn insert(&mut self, id: Id, refusal: &Refusal) {
+    pub fn insert(&mut self, id: Id, bearer: &str, refusal: &Refusal) {
         let entry = Entry::new(refusal);
-        self.entries(refusal, &entry).insert(id, entry);
+        self.entries(bearer, refusal, &entry).insert(id, entry);
     }
 
-    pub fn remove(&mut self, id: Id, refusal: &Refusal) {
-        self.entries(refusal, &Entry::new(refusal)).remove(&id);
+    pub fn remove(&mut self, id: Id, bearer: &str, refusal: &Refusal) {
+        self.entries(bearer, refusal, &Entry::new(refusal)).remove(&id);
     }
 
     pub fn covering(
@@ -52,7 +52,8 @@ impl Index {
         let mut earliest = None;
         for by_bearer in ["", intent.operation()].iter().filter_map(|name| operations.get(*name)) {
             for bearer in bearers.iter().map(|bearer| fold(bearer)) {
-                let names = parts(&bearer).filter(|part| *part != bearer).chain([bearer.as_str()]);
+                let names =
+                    parts(&bearer).filter(|part| *part != bearer).chain([bearer.as_str(), ""]);
                 for (source, shelf) in names.filter_map(|name| by_bearer.get(name)).flatten() {
                     let first = source.as_ref().and_then(read);
                     let covers = |entry: &Entry| {
@@ -75,19 +76,16 @@ impl Index {
         earliest
     }
 
-    fn entries(&mut self, refusal: &Refusal, entry: &Entry) -> &mut Entries {
+    fn entries(&mut self, bearer: &str, refusal: &Refusal, entry: &Entry) -> &mut Entries {
         let start = |pattern: &str| Vec::from(pattern.split('*').next().unwrap_or_default());
         let end = |pattern: &str| reversed(pattern.rsplit('*').next().unwrap_or_default());
         let telling = entry.patterns.iter().max_by_key(|(_, p)| start(p).len().max(end(p).len()));
         let operations = self.0.entry(refusal.scope.target.clone()).or_default();
         let bearers = operations.entry(refusal.scope.operation.clone().unwrap_or_default());
-        let shelves = bearers.or_default().entry(fold(&refusal.bearer_id)).or_default();
+        let shelves = bearers.or_default().entry(fold(bearer)).or_default();
         let shelf = shelves.entry(telling.map(|(source, _)| source.clone())).or_default();
         match telling.map_or("", |(_, pattern)| pattern) {
-            // With a slash, a folder above the pattern matches too, which only `starts` can find.
-            pattern if pattern.starts_with('*') && !pattern.contains('/') => {
-                shelf.ends.entry(end(pattern))
-            }
+            pattern if pattern.starts_with('*') => shelf.ends.entry(end(pattern)),
             pattern => shelf.starts.entry(start(pattern)),
         }
         .or_default()
@@ -115,10 +113,18 @@ impl Shelf {
             extending(b"/", look);
         }
         for text in &readings.texts {
-            extending(format!("{text}/").as_bytes(), look);
+            extending(
+                if text.is_empty() { String::new() } else { format!("{text}/") }.as_bytes(),
+                look,
+            );
             prefixes(&self.starts, text.as_bytes(), look);
             if !self.ends.is_empty() {
-                prefixes(&self.ends, &reversed(text), look);
+                let backwards = reversed(text);
+                let folders =
+                    backwards.iter().zip(1..).filter(|(byte, _)| **byte == b'/').map(|(_, at)| at);
+                for start in folders.chain([0]) {
+                    prefixes(&self.ends, backwards.get(start..).unwrap_or_default(), look);
+                }
             }
         }
     }
@@ -170,7 +176,7 @@ mod tests {
                     scanned = scanned.or(Some(id));
                 }
                 let args = patterns.into_iter().map(|(name, text)| (name.into(), text)).collect();
-                index.insert(id, &Refusal {
+                index.insert(id, "Ann", &Refusal {
                     refusal_id: "r".into(),
                     bearer_id: "Ann".into(),
                     scope: RefusalScope { target: "t".into(), operation: None, args },

@@ -35,8 +35,12 @@ async fn nothing_runs_unrecorded_however_commits_fail() {
 #[tokio::test]
 async fn a_lasting_write_failure_causes_stasis_and_a_brief_one_does_not() {
     let mut rig = Rig::new().await;
-    for (lasts, after) in [(29_999, Reason::Policy), (30_000, Reason::Stasis)] {
-        for wait in [lasts, 0] {
+    for (first, second, after) in [
+        (15_000, 14_999, Reason::Policy),
+        (15_001, 15_001, Reason::Policy),
+        (15_000, 15_000, Reason::Stasis),
+    ] {
+        for wait in [first, second, 0] {
             rig.disk.lock().faults = [Fault::Lost].into();
             rig.call("billing", "pay", json!({ "amount": 1 })).await.unwrap_err();
             rig.pass(wait);

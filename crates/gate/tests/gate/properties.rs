@@ -70,7 +70,7 @@ async fn take(rig: &mut Rig, step: &Step) {
             if lose {
                 args["lose"] = true.into();
             }
-            return drop(rig.call(TARGETS[target], "pay", args).await.unwrap());
+            return drop(rig.call(TARGETS[target], "pay", args).await);
         }
         Step::Note(text) => {
             return drop(
@@ -100,7 +100,11 @@ async fn take(rig: &mut Rig, step: &Step) {
             let nth = move |g: &Governance, now| {
                 g.authority.refusals.live(now).nth(nth).map(|(_, r)| r.refusal_id.clone())
             };
-            rig.gate.read(nth).await.unwrap().map(|refusal_id| Act::Withdraw { refusal_id })
+            rig.gate
+                .read(nth)
+                .await
+                .unwrap()
+                .map(|refusal_id| Act::Withdraw { refusal_id, channel: None })
         }
         Step::Stasis(target) => Some(Act::EnterStasis {
             target: target.map(|n| TARGETS[n].into()),
@@ -194,14 +198,19 @@ proptest! {
         after(&steps, async |mut rig| {
             // A long statement makes a snapshot fall due.
             let act = Act::EnterStasis { target: Some("other".into()), note: "x".repeat(210_000) };
-            let snapshot_at = rig.act(act).await.unwrap().record.id;
+            rig.act(act).await.unwrap();
             for step in &more {
                 take(&mut rig, step).await;
+            }
+            // So does a long rejection, but it leaves the large snapshot of authority behind.
+            let held = rig.call("billing", "pay", json!({ "amount": 999, "who": "last" })).await.ok().and_then(|reply| reply.pending);
+            if let Some(held) = held {
+                rig.act(Act::Reject { hold: rig.link(held).await, message: "x".repeat(210_000) }).await.unwrap();
             }
             let running = rig.gate.read(|governance, _| state(governance)).await.unwrap();
             rig.disk.lock().rows_read = 0;
             let (restarted, size) = rig.another_gate().read(|g, _| (state(g), g.activity.size)).await.unwrap();
-            assert!(rig.disk.lock().rows_read as u64 <= size - snapshot_at);
+            assert!((rig.disk.lock().rows_read as u64) < size);
             let folded = rig.gate.look_up(|archive| {
                 let mut governance = Governance::default();
                 archive.each_row(0..Id::MAX, |row| Entry::new(row).map(|e| governance.apply(&e.record, e.hash).unwrap()))?;

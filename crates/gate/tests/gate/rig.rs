@@ -111,8 +111,8 @@ pub struct Effects {
 impl lychgate_gate::Surface for Effects {
     type Output = ();
 
-    async fn observe(&self, _: &Charter, _: &Intent) -> Option<Drift> {
-        None
+    async fn observe(&self, _: &Arc<Charter>, proposal: Proposal) -> (Proposal, Option<Drift>) {
+        (proposal, None)
     }
 
     async fn perform(&self, permit: Permit) -> (Outcome, ()) {
@@ -290,17 +290,14 @@ fn charter() -> Charter {
         labels: [].into(),
         key: vec![],
         tool: None,
+        cases: vec![],
     };
     let target = |endpoint, operation: &str| Target {
         endpoint,
         operations: [(operation.into(), terms.clone())].into(),
     };
-    let server = McpServer {
-        command: vec!["tool".into()],
-        env: [].into(),
-        prefix: String::new(),
-        timeout_ms: 60_000,
-    };
+    let server =
+        McpServer { command: vec!["tool".into()], timeout_ms: 60_000, ..McpServer::default() };
     let budget = Budget {
         targets: [].into(),
         operation: Some("pay".into()),

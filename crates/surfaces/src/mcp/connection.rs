@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::process::{ChildStdin, ChildStdout};
+use tokio::net::unix::pipe;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -69,18 +69,24 @@ enum Outgoing {
 }
 
 /// Starts a server just to read its tools.
-pub async fn list_tools(launcher: &Launcher, server: &McpServer) -> Result<Tools, McpError> {
-    let connection = Connection::start(launcher, server).await?;
+pub async fn list_tools(
+    launcher: &Launcher,
+    name: &str,
+    server: &McpServer,
+) -> Result<Tools, McpError> {
+    let connection = Connection::start(launcher, name, server).await?;
     let tools = connection.read_tools().await;
     connection.stop().await;
     tools
 }
 
 impl Connection {
-    pub async fn start(launcher: &Launcher, server: &McpServer) -> Result<Self, McpError> {
-        let mut process = launcher.spawn(server)?;
-        let (input, output) =
-            process.child.stdin.take().zip(process.child.stdout.take()).ok_or(McpError::Closed)?;
+    pub async fn start(
+        launcher: &Launcher,
+        name: &str,
+        server: &McpServer,
+    ) -> Result<Self, McpError> {
+        let (process, input, output) = Box::pin(launcher.spawn(name, server)).await?;
         let (outbox, outgoing) = mpsc::unbounded_channel();
         let inbox = Arc::new(Inbox {
             waiting: Mutex::new(Some(HashMap::new())),
@@ -149,7 +155,7 @@ impl Connection {
         self.outbox.lock().take();
         let process = self.process.lock().take();
         if let Some(mut process) = process {
-            let _ = timeout(EXIT_TIME_MAX, process.child.wait()).await;
+            let _ = timeout(EXIT_TIME_MAX, process.exited()).await;
         }
     }
 
@@ -237,7 +243,7 @@ impl Inbox {
 }
 
 async fn write(
-    mut input: ChildStdin,
+    mut input: pipe::Sender,
     mut outgoing: mpsc::UnboundedReceiver<Outgoing>,
     inbox: Arc<Inbox>,
 ) {
@@ -269,7 +275,11 @@ async fn write(
     }
 }
 
-async fn read(output: ChildStdout, outbox: mpsc::WeakUnboundedSender<Outgoing>, inbox: Arc<Inbox>) {
+async fn read(
+    output: pipe::Receiver,
+    outbox: mpsc::WeakUnboundedSender<Outgoing>,
+    inbox: Arc<Inbox>,
+) {
     #[derive(Deserialize)]
     struct Message {
         id: Option<Value>,

@@ -169,8 +169,13 @@ impl Front {
                 )
             }
         };
-        let Called { reply, output } =
-            self.surfaces.call(caller, proposal, Wait::AsProxied, cancel.notified()).await?;
+        let Called { reply, output } = self
+            .surfaces
+            .call(caller, proposal, Wait::AsProxied, async {
+                cancel.notified().await;
+                lychgate_gate::Abandoned::Cancelled
+            })
+            .await?;
         let facts = String::from_utf8_lossy(&airlock::to_bytes(&reply)).into_owned();
         let text = match output {
             Some(Output::Result(result)) => return Ok(Ok(result)),

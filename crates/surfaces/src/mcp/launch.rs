@@ -1,50 +1,92 @@
-//! Starting a server's process.
+//! Starting a server's process, in a sandbox of its own if its agent is in one.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
 
-use lychgate_core::McpServer;
+use lychgate_core::{McpServer, SandboxGrants, Scope};
+use lychgate_gate::Caller;
 use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::process::{Child, Command};
 
 use super::McpError;
+use crate::enclosure::{Enclosure, LaunchError, Occupant, Role, Running};
 
 /// Where servers run, and the values kept for their `${NAME}`s outside the project and the ledger.
 #[derive(Clone, Default)]
 pub struct Launcher {
     pub folder: PathBuf,
     pub variables: BTreeMap<String, String>,
+    /// To confine them: the enclosure, and the run on whose behalf they act.
+    pub enclosure: Option<(Arc<Enclosure>, Caller)>,
 }
 
 /// A server and everything that it forks. All of it is killed when this is dropped.
-pub struct Process {
-    pub child: Child,
-    group: Option<Pid>,
+pub enum Process {
+    Plain(Child, Option<Pid>),
+    Confined(Running),
 }
 
+type Started = (Process, Sender, Receiver);
+
 impl Launcher {
-    pub(super) fn spawn(&self, server: &McpServer) -> Result<Process, McpError> {
+    pub(super) async fn spawn(&self, name: &str, server: &McpServer) -> Result<Started, McpError> {
         let words =
             server.command.iter().map(|word| self.expand(word)).collect::<Result<Vec<_>, _>>()?;
-        let (program, arguments) =
-            words.split_first().ok_or_else(|| McpError::Start("the command is empty".into()))?;
+        let env = server
+            .env
+            .iter()
+            .map(|(name, value)| Ok((name.clone(), self.expand(value)?)))
+            .collect::<Result<_, McpError>>()?;
+        let started = match &self.enclosure {
+            None => self.plain(&words, env).map_err(|error| error.to_string()),
+            Some((enclosure, run)) => {
+                let role = Role::Server {
+                    name: name.into(),
+                    read: server.read.clone(),
+                    targets: server.targets.clone(),
+                };
+                let (command, shown) =
+                    (words.into_iter().map(Into::into).collect(), server.command.clone());
+                let occupant = Occupant { role, command, shown, folder: self.folder.clone(), env };
+                confined(enclosure, run, server, &occupant).await.map_err(|error| error.to_string())
+            }
+        };
+        // The unexpanded name is shown, since the expanded one may hold a secret.
+        started.map_err(|why| {
+            McpError::Start(format!(
+                "`{}`: {why}",
+                server.command.first().map_or("", String::as_str)
+            ))
+        })
+    }
+
+    fn plain(&self, words: &[String], env: BTreeMap<String, String>) -> std::io::Result<Started> {
+        let (program, arguments) = words.split_first().ok_or(std::io::ErrorKind::NotFound)?;
         let mut command = Command::new(if program.contains('/') {
             self.folder.join(program)
         } else {
             program.into()
         });
-        command.args(arguments).current_dir(&self.folder).process_group(0);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).env_remove("LYCHGATE_TOKEN");
-        for (name, value) in &server.env {
-            command.env(name, self.expand(value)?);
-        }
-        // The unexpanded name is shown, since the expanded one may hold a secret.
-        let name = server.command.first().map_or("", String::as_str);
-        let child =
-            command.spawn().map_err(|error| McpError::Start(format!("`{name}`: {error}")))?;
+        command
+            .args(arguments)
+            .current_dir(&self.folder)
+            .process_group(0)
+            .env_remove("LYCHGATE_TOKEN")
+            .envs(env);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let (input, output) =
+            child.stdin.take().zip(child.stdout.take()).ok_or(std::io::ErrorKind::BrokenPipe)?;
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        Ok(Process { child, group })
+        let process = Process::Plain(child, group);
+        Ok((
+            process,
+            Sender::from_owned_fd(input.into_owned_fd()?)?,
+            Receiver::from_owned_fd(output.into_owned_fd()?)?,
+        ))
     }
 
     /// Fills in `${NAME}` and `${NAME:-default}`, from the environment first.
@@ -66,9 +108,44 @@ impl Launcher {
     }
 }
 
+/// Its requests are proposals in a narrower part of the agent's run, which reaches only its targets.
+async fn confined(
+    enclosure: &Enclosure,
+    run: &Caller,
+    server: &McpServer,
+    occupant: &Occupant,
+) -> Result<Started, LaunchError> {
+    let reach = enclosure.gate.reach(run).await?;
+    let declared = server.targets.iter().filter(|target| reach.reaches_target(target)).cloned();
+    let scope = Scope {
+        targets: declared.chain([SandboxGrants::TARGET.into()]).collect(),
+        ..Scope::default()
+    };
+    let (caller, _) = enclosure.gate.open_sub_agent(run, scope, Duration::MAX, None).await?;
+    let mut running = enclosure.launch(&caller, occupant).await?;
+    let (input, output) =
+        running.pipes.take().ok_or(std::io::Error::from(std::io::ErrorKind::BrokenPipe))?;
+    Ok((
+        Process::Confined(running),
+        Sender::from_owned_fd(input)?,
+        Receiver::from_owned_fd(output)?,
+    ))
+}
+
+impl Process {
+    pub async fn exited(&mut self) {
+        match self {
+            Self::Plain(child, _) => drop(child.wait().await),
+            Self::Confined(running) => drop(running.wait().await),
+        }
+    }
+}
+
 impl Drop for Process {
     fn drop(&mut self) {
-        // It fails only if they have all gone already.
-        let _ = self.group.map(|group| kill_process_group(group, Signal::KILL));
+        if let Self::Plain(_, Some(group)) = self {
+            // It fails only if they have all gone already.
+            let _ = kill_process_group(*group, Signal::KILL);
+        }
     }
 }

@@ -72,7 +72,7 @@ impl Servers {
             return Ok(connection.clone());
         }
         *slot = None;
-        let connection = Arc::new(Connection::start(&self.launcher, server).await?);
+        let connection = Arc::new(Connection::start(&self.launcher, target, server).await?);
         *slot = Some((server.clone(), connection.clone()));
         Ok(connection)
     }

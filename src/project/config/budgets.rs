@@ -6,10 +6,12 @@ use lychgate_core::{Amount, Budget, Harm, Measure, Over, Period, Source, Target}
 use serde::Deserialize;
 use serde_json::Number;
 
+use super::{Fault, Names};
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BudgetTable {
-    target: Option<Targets>,
+    target: Option<Names>,
     operation: Option<String>,
     sum: Option<Source>,
     weights: Option<BTreeMap<Harm, Number>>,
@@ -18,16 +20,6 @@ pub struct BudgetTable {
     by: Option<Source>,
     over: Option<Over>,
 }
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "a target's name, or a list of names")]
-enum Targets {
-    One(String),
-    Several(BTreeSet<String>),
-}
-
-/// A cause and its remedy.
-type Fault = (String, &'static str);
 
 impl BudgetTable {
     /// `unpinned` says of a target that its full list of operations is not known.
@@ -63,17 +55,13 @@ impl BudgetTable {
                 ));
             }
         };
-        let named = match &self.target {
-            None => BTreeSet::new(),
-            Some(Targets::One(name)) => [name.clone()].into(),
-            Some(Targets::Several(names)) if names.is_empty() => {
-                return Err((
-                    "a budget's `target` is empty".into(),
-                    "leave it out to cover every target",
-                ));
-            }
-            Some(Targets::Several(names)) => names.clone(),
-        };
+        let named = BTreeSet::from_iter(self.target.iter().flat_map(Names::list).cloned());
+        if self.target.is_some() && named.is_empty() {
+            return Err((
+                "a budget's `target` is empty".into(),
+                "leave it out to cover every target",
+            ));
+        }
         if let Some(unknown) = named.iter().find(|name| !targets.contains_key(*name)) {
             return Err((
                 format!("the budget's target `{unknown}` does not exist"),
@@ -93,10 +81,14 @@ impl BudgetTable {
         };
         let applies = |(name, target): (&String, &Target)| {
             unpinned(name)
-                || target
-                    .operations
-                    .iter()
-                    .any(|(operation, terms)| budget.covers(name, operation, terms.harm))
+                || target.operations.iter().any(|(operation, terms)| {
+                    terms
+                        .cases
+                        .iter()
+                        .map(|(_, harm)| *harm)
+                        .chain([terms.harm])
+                        .any(|harm| budget.covers(name, operation, harm))
+                })
         };
         if !targets.iter().any(applies) {
             return Err((

@@ -1,12 +1,43 @@
 //! `lychgate.toml`, and the charter that it describes.
 
+/// Declares a table that also has the terms which a target passes down to its operations.
+/// `serde(flatten)` would do, but it loses the line of an unknown key.
+macro_rules! with_terms {
+    ($visibility:vis $name:ident { $($field:ident: $kind:ty),* $(,)? }) => {
+        #[derive(Deserialize, Default)]
+        #[serde(default, deny_unknown_fields)]
+        $visibility struct $name {
+            $($visibility $field: $kind,)*
+            harm: Option<Harm>,
+            labels: Option<BTreeSet<String>>,
+            bearer: Option<String>,
+            consent: Option<bool>,
+            quorum: Option<std::num::NonZeroUsize>,
+        }
+
+        impl $name {
+            fn apply(&self, to: &mut Operation) {
+                to.harm = self.harm.unwrap_or(to.harm);
+                to.labels = self.labels.as_ref().unwrap_or(&to.labels).clone();
+                to.bearer = self.bearer.as_deref().map_or_else(|| to.bearer.clone(), bearer);
+                to.consent = self.consent.unwrap_or(to.consent);
+                to.quorum = self.quorum.map_or(to.quorum, Into::into);
+            }
+        }
+    };
+}
+
+mod budgets;
+mod http;
+
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::ops::Range;
 
 use lychgate_core::{
-    Bearer, Charter, Endpoint, Harm, McpServer, Millis, Operation, Settings, Source, Target,
-    airlock,
+    Bearer, Charter, Endpoint, Harm, Kind, McpServer, Millis, Operation, SandboxGrants, Settings,
+    Site, Source, Target, airlock,
 };
 use lychgate_surfaces::memory;
 use miette::Report;
@@ -14,16 +45,45 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use toml::Spanned;
 
-use super::budgets::BudgetTable;
+use self::budgets::BudgetTable;
+use self::http::HttpTable;
 use super::pins::Pins;
+use super::starter::PACKAGES;
 use super::{CONFIG, PolicyFiles, line_at};
 use crate::fail::{Result, fail};
 
+/// Programs that fetch a server before they run it.
+const INSTALLERS: [&str; 6] = ["npx", "uvx", "uv", "pipx", "pnpm", "bunx"];
 const CALL_MS_DEFAULT: Millis = 5 * 60_000;
 
 pub struct Config {
     text: String,
     file: File,
+}
+
+/// A cause and its remedy.
+type Fault = (String, &'static str);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected text in quotes, or a list of it")]
+pub enum Names {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Names {
+    fn list(&self) -> Vec<&String> {
+        match self {
+            Self::One(name) => vec![name],
+            Self::Several(names) => names.iter().collect(),
+        }
+    }
+}
+
+#[derive(Deserialize, Default)]
+#[serde(default, deny_unknown_fields)]
+struct Network {
+    roots: Vec<String>,
 }
 
 type Tables<T> = BTreeMap<Spanned<String>, T>;
@@ -38,6 +98,10 @@ struct File {
     mcp: Tables<McpTable>,
     adapter: Tables<PlainTable>,
     memory: Tables<PlainTable>,
+    http: Tables<HttpTable>,
+    model: Tables<HttpTable>,
+    sandbox: SandboxGrants,
+    network: Network,
     budget: Vec<Spanned<BudgetTable>>,
 }
 
@@ -60,33 +124,6 @@ struct Clock {
     step: Option<Length>,
 }
 
-/// Declares a table that also has the terms which a target passes down to its operations.
-/// `serde(flatten)` would do, but it loses the line of an unknown key.
-macro_rules! with_terms {
-    ($name:ident { $($field:ident: $kind:ty),* $(,)? }) => {
-        #[derive(Deserialize, Default)]
-        #[serde(default, deny_unknown_fields)]
-        struct $name {
-            $($field: $kind,)*
-            harm: Option<Harm>,
-            labels: Option<BTreeSet<String>>,
-            bearer: Option<String>,
-            consent: Option<bool>,
-            quorum: Option<std::num::NonZeroUsize>,
-        }
-
-        impl $name {
-            fn apply(&self, to: &mut Operation) {
-                to.harm = self.harm.unwrap_or(to.harm);
-                to.labels = self.labels.as_ref().unwrap_or(&to.labels).clone();
-                to.bearer = self.bearer.as_deref().map_or_else(|| to.bearer.clone(), bearer);
-                to.consent = self.consent.unwrap_or(to.consent);
-                to.quorum = self.quorum.map_or(to.quorum, Into::into);
-            }
-        }
-    };
-}
-
 with_terms!(McpTable {
     command: Vec<String>,
     url: Option<Spanned<String>>,
@@ -94,10 +131,12 @@ with_terms!(McpTable {
     prefix: String,
     timeout: Option<Length>,
     exclude: BTreeSet<Spanned<String>>,
+    read: Vec<String>,
+    hosts: BTreeSet<Spanned<String>>,
     operations: Tables<OperationTable>,
 });
 with_terms!(PlainTable { operations: Tables<OperationTable> });
-with_terms!(OperationTable { key: Vec<Source>, schema: Option<Spanned<Value>> });
+with_terms!(pub OperationTable { key: Vec<Source>, schema: Option<Spanned<Value>> });
 
 /// A length of time, such as `"90s"` or `"2h"`.
 #[derive(Clone, Copy, Deserialize)]
@@ -136,8 +175,20 @@ impl Config {
     /// `founder` is the bearer wherever none is named. A target missing from `pins` keeps just the
     /// operations that the config names.
     pub fn charter(&self, founder: &str, pins: &Pins, policy: PolicyFiles) -> Result<Charter> {
-        let File { name, approvals, ratification, clock, mcp, adapter, memory, budget } =
-            &self.file;
+        let File {
+            name,
+            approvals,
+            ratification,
+            clock,
+            mcp,
+            adapter,
+            memory,
+            http,
+            model,
+            sandbox,
+            network,
+            budget,
+        } = &self.file;
         let base = |harm, tool| Operation {
             harm,
             bearer: Bearer::Named(founder.into()),
@@ -145,6 +196,7 @@ impl Config {
             consent: false,
             labels: BTreeSet::new(),
             key: Vec::new(),
+            cases: Vec::new(),
             tool,
         };
         let declared = |operations: &Tables<OperationTable>| {
@@ -154,7 +206,20 @@ impl Config {
                     .map(|name| (name.get_ref().clone(), base(Harm::Irreversible, None))),
             )
         };
-        let mut targets = BTreeMap::new();
+        let launch = [(SandboxGrants::LAUNCH.into(), base(Harm::None, None))].into();
+        let sandbox = Target { endpoint: Endpoint::Sandbox(sandbox.clone()), operations: launch };
+        let mut targets = BTreeMap::from([(SandboxGrants::TARGET.into(), sandbox)]);
+        for (kind, (name, table)) in
+            http.iter().map(|t| (Kind::Http, t)).chain(model.iter().map(|t| (Kind::Model, t)))
+        {
+            let located = |(cause, help): Fault| self.error(name.span(), cause, help);
+            let (endpoint, offered) =
+                table.target(kind, |harm| base(harm, None)).map_err(located)?;
+            let is_catch_all =
+                endpoint.http().is_some_and(|http| http.sites.iter().any(Site::is_catch_all));
+            let added = self.add(&mut targets, name, endpoint, offered, &table.operations)?;
+            table.add_cases(is_catch_all, &mut added.operations).map_err(located)?;
+        }
         for (name, table) in mcp {
             let mut offered = match pins.get(name.get_ref()) {
                 Some(tools) => tools
@@ -205,6 +270,7 @@ impl Config {
             hold_ms: approvals.expires.map_or(usual.hold_ms, |length| length.0),
             wait_ms: approvals.wait.map_or(usual.wait_ms, |length| length.0),
             clock_step_ms: clock.step.map_or(usual.clock_step_ms, |length| length.0),
+            roots: network.roots.clone(),
         };
         let PolicyFiles { modules: policy, data } = policy;
         Ok(Charter {
@@ -233,23 +299,46 @@ impl Config {
                 "add `command = [\"program\", \"argument\"]`",
             ));
         }
+        let is_target =
+            |name: &str| self.file.http.contains_key(name) || self.file.model.contains_key(name);
+        if let Some(unknown) = table.hosts.iter().find(|host| !is_target(host.get_ref())) {
+            let help = "`hosts` lists the names of [http.NAME] and [model.NAME] targets";
+            return Err(self.error(
+                unknown.span(),
+                format!("there is no HTTP target `{unknown}`"),
+                help,
+            ));
+        }
+        let installs = table
+            .command
+            .first()
+            .and_then(|program| program.rsplit('/').next())
+            .is_some_and(|name| INSTALLERS.contains(&name));
+        let targets = table
+            .hosts
+            .iter()
+            .map(|host| host.get_ref().clone())
+            .chain((installs && is_target(PACKAGES)).then(|| PACKAGES.into()))
+            .collect();
         let timeout_ms = table.timeout.map_or(CALL_MS_DEFAULT, |length| length.0);
         Ok(McpServer {
             command: table.command.clone(),
             env: table.env.clone(),
             prefix: table.prefix.clone(),
             timeout_ms,
+            read: table.read.clone(),
+            targets,
         })
     }
 
-    fn add(
+    fn add<'a>(
         &self,
-        targets: &mut BTreeMap<String, Target>,
+        targets: &'a mut BTreeMap<String, Target>,
         name: &Spanned<String>,
         endpoint: Endpoint,
         mut operations: BTreeMap<String, Operation>,
         tables: &Tables<OperationTable>,
-    ) -> Result {
+    ) -> Result<&'a mut Target> {
         for (named, table) in tables {
             let Some(operation) = operations.get_mut(named.get_ref()) else {
                 return Err(self.not_offered(name, named, &operations));
@@ -281,13 +370,13 @@ impl Config {
                 "use letters, digits, `-`, `_` and `.`",
             ));
         }
-        match targets.insert(name.get_ref().clone(), Target { endpoint, operations }) {
-            Some(_) => Err(self.error(
+        match targets.entry(name.get_ref().clone()) {
+            Entry::Occupied(_) => Err(self.error(
                 name.span(),
                 format!("there are two targets called `{name}`"),
-                "rename one: names are unique across kinds",
+                "rename one: names are unique across kinds, and `sandbox` is taken",
             )),
-            None => Ok(()),
+            Entry::Vacant(slot) => Ok(slot.insert(Target { endpoint, operations })),
         }
     }
 

@@ -1,0 +1,184 @@
+//! What a target is, and where.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, Kind, Millis, airlock};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Endpoint {
+    Mcp(McpServer),
+    Adapter {},
+    Memory {},
+    Http(HttpTarget),
+    Model(HttpTarget),
+    Sandbox(SandboxGrants),
+}
+
+/// A server on standard input and output. `${NAME}` in `command` or `env` is filled in at start.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct McpServer {
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Put before each tool's name in the list that agents see.
+    pub prefix: String,
+    pub timeout_ms: Millis,
+    /// In a sandbox: the paths that it may also read, and the HTTP targets that it may reach.
+    pub read: Vec<String>,
+    pub targets: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HttpTarget {
+    pub sites: Vec<Site>,
+    pub secret: Option<Secret>,
+    /// Endings of the paths at which it speaks GraphQL.
+    pub graphql: Vec<String>,
+    /// Ranges of addresses that it may be at although they are not public.
+    pub addresses: Vec<String>,
+    /// An address and port to use in place of looking its name up.
+    pub connect: Option<String>,
+    /// Variables that tell clients in a sandbox about it.
+    pub env: BTreeMap<String, String>,
+    /// How long it has to begin its reply.
+    pub timeout_ms: Millis,
+}
+
+/// An origin and a base path. `host` may also be `*.example.com`, or `*` for the catch-all.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Site {
+    pub scheme: String,
+    pub host: String,
+    pub port: u16,
+    pub path: String,
+}
+
+/// Where a secret comes from and where it goes. Its value is never in a charter.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Secret {
+    pub source: SecretSource,
+    pub place: SecretPlace,
+    /// The variable that holds the placeholder in a sandbox.
+    pub variable: Option<String>,
+    /// The placeholder's shape, with `{}` for the part that the gate makes up.
+    pub placeholder: String,
+    /// With no value to add, let the agent use a login of its own.
+    pub own_login: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SecretSource {
+    Env(String),
+    File(String),
+    Command(Vec<String>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SecretPlace {
+    Header { name: String, format: String },
+    Basic { user: String },
+    Query { name: String },
+}
+
+/// What an agent's sandbox gets beyond the least.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SandboxGrants {
+    pub read: Vec<String>,
+    pub env: BTreeSet<String>,
+    pub ports: BTreeSet<u16>,
+    pub publish: BTreeSet<u16>,
+    pub git_identity: bool,
+    pub processes: u64,
+}
+
+impl SandboxGrants {
+    /// Every charter has this target, with this one operation.
+    pub const TARGET: &str = "sandbox";
+    pub const LAUNCH: &str = "launch";
+}
+
+impl Default for SandboxGrants {
+    fn default() -> Self {
+        let (read, env, ports, publish) = Default::default();
+        Self { read, env, ports, publish, git_identity: false, processes: 4_096 }
+    }
+}
+
+impl Endpoint {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Mcp(_) => Kind::Mcp,
+            Self::Adapter {} => Kind::Adapter,
+            Self::Memory {} => Kind::Memory,
+            Self::Http(_) => Kind::Http,
+            Self::Model(_) => Kind::Model,
+            Self::Sandbox(_) => Kind::Sandbox,
+        }
+    }
+
+    pub fn http(&self) -> Option<&HttpTarget> {
+        if let Self::Http(http) | Self::Model(http) = self { Some(http) } else { None }
+    }
+
+    /// What agents call an operation over MCP, if it is offered there.
+    pub fn tool_name(&self, target: &str, operation: &str) -> Option<String> {
+        match self {
+            Self::Mcp(server) => Some(format!("{}{operation}", server.prefix)),
+            Self::Memory {} => Some(format!("{target}_{operation}")),
+            Self::Adapter {} | Self::Http(_) | Self::Model(_) | Self::Sandbox(_) => None,
+        }
+    }
+
+    /// How long after an allow the outcome is due, where the gate itself performs the action.
+    pub fn timeout_ms(&self) -> Option<Millis> {
+        match self {
+            Self::Mcp(server) => Some(server.timeout_ms),
+            Self::Http(http) | Self::Model(http) => Some(http.timeout_ms),
+            Self::Memory {} | Self::Sandbox(_) => Some(10_000),
+            Self::Adapter {} => None,
+        }
+    }
+
+    /// What is reached, whatever it is called. An adapter is known by its name alone.
+    pub(crate) fn addresses(&self) -> BTreeSet<Digest> {
+        match self {
+            Self::Mcp(server) => {
+                [Digest::of(&airlock::to_bytes(&(&server.command, &server.env)))].into()
+            }
+            Self::Http(http) | Self::Model(http) => {
+                http.sites.iter().map(|site| Digest::of(&airlock::to_bytes(site))).collect()
+            }
+            Self::Adapter {} | Self::Memory {} | Self::Sandbox(_) => BTreeSet::new(),
+        }
+    }
+}
+
+impl Site {
+    pub fn is_catch_all(&self) -> bool {
+        self.host == "*"
+    }
+
+    /// How exactly it names `host`, if it does: the larger, the more exactly.
+    pub fn closeness(&self, host: &str) -> Option<usize> {
+        match self.host.strip_prefix('*') {
+            Some(end) => host.ends_with(end).then_some(end.len()),
+            None => (self.host == host).then_some(usize::MAX),
+        }
+    }
+}
+
+impl std::fmt::Display for Site {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { scheme, host, port, path } = self;
+        match (scheme.as_str(), port) {
+            ("", _) => f.write_str(host),
+            ("https", 443) | ("http", 80) => write!(f, "{scheme}://{host}{path}"),
+            _ => write!(f, "{scheme}://{host}:{port}{path}"),
+        }
+    }
+}

@@ -1,0 +1,351 @@
+//! Exactly what a sandbox will see and reach, worked out before the decision that records it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lychgate_core::airlock::{self, Malformed};
+use lychgate_core::{Charter, Endpoint, Intent, Kind, Proposal, SandboxGrants, SecretSource};
+use lychgate_sandbox::{Layout, Mount, Spec, Stdio, View, find_program, view};
+use serde_json::json;
+
+use super::{Enclosure, LaunchError, Occupant, Role};
+use crate::host_path;
+use crate::http::{Entrance, Lines};
+
+/// The gate's folder inside a sandbox.
+pub const INSIDE: &str = "/run/lychgate";
+/// The gate's address inside. It leaves 127.0.0.1 to the agent's own servers.
+const GATE: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 76, 71, 1));
+const LOCAL: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+const PROXY: SocketAddr = SocketAddr::new(GATE, 17_449);
+pub const DOOR_HTTP: SocketAddr = SocketAddr::new(GATE, 17_450);
+/// MCP in the framing of standard input and output, which `lychgate mcp` joins to its own.
+pub const DOOR_MCP: SocketAddr = SocketAddr::new(GATE, 17_451);
+
+const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
+const TRUST_VARIABLES: [&str; 9] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+    "DENO_CERT",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Listener {
+    Proxy(Entrance),
+    /// A granted port, joined to the same one on the host.
+    Port,
+    Door,
+}
+
+pub struct Plan {
+    pub proposal: Proposal,
+    pub listeners: BTreeMap<SocketAddr, Listener>,
+    pub publish: BTreeSet<u16>,
+    /// For the operator.
+    pub warnings: Vec<String>,
+    view: View,
+    processes: u64,
+}
+
+impl Plan {
+    pub async fn new(
+        enclosure: &Enclosure,
+        occupant: &Occupant,
+        charter: &Arc<Charter>,
+    ) -> Result<Self, LaunchError> {
+        let ratified = charter.targets.values().find_map(|target| {
+            if let Endpoint::Sandbox(grants) = &target.endpoint { Some(grants) } else { None }
+        });
+        let mut grants = ratified.cloned().unwrap_or_default();
+        if let Role::Server { read, .. } = &occupant.role {
+            grants = SandboxGrants {
+                read: read.clone(),
+                processes: grants.processes,
+                git_identity: grants.git_identity,
+                ..SandboxGrants::default()
+            };
+        }
+        let lines = enclosure.proxy.lines(charter);
+        let identity = git_identity(&enclosure.workspace, grants.git_identity);
+        let view = view(&layout(enclosure, occupant, &grants, &lines)?)?;
+        let (listeners, publish) = (BTreeMap::new(), grants.publish.clone());
+        let mut plan = Self {
+            proposal: Err(Malformed::unread()),
+            listeners,
+            publish,
+            warnings: Vec::new(),
+            view,
+            processes: grants.processes,
+        };
+        plan.view
+            .exclusions
+            .push("the private home keeps what is written to it between runs".into());
+        plan.add_grants(&grants, identity.await);
+        plan.view.env.extend(occupant.env.clone());
+        plan.add_proxy(enclosure, &lines);
+        plan.add_placeholders(&lines, &occupant.role);
+        if matches!(occupant.role, Role::Agent) {
+            plan.add_door()?;
+        }
+        plan.proposal = plan.propose(enclosure, occupant, &lines);
+        Ok(plan)
+    }
+
+    pub fn spec(&self, occupant: &Occupant, stdio: Stdio) -> Spec {
+        Spec {
+            command: occupant.command.clone(),
+            folder: occupant.folder.clone(),
+            env: self.view.env.clone(),
+            mounts: self.view.mounts.clone(),
+            listen: self.listeners.keys().copied().collect(),
+            processes_max: self.processes,
+            stdio,
+        }
+    }
+
+    fn add_grants(&mut self, grants: &SandboxGrants, identity: Vec<(String, String)>) {
+        for (name, value) in
+            grants.env.iter().filter_map(|name| Some((name, std::env::var(name).ok()?)))
+        {
+            self.view.env.insert(name.clone(), value);
+        }
+        self.view.env.extend(
+            (!identity.is_empty()).then(|| ("GIT_CONFIG_COUNT".into(), identity.len().to_string())),
+        );
+        for (n, (key, value)) in identity.into_iter().enumerate() {
+            self.view.env.extend([
+                (format!("GIT_CONFIG_KEY_{n}"), key),
+                (format!("GIT_CONFIG_VALUE_{n}"), value),
+            ]);
+        }
+        for port in &grants.ports {
+            self.listeners.insert(SocketAddr::new(LOCAL, *port), Listener::Port);
+            self.view
+                .exclusions
+                .push(format!("the host's port {port} is reached without a decision"));
+        }
+        self.view.exclusions.extend(
+            grants
+                .publish
+                .iter()
+                .map(|port| format!("port {port} answers the host without a decision")),
+        );
+    }
+
+    /// Most clients follow the proxy variables. For the rest, a target's name leads to the gate.
+    fn add_proxy(&mut self, enclosure: &Enclosure, lines: &Lines) {
+        let direct = Listener::Proxy(Entrance::Direct);
+        let mut hosts = format!("127.0.0.1 localhost lychgate\n{GATE} gate.lychgate\n");
+        self.listeners.extend([80, 443].map(|port| (SocketAddr::new(GATE, port), direct)));
+        for site in lines
+            .by_target
+            .values()
+            .flat_map(|line| &line.target.sites)
+            .filter(|site| !site.is_catch_all())
+        {
+            let address =
+                match (site.host.as_str(), site.host.trim_matches(['[', ']']).parse::<IpAddr>()) {
+                    ("localhost", _) => LOCAL,
+                    (_, Ok(address)) if address.is_loopback() => address,
+                    (_, Ok(_)) => continue,
+                    (name, Err(_)) => {
+                        hosts += &format!("{GATE} {name}\n");
+                        GATE
+                    }
+                };
+            self.listeners.insert(SocketAddr::new(address, site.port), direct);
+        }
+        self.listeners.insert(PROXY, Listener::Proxy(Entrance::Proxy));
+        let [trust, names] = ["ca.pem", "names.js"].map(|name| format!("{INSIDE}/{name}"));
+        let options = format!(
+            "--require={names} {}",
+            self.view.env.get("NODE_OPTIONS").map_or("", String::as_str)
+        );
+        let env = &mut self.view.env;
+        env.extend(PROXY_VARIABLES.map(|name| (name.into(), format!("http://{PROXY}"))));
+        env.extend(
+            ["NO_PROXY", "no_proxy"]
+                .map(|name| (name.into(), format!("localhost,127.0.0.1,::1,{GATE}"))),
+        );
+        env.extend(TRUST_VARIABLES.map(|name| (name.into(), trust.clone())));
+        env.insert("NODE_OPTIONS".into(), options.trim_end().into());
+        for (to, text) in [
+            ("/etc/hosts", &*hosts),
+            (&trust, enclosure.proxy.authority.certificate()),
+            (&names, include_str!("names.js")),
+        ] {
+            self.view.mounts.push(Mount::Text {
+                to: to.into(),
+                text: text.into(),
+                executable: false,
+            });
+        }
+    }
+
+    fn add_placeholders(&mut self, lines: &Lines, role: &Role) {
+        let reached = |name: &String| {
+            if let Role::Server { targets, .. } = role { targets.contains(name) } else { true }
+        };
+        for (name, line) in lines.by_target.iter().filter(|(name, _)| reached(name)) {
+            self.view.env.extend(line.target.env.clone());
+            let own_login = format!(
+                "`{name}` is reached with the agent's own login, which the gate does not hold"
+            );
+            let is_model = lines
+                .charter
+                .targets
+                .get(name)
+                .is_some_and(|target| target.endpoint.kind() == Kind::Model);
+            self.view
+                .exclusions
+                .extend((is_model && line.target.secret.is_none()).then(|| own_login.clone()));
+            let Some((secret, placeholder)) =
+                line.target.secret.as_ref().zip(line.placeholder.clone())
+            else {
+                continue;
+            };
+            let is_missing =
+                line.known().is_none() && !matches!(secret.source, SecretSource::Command(_));
+            // Even where a grant names it, a secret's own variable never carries the real value.
+            if let (SecretSource::Env(variable), Role::Agent) = (&secret.source, role) {
+                self.view.env.remove(variable);
+            }
+            if is_missing && secret.own_login {
+                self.view.exclusions.push(own_login);
+                continue;
+            }
+            self.warnings.extend(is_missing.then(|| {
+                format!("the secret of `{name}` is not set, so its requests go without one")
+            }));
+            self.view.env.extend(secret.variable.clone().map(|variable| (variable, placeholder)));
+        }
+    }
+
+    fn add_door(&mut self) -> std::io::Result<()> {
+        self.listeners.extend([DOOR_HTTP, DOOR_MCP].map(|address| (address, Listener::Door)));
+        self.view.mounts.push(Mount::Read {
+            from: std::env::current_exe()?,
+            to: format!("{INSIDE}/bin/lychgate").into(),
+        });
+        self.view.env.entry("PATH".into()).or_default().insert_str(0, &format!("{INSIDE}/bin:"));
+        self.view.env.insert("LYCHGATE_URL".into(), format!("http://{DOOR_HTTP}"));
+        self.view.exclusions.push("the terminal is read and written without a decision".into());
+        Ok(())
+    }
+
+    fn propose(&self, enclosure: &Enclosure, occupant: &Occupant, lines: &Lines) -> Proposal {
+        let (mut read, mut write, mut hidden) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        for mount in &self.view.mounts {
+            let list = match mount {
+                Mount::Read { .. }
+                | Mount::Text { .. }
+                | Mount::Freeze { .. }
+                | Mount::Reserve { .. } => &mut read,
+                Mount::Write { .. } => &mut write,
+                Mount::Hide { .. } => &mut hidden,
+                Mount::Link { .. } | Mount::Pin { .. } => continue,
+            };
+            list.insert(mount.path().to_string_lossy());
+        }
+        let ports = self
+            .listeners
+            .iter()
+            .filter(|(_, kind)| **kind == Listener::Port)
+            .map(|(address, _)| address.port());
+        let mut args = json!({
+            "command": occupant.shown, "workspace": enclosure.workspace.to_string_lossy(), "read": read, "write": write,
+            "hidden": hidden, "env": Vec::from_iter(self.view.env.keys()), "ports": Vec::from_iter(ports), "publish": self.publish,
+            "processes": self.processes, "exclusions": self.view.exclusions,
+        });
+        if let (Role::Server { name, targets, .. }, Some(args)) =
+            (&occupant.role, args.as_object_mut())
+        {
+            args.extend([("server".into(), json!(name)), ("targets".into(), json!(targets))]);
+        }
+        if lines.leaks(&airlock::to_bytes(&args)) {
+            return Err(Malformed::new(
+                "the command holds a secret's real value; let the shell inside expand its variable",
+                b"",
+            ));
+        }
+        Intent::new(SandboxGrants::TARGET, SandboxGrants::LAUNCH, Some(args), b"")
+    }
+}
+
+fn layout(
+    enclosure: &Enclosure,
+    occupant: &Occupant,
+    grants: &SandboxGrants,
+    lines: &Lines,
+) -> std::io::Result<Layout> {
+    let (workspace, private_home) = (enclosure.workspace.clone(), enclosure.home(&occupant.role));
+    std::fs::create_dir_all(&private_home)?;
+    let files = lines.by_target.values().filter_map(|line| {
+        if let SecretSource::File(path) = line.source()? { Some(path) } else { None }
+    });
+    let secret = enclosure
+        .secret
+        .iter()
+        .cloned()
+        .chain(files.map(|path| host_path(&workspace, path)))
+        .collect();
+    let roots = lines
+        .charter
+        .settings
+        .roots
+        .iter()
+        .map(|path| host_path(&workspace, path))
+        .filter(|path| path.starts_with(&workspace));
+
+    let mut words = occupant.command.iter();
+    let program = words.next().and_then(|name| find_program(name.to_str()?, &occupant.folder));
+    // A ratified server's script comes with it. A path that an agent is merely told about does not.
+    let scripts = words.map(PathBuf::from).filter(|path| {
+        matches!(occupant.role, Role::Server { .. }) && path.is_absolute() && path.is_file()
+    });
+    Ok(Layout {
+        protected: enclosure.protected.iter().cloned().chain(roots).collect(),
+        read: grants.read.iter().map(|path| host_path(&workspace, path)).collect(),
+        programs: program.into_iter().chain(scripts).collect(),
+        workspace,
+        private_home,
+        secret,
+    })
+}
+
+/// Starts asking git at once, so that it runs while the rest is planned.
+fn git_identity(
+    workspace: &Path,
+    wanted: bool,
+) -> impl Future<Output = Vec<(String, String)>> + use<> {
+    let asking =
+        wanted.then(|| crate::outside_program("git", workspace)).flatten().and_then(|git| {
+            let mut command = tokio::process::Command::new(git);
+            command
+                .args(["config", "--get-regexp", r"^user\.(name|email)$"])
+                .current_dir(workspace);
+            command
+                .stdin(std::process::Stdio::null())
+                .stderr(std::process::Stdio::null())
+                .stdout(std::process::Stdio::piped())
+                .spawn()
+                .ok()
+        });
+    async {
+        let Some(git) = asking else { return Vec::new() };
+        let found = git.wait_with_output().await.map(|output| output.stdout).unwrap_or_default();
+        String::from_utf8_lossy(&found)
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect()
+    }
+}

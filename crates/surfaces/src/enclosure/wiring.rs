@@ -1,0 +1,112 @@
+//! Joins the listeners inside a running sandbox to the proxy and to granted ports.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use lychgate_gate::Caller;
+use lychgate_sandbox::{Handle, Sandbox};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use super::Enclosure;
+use super::plan::{Listener, Plan};
+use crate::http::Doors;
+
+const CONNECTIONS_PER_PORT_MAX: usize = 256;
+
+/// Dropping it ends everything inside.
+pub struct Running {
+    pub handle: Arc<Handle>,
+    /// For an agent: the listeners at `DOOR_HTTP` and `DOOR_MCP`, for the caller to serve.
+    pub doors: Vec<TcpListener>,
+    /// For a server: its standard input and output.
+    pub pipes: Option<(OwnedFd, OwnedFd)>,
+    pub warnings: Vec<String>,
+    _tasks: JoinSet<io::Result<()>>,
+}
+
+pub fn connect(
+    enclosure: &Enclosure,
+    caller: &Caller,
+    sandbox: Sandbox,
+    plan: Plan,
+) -> io::Result<Running> {
+    let Sandbox { listeners, stdin, stdout, handle } = sandbox;
+    let (handle, mut tasks, mut doors, mut warnings) =
+        (Arc::new(handle), JoinSet::new(), Vec::new(), plan.warnings);
+    for (listener, (address, kind)) in listeners.into_iter().zip(plan.listeners) {
+        let (listener, known) = (adopt(listener)?, enclosure.proxy.doors.clone());
+        match kind {
+            Listener::Door => doors.push(listener),
+            Listener::Proxy(entrance) => {
+                drop(tasks.spawn(enclosure.proxy.clone().serve(listener, entrance, caller.clone())))
+            }
+            Listener::Port => drop(
+                tasks.spawn(forward(listener, move || host_port(known.clone(), address.port()))),
+            ),
+        }
+    }
+    for port in plan.publish {
+        let handle = Arc::downgrade(&handle);
+        let inside = move || {
+            let handle = handle.upgrade().ok_or(io::ErrorKind::NotConnected);
+            async move {
+                let stream = tokio::task::spawn_blocking(move || handle?.connect(port)).await??;
+                stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream))
+            }
+        };
+        match std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
+            Ok(listener) => drop(tasks.spawn(forward(adopt(listener)?, inside))),
+            Err(error) => warnings.push(format!("port {port} is not published: {error}")),
+        }
+    }
+    Ok(Running { handle, doors, pipes: stdin.zip(stdout), warnings, _tasks: tasks })
+}
+
+/// A grant does not open a gate's own door, where people's acts come in.
+async fn host_port(doors: Doors, port: u16) -> io::Result<TcpStream> {
+    if !doors.on_port(port)?.is_empty() {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    TcpStream::connect(
+        &[SocketAddr::from((Ipv4Addr::LOCALHOST, port)), (Ipv6Addr::LOCALHOST, port).into()][..],
+    )
+    .await
+}
+
+async fn forward<F>(listener: TcpListener, dial: impl Fn() -> F) -> io::Result<()>
+where
+    F: Future<Output = io::Result<TcpStream>> + Send + 'static,
+{
+    let seats = Arc::new(Semaphore::new(CONNECTIONS_PER_PORT_MAX));
+    while let Ok(seat) = seats.clone().acquire_owned().await {
+        let (mut near, far) = (crate::accept(&listener).await, dial());
+        tokio::spawn(async move {
+            let (mut far, _seat) = (far.await?, seat);
+            far.set_nodelay(true)?;
+            tokio::io::copy_bidirectional(&mut near, &mut far).await
+        });
+    }
+    Ok(())
+}
+
+fn adopt(listener: std::net::TcpListener) -> io::Result<TcpListener> {
+    listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener))
+}
+
+impl Running {
+    pub async fn wait(&self) -> io::Result<std::process::ExitStatus> {
+        let handle = self.handle.clone();
+        tokio::task::spawn_blocking(move || handle.wait()).await?
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // A waiting thread may still hold the handle.
+        self.handle.signal(rustix::process::Signal::KILL.as_raw());
+    }
+}

@@ -1,0 +1,157 @@
+//! What the proxy keeps for each target under one charter: its connections and its secret.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use hyper_util::client::proxy::matcher::Matcher;
+use lychgate_core::{Charter, HttpTarget, SecretSource};
+use parking_lot::Mutex;
+
+use super::address::Doors;
+use super::credential::{Credential, placeholder};
+use super::upstream::{Network, Upstream};
+
+const COMMAND_TIME_MAX: Duration = Duration::from_secs(30);
+/// A secret from a file or command is read again this often, since such tokens get renewed.
+const SECRET_LIFE: Duration = Duration::from_secs(300);
+
+pub struct Lines {
+    pub charter: Arc<Charter>,
+    pub by_target: BTreeMap<String, Arc<Line>>,
+}
+
+pub struct Line {
+    pub target: HttpTarget,
+    pub placeholder: Option<String>,
+    folder: PathBuf,
+    network: Arc<Network>,
+    client: OnceLock<Result<Upstream, String>>,
+    /// The last reading, and when it was made.
+    credential: Mutex<Option<(Instant, Option<Arc<Credential>>)>>,
+    reading: tokio::sync::Mutex<()>,
+}
+
+impl Lines {
+    pub fn new(charter: Arc<Charter>, folder: &Path, doors: Doors) -> Self {
+        let roots =
+            charter.settings.roots.iter().map(|path| crate::host_path(folder, path)).collect();
+        let network =
+            Arc::new(Network { doors, roots, proxies: Matcher::from_env(), tls: OnceLock::new() });
+        let lines = charter.targets.iter().filter_map(|(name, target)| {
+            let target = target.endpoint.http()?.clone();
+            let placeholder = target.secret.as_ref().map(|secret| placeholder(name, secret));
+            let (client, credential, reading) = Default::default();
+            let line = Line {
+                target,
+                placeholder,
+                folder: folder.into(),
+                network: network.clone(),
+                client,
+                credential,
+                reading,
+            };
+            // A command is slow and may prompt, so it waits for the first request.
+            if !matches!(line.source(), None | Some(SecretSource::Command(_))) {
+                line.keep(line.read_at_once());
+            }
+            Some((name.clone(), Arc::new(line)))
+        });
+        Self { by_target: lines.collect(), charter }
+    }
+
+    /// Whether these bytes hold the real value of any secret that has been read.
+    pub fn leaks(&self, bytes: &[u8]) -> bool {
+        self.by_target
+            .values()
+            .filter_map(|line| line.known())
+            .any(|credential| credential.is_in(bytes))
+    }
+}
+
+impl Line {
+    pub fn client(&self) -> Result<&Upstream, String> {
+        self.client
+            .get_or_init(|| self.network.client(&self.target))
+            .as_ref()
+            .map_err(String::clone)
+    }
+
+    pub fn source(&self) -> Option<&SecretSource> {
+        self.target.secret.as_ref().map(|secret| &secret.source)
+    }
+
+    /// The secret as last read, without reading it.
+    pub fn known(&self) -> Option<Arc<Credential>> {
+        self.credential.lock().as_ref()?.1.clone()
+    }
+
+    /// `None` if the target has no secret, or it cannot be had.
+    pub async fn credential(&self) -> Option<Arc<Credential>> {
+        let source = self.source()?;
+        let is_fresh =
+            || self.credential.lock().as_ref().is_some_and(|(at, _)| at.elapsed() < SECRET_LIFE);
+        if !is_fresh() {
+            let _turn = self.reading.lock().await;
+            match source {
+                _ if is_fresh() => {}
+                SecretSource::Command(words) => self.keep(self.run(words).await),
+                SecretSource::Env(_) | SecretSource::File(_) => self.keep(self.read_at_once()),
+            }
+        }
+        self.known()
+    }
+
+    /// After the target has turned the secret down, the next request reads it again.
+    pub fn doubt_credential(&self) {
+        if let Some((at, _)) =
+            self.credential.lock().as_mut().filter(|(at, _)| at.elapsed().as_secs() >= 1)
+        {
+            *at = at.checked_sub(SECRET_LIFE).unwrap_or(*at);
+        }
+    }
+
+    fn keep(&self, value: Option<String>) {
+        let value = value
+            .as_deref()
+            .map(|value| value.trim_start_matches('\u{feff}').trim())
+            .filter(|value| !value.is_empty());
+        let credential = value
+            .zip(self.target.secret.as_ref())
+            .and_then(|(value, secret)| Credential::new(value, &secret.place));
+        *self.credential.lock() = Some((Instant::now(), credential.map(Arc::new)));
+    }
+
+    fn read_at_once(&self) -> Option<String> {
+        match self.source()? {
+            SecretSource::Env(name) => std::env::var(name).ok(),
+            SecretSource::File(path) => {
+                std::fs::read_to_string(crate::host_path(&self.folder, path)).ok()
+            }
+            SecretSource::Command(_) => None,
+        }
+    }
+
+    /// Not in the workspace, where the agent could plant a program or a config file for it to find.
+    async fn run(&self, words: &[String]) -> Option<String> {
+        let (program, arguments) = words.split_first()?;
+        let mut command =
+            tokio::process::Command::new(crate::outside_program(program, &self.folder)?);
+        command
+            .args(arguments)
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .stderr(Stdio::null())
+            .kill_on_drop(true);
+        let output = tokio::time::timeout(
+            COMMAND_TIME_MAX,
+            command.stdout(Stdio::piped()).spawn().ok()?.wait_with_output(),
+        )
+        .await
+        .ok()?
+        .ok()?;
+        String::from_utf8(output.stdout).ok().filter(|_| output.status.success())
+    }
+}

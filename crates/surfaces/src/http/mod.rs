@@ -1,0 +1,23 @@
+//! HTTP and model calls: a proxy that ends TLS, so that each request can be judged as an action.
+
+mod address;
+mod authority;
+mod body;
+mod credential;
+mod exchange;
+mod graphql;
+mod line;
+mod location;
+mod model;
+mod proxy;
+mod relay;
+mod scrub;
+mod upstream;
+
+pub use address::Doors;
+pub use authority::Authority;
+pub use credential::placeholder;
+pub(crate) use line::Lines;
+pub use location::parse_site;
+pub use model::{CALL, HOSTED_CALL};
+pub use proxy::{Entrance, Proxy};

@@ -1,0 +1,314 @@
+//! The proxy's connections: CONNECT, TLS, and each request through the gate.
+
+use std::convert::Infallible;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use http_body_util::{BodyExt, Either, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{self, HeaderValue};
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use lychgate_core::airlock::{self, Malformed};
+use lychgate_core::{Charter, Kind, Reason};
+use lychgate_gate::{Abandoned, Called, Caller, Gate, GateError, Reply, Wait};
+use parking_lot::RwLock;
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
+use tokio::net::TcpListener;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_rustls::LazyConfigAcceptor;
+
+use super::address::Doors;
+use super::authority::Authority;
+use super::body::BODY_BYTES_MAX;
+use super::exchange::{Answered, Exchange};
+use super::line::Lines;
+use super::location::Route;
+use super::relay::{Relayed, drop_hop_headers, join, scrub_headers};
+use super::scrub::Scrubber;
+
+const CONNECTIONS_MAX: usize = 1_024;
+/// Of all request bodies being judged at once.
+const BUFFERED_BYTES_MAX: usize = 512 << 20;
+const TLS_HANDSHAKE: u8 = 0x16;
+
+pub struct Proxy {
+    pub authority: Authority,
+    gate: Gate,
+    folder: PathBuf,
+    pub(crate) doors: Doors,
+    lines: RwLock<Option<Arc<Lines>>>,
+    connections: Arc<Semaphore>,
+    buffers: Arc<Semaphore>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entrance {
+    /// Clients know that it is a proxy.
+    Proxy,
+    /// Clients take it for the server itself.
+    Direct,
+}
+
+type Answer = Response<Either<Relayed, Full<Bytes>>>;
+
+/// One client's connection, or a tunnel within it.
+struct Visit {
+    proxy: Arc<Proxy>,
+    caller: Caller,
+    route: Route,
+    seat: Arc<OwnedSemaphorePermit>,
+}
+
+impl Proxy {
+    /// Paths in the charter are relative to `folder`.
+    pub fn new(gate: Gate, authority: Authority, folder: PathBuf, doors: Doors) -> Self {
+        let [connections, buffers] =
+            [CONNECTIONS_MAX, BUFFERED_BYTES_MAX].map(|count| Arc::new(Semaphore::new(count)));
+        Self { authority, gate, folder, doors, lines: RwLock::default(), connections, buffers }
+    }
+
+    /// Whatever connects is taken to be `caller`, so the listener must be inside its sandbox.
+    pub async fn serve(
+        self: Arc<Self>,
+        listener: TcpListener,
+        entrance: Entrance,
+        caller: Caller,
+    ) -> io::Result<()> {
+        let port = (entrance == Entrance::Direct).then_some(listener.local_addr()?.port());
+        while let Ok(seat) = self.connections.clone().acquire_owned().await {
+            let stream = crate::accept(&listener).await;
+            let route = Route { port, ..Route::default() };
+            tokio::spawn(
+                Visit { proxy: self.clone(), caller: caller.clone(), route, seat: seat.into() }
+                    .open(stream),
+            );
+        }
+        Ok(())
+    }
+
+    pub(crate) fn lines(&self, charter: &Arc<Charter>) -> Arc<Lines> {
+        let current =
+            self.lines.read().clone().filter(|lines| Arc::ptr_eq(&lines.charter, charter));
+        current.unwrap_or_else(|| {
+            self.lines
+                .write()
+                .insert(Lines::new(charter.clone(), &self.folder, self.doors.clone()).into())
+                .clone()
+        })
+    }
+
+    async fn buffer(
+        &self,
+        mut body: Incoming,
+    ) -> (Result<Bytes, &'static str>, Vec<OwnedSemaphorePermit>) {
+        let (mut bytes, mut room) = (Vec::new(), Vec::new());
+        while let Some(frame) = body.frame().await {
+            let Ok(frame) = frame else { return (Err("its body was cut short"), room) };
+            let data = frame.into_data().unwrap_or_default();
+            let taken = data
+                .len()
+                .try_into()
+                .ok()
+                .and_then(|count| self.buffers.clone().try_acquire_many_owned(count).ok());
+            match (taken, room.first_mut()) {
+                _ if bytes.len() + data.len() > BODY_BYTES_MAX => {
+                    return (Err("its body is larger than 128 MiB"), room);
+                }
+                (None, _) => {
+                    return (
+                        Err("too many large requests are under way; send it again later"),
+                        room,
+                    );
+                }
+                (Some(taken), Some(held)) => OwnedSemaphorePermit::merge(held, taken),
+                (Some(taken), None) => room.push(taken),
+            }
+            bytes.extend_from_slice(&data);
+        }
+        (Ok(bytes.into()), room)
+    }
+}
+
+impl Visit {
+    /// Nothing here resolves a name or connects anywhere. That waits for an allow.
+    async fn open(
+        mut self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> Option<()> {
+        let mut stream = BufReader::with_capacity(512, stream);
+        if stream.fill_buf().await.ok()?.first() != Some(&TLS_HANDSHAKE) {
+            return self.converse(stream).await;
+        }
+        let hello = LazyConfigAcceptor::new(Default::default(), stream).await.ok()?;
+        self.route.tls_name = hello.client_hello().server_name().map(str::to_ascii_lowercase);
+        let tunnelled = self.route.tunnel.as_deref().and_then(|to| Some(to.rsplit_once(':')?.0));
+        // A client sends no name when it was given an address, which without a tunnel is loopback.
+        let host = self.route.tls_name.as_deref().or(tunnelled).unwrap_or("127.0.0.1");
+        let stream = hello.into_stream(self.proxy.authority.serve_as(host).ok()?).await.ok()?;
+        self.route.tls = true;
+        self.converse(stream).await
+    }
+
+    async fn converse(
+        self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> Option<()> {
+        let this = Arc::new(self);
+        let service = service_fn(|request| {
+            let this = this.clone();
+            async move { Ok::<_, Infallible>(this.answer(request).await) }
+        });
+        let mut server = hyper::server::conn::http1::Builder::new();
+        server
+            .auto_date_header(false)
+            .serve_connection(TokioIo::new(stream), service)
+            .with_upgrades()
+            .await
+            .ok()
+    }
+
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Answer {
+        if request.method() == Method::CONNECT && self.route.tunnel.is_none() && !self.route.tls {
+            return self.tunnel(request);
+        }
+        // A task of its own sees a request through to its outcome even if the client goes away.
+        // A held one then stops waiting, and its item stays for the retry.
+        let (_present, gone) = tokio::sync::oneshot::channel::<()>();
+        let answered =
+            tokio::spawn(async move { self.exchange(request, async { drop(gone.await) }).await });
+        answered.await.unwrap_or(Err(GateError::Stopped)).unwrap_or_else(|error| {
+            let status = if matches!(error, GateError::Busy) {
+                StatusCode::TOO_MANY_REQUESTS
+            } else {
+                StatusCode::SERVICE_UNAVAILABLE
+            };
+            own_answer(status, &error.to_string(), None)
+        })
+    }
+
+    fn tunnel(&self, request: Request<Incoming>) -> Answer {
+        let route = Route { tunnel: Some(request.uri().to_string()), ..Route::default() };
+        let inner = Visit {
+            proxy: self.proxy.clone(),
+            caller: self.caller.clone(),
+            route,
+            seat: self.seat.clone(),
+        };
+        tokio::spawn(async move {
+            inner.open(TokioIo::new(hyper::upgrade::on(request).await.ok()?)).await
+        });
+        Response::new(Either::Right(Full::default()))
+    }
+
+    async fn exchange(
+        &self,
+        mut request: Request<Incoming>,
+        gone: impl Future<Output = ()>,
+    ) -> Result<Answer, GateError> {
+        let (proxy, upgrade) = (&*self.proxy, hyper::upgrade::on(&mut request));
+        let (head, body) = request.into_parts();
+        let (body, _room) = proxy.buffer(body).await;
+        let exchange =
+            Exchange { proxy, route: &self.route, head, body, ready: Default::default() };
+        let abandoned = async {
+            gone.await;
+            Abandoned::Left
+        };
+        let Called { reply, output } = proxy
+            .gate
+            .call(&exchange, &self.caller, Err(Malformed::unread()), Wait::AsProxied, abandoned)
+            .await?;
+        let Answered { mut response, credential, action } = match output {
+            Some(Ok(answered)) => answered,
+            Some(Err(why)) => {
+                return Ok(own_answer(
+                    StatusCode::BAD_GATEWAY,
+                    &format!("it was allowed, but {why}"),
+                    Some(&reply),
+                ));
+            }
+            None => return Ok(not_allowed(&reply, &exchange)),
+        };
+        let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        let is_encoded = response
+            .headers()
+            .get(header::CONTENT_ENCODING)
+            .is_some_and(|encoding| encoding != "identity");
+        if (is_encoded && credential.is_some())
+            || (is_upgrade && action.intent.args().get("websocket").is_none())
+        {
+            return Ok(own_answer(
+                StatusCode::BAD_GATEWAY,
+                "it was sent, but the reply is in a form that the gate cannot check",
+                Some(&reply),
+            ));
+        }
+        drop_hop_headers(response.headers_mut(), is_upgrade);
+        credential.as_ref().inspect(|credential| scrub_headers(response.headers_mut(), credential));
+        response.extensions_mut().remove::<hyper::ext::ReasonPhrase>();
+        let is_model = action
+            .charter
+            .targets
+            .get(action.intent.target())
+            .is_some_and(|target| target.endpoint.kind() == Kind::Model);
+        let mut meter = is_model.then(|| (Default::default(), proxy.gate.clone(), action.decision));
+        if response.status().is_client_error() {
+            meter.take().inspect(|_| proxy.gate.record_usage(action.decision, 0));
+        }
+        if is_upgrade {
+            let (joined, gate, seat) = (
+                join(upgrade, hyper::upgrade::on(&mut response), credential.clone()),
+                proxy.gate.clone(),
+                self.seat.clone(),
+            );
+            tokio::spawn(async move {
+                let _seat = seat;
+                tokio::select! {
+                    _ = joined => {}
+                    () = gate.until_blocked(&action) => {}
+                }
+            });
+        }
+        Ok(response.map(|body| {
+            Either::Left(Relayed { body, scrubber: credential.map(Scrubber::new), meter })
+        }))
+    }
+}
+
+fn not_allowed(reply: &Reply, exchange: &Exchange<'_>) -> Answer {
+    let status = match reply.reason {
+        _ if reply.outcome.is_some() && !reply.repeat => StatusCode::GATEWAY_TIMEOUT,
+        // This is the status on which clients fall back from a WebSocket to plain requests.
+        Reason::Malformed if exchange.head.headers.contains_key(header::UPGRADE) => {
+            StatusCode::UPGRADE_REQUIRED
+        }
+        Reason::Malformed => StatusCode::BAD_REQUEST,
+        _ => StatusCode::FORBIDDEN,
+    };
+    own_answer(
+        status,
+        &format!("{} ({}). {}", reply.verdict, reply.reason, reply.next),
+        Some(reply),
+    )
+}
+
+/// The message stands where model SDKs, `gh` and npm each look for one.
+fn own_answer(status: StatusCode, message: &str, reply: Option<&Reply>) -> Answer {
+    let message = format!("Lychgate: {message}");
+    let body = json!({ "message": message, "error": { "type": "lychgate", "message": message }, "lychgate": reply });
+    let mut response =
+        Response::new(Either::Right(Full::from([airlock::to_bytes(&body), b"\n".into()].concat())));
+    *response.status_mut() = status;
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    if let Some(reply) = reply {
+        headers.insert("lychgate-verdict", HeaderValue::from_static(reply.verdict.word()));
+        headers.insert("lychgate-reason", HeaderValue::from_static(reply.reason.word()));
+        headers.insert("lychgate-decision", reply.decision.into());
+    }
+    response
+}

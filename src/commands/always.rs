@@ -1,0 +1,92 @@
+//! `lychgate approve --always`: a host that the catch-all asked about gets a target of its own.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use lychgate_core::{Act, Charter, Site};
+use lychgate_gate::Query;
+use lychgate_surfaces::http::parse_site;
+
+use super::approve::Item;
+use crate::desk::Desk;
+use crate::fail::{Result, at, fail};
+use crate::project::config::Config;
+use crate::project::{CONFIG, PolicyFiles, Project};
+use crate::show;
+use crate::signing::Signing;
+
+pub struct Listing {
+    project: Project,
+    table: String,
+    /// The ratified charter and this one target. Other changes on disk stay unratified.
+    charter: Charter,
+}
+
+impl Listing {
+    pub async fn prepare(desk: &Desk, item: &Item) -> Result<Self> {
+        desk.require_local()?;
+        let (project, ratified): (_, Charter) = (Project::find()?, desk.ask(Query::Charter).await?);
+        let catch_all =
+            ratified.targets.get(&item.decision.target).and_then(|target| target.endpoint.http());
+        let url = item
+            .payload
+            .proposal
+            .as_ref()
+            .ok()
+            .and_then(|intent| intent.args().get("url")?.as_str());
+        let origin =
+            url.filter(|_| catch_all.is_some_and(|http| http.sites.iter().any(Site::is_catch_all)));
+        let site = origin
+            .and_then(|url| parse_site(&Vec::from_iter(url.split('/').take(3)).join("/")).ok());
+        let site = site.filter(|site| !site.host.contains('*')).ok_or_else(|| {
+            fail(
+                "usage",
+                "`--always` is for a host that only the catch-all reaches",
+                "for like calls, use `--for` or `--times`",
+            )
+        })?;
+        // Naming it would be what lets a private address be reached.
+        if site.host == "localhost"
+            || site.host.starts_with('[')
+            || site.host.parse::<std::net::IpAddr>().is_ok()
+        {
+            return Err(fail(
+                "usage",
+                format!("`{}` is an address, not a public host's name", site.host),
+                format!("if you mean it, add it to {CONFIG} yourself"),
+            ));
+        }
+        let table = format!(
+            "\n[http.{}]\nurl = {}\n",
+            show::json(&site.host),
+            show::json(&site.to_string())
+        );
+        Config::parse(project.read(CONFIG)?.unwrap_or_default() + &table)?;
+        let mut added = Config::parse(table.clone())?.charter(
+            &desk.identity.founder,
+            &Default::default(),
+            PolicyFiles::default(),
+        )?;
+        let mut charter = ratified.clone();
+        charter.targets.extend(added.targets.remove_entry(&site.host));
+        show::charter::changes(&ratified, &charter);
+        Ok(Self { project, table, charter })
+    }
+
+    pub async fn ratify(self, desk: &Desk, signing: &Signing) -> Result {
+        let path = self.project.folder.join(CONFIG);
+        let mut file = std::fs::File::options().append(true).open(&path).map_err(at(&path))?;
+        signing
+            .enact(
+                desk,
+                Act::Ratify {
+                    replaces: desk.identity.ratification,
+                    charter: Arc::new(self.charter),
+                },
+            )
+            .await?;
+        file.write_all(self.table.as_bytes()).map_err(at(&path))?;
+        out!("Ratified, and added to {CONFIG}.");
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! `lychgate run`.
+
+mod agents;
+mod notices;
+
+use std::ffi::OsString;
+use std::process::{ExitCode, ExitStatus};
+use std::sync::Arc;
+
+use lychgate_core::Visible;
+use lychgate_gate::{Caller, Gate, NewRun, Token};
+use lychgate_surfaces::enclosure::{Enclosure, LaunchError, Occupant, Role, Running};
+use lychgate_surfaces::http::{Authority, Proxy};
+use lychgate_surfaces::mcp::{Launcher, serve_stdio};
+use lychgate_surfaces::{Surfaces, accept};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinSet;
+
+use super::mcp::{LOCAL_AGENT, open_local_run};
+use super::{Ending, pair, pairs};
+use crate::fail::{self, Result, system};
+use crate::home::{Home, Ledger};
+use crate::project::{CONFIG, Project};
+
+/// Past this many `lychgate mcp` processes in one sandbox, the next waits for one to end.
+const MCP_CLIENTS_MAX: usize = 64;
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// What the run is for
+    #[arg(long, default_value = "", hide_default_value = true, value_name = "TEXT")]
+    task: String,
+    /// An attribute of the run
+    #[arg(long = "attribute", value_name = "NAME=VALUE", value_parser = pair)]
+    attributes: Vec<(String, String)>,
+    /// Act as this agent, which needs a delegation from `lychgate delegate --agent NAME`
+    #[arg(long, default_value = LOCAL_AGENT, value_name = "NAME")]
+    agent: String,
+    /// The agent and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+impl Run {
+    pub async fn run(self) -> Result<Ending> {
+        let (home, project) = (Home::find()?, Project::find()?);
+        let ledger = project.ledger(&home)?;
+        let (gate, token) = (ledger.gate()?, Token::generate());
+        let run =
+            NewRun { task: self.task, attributes: pairs(&self.attributes)?, ..NewRun::default() };
+        let caller = open_local_run(&gate, &self.agent, run, Some(&token)).await?;
+        let enclosure = Arc::new(enclosure(&home, &project, &ledger, &gate)?);
+        let launcher = Launcher {
+            enclosure: Some((enclosure.clone(), caller.clone())),
+            ..project.launcher(Some(&ledger))?
+        };
+        let surfaces = Surfaces::new(gate.clone(), launcher);
+
+        let (command, mut env) = agents::adapt(self.command, &gate.charter());
+        env.insert("LYCHGATE_TOKEN".into(), token.reveal().into());
+        let shown = command.iter().map(|word| word.to_string_lossy().into()).collect();
+        let occupant = Occupant {
+            role: Role::Agent,
+            command,
+            shown,
+            folder: std::env::current_dir().map_err(system)?,
+            env,
+        };
+        // The terminal sends the first two to the agent as well, which alone decides what they mean.
+        let [_interrupt, _quit, terminate, hang_up] = [
+            SignalKind::interrupt(),
+            SignalKind::quit(),
+            SignalKind::terminate(),
+            SignalKind::hangup(),
+        ]
+        .map(signal);
+        let (passed_on, notices) = (
+            [terminate.map_err(system)?, hang_up.map_err(system)?],
+            notices::Notices::watch(&gate, &project),
+        );
+
+        let status = match enclosure.launch(&caller, &occupant).await {
+            Ok(running) => attend(running, &surfaces, &caller, passed_on).await,
+            Err(error) => Err(error),
+        };
+        surfaces.stop().await;
+        let ended = gate.end_run(caller.actor().run, caller.actor().run).await;
+        match status {
+            Ok(status) => {
+                notices.sum_up();
+                if let Err(error) = ended {
+                    fail::report(&error.into());
+                }
+                Ok(Ending::Like(status))
+            }
+            // As a shell would.
+            Err(LaunchError::Sandbox(error)) if error.is_not_found() => {
+                fail::report(&error.into());
+                Ok(Ending::Code(ExitCode::from(127)))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+fn enclosure(home: &Home, project: &Project, ledger: &Ledger, gate: &Gate) -> Result<Enclosure> {
+    let proxy = Proxy::new(
+        gate.clone(),
+        Authority::open(&ledger.authority_path())?,
+        project.folder.clone(),
+        home.doors(),
+    );
+    let keys =
+        ledger.usual_key()?.into_iter().chain(std::env::var_os("LYCHGATE_KEY").map(Into::into));
+    Ok(Enclosure {
+        gate: gate.clone(),
+        proxy: proxy.into(),
+        workspace: project.folder.clone(),
+        homes: ledger.private_homes(),
+        protected: [CONFIG, "policy"].map(|name| project.folder.join(name)).into(),
+        secret: keys.chain([home.0.clone()]).collect(),
+    })
+}
+
+/// Serves the agent door until the agent exits.
+async fn attend(
+    mut running: Running,
+    surfaces: &Surfaces,
+    caller: &Caller,
+    signals: [Signal; 2],
+) -> std::result::Result<ExitStatus, LaunchError> {
+    running.warnings.iter().for_each(|warning| note!("lychgate: {}", Visible(warning)));
+    let mut doors = JoinSet::new();
+    if let Ok([http, mcp]) = <[TcpListener; 2]>::try_from(std::mem::take(&mut running.doors)) {
+        doors.spawn(lychgate_server::serve_agent_door(http, surfaces.clone()));
+        doors.spawn(serve_mcp(mcp, surfaces.clone(), caller.clone()));
+    }
+    let ([mut terminate, mut hang_up], mut exited) = (signals, std::pin::pin!(running.wait()));
+    loop {
+        tokio::select! {
+            status = &mut exited => return Ok(status?),
+            _ = terminate.recv() => running.handle.signal(SignalKind::terminate().as_raw_value()),
+            _ = hang_up.recv() => running.handle.signal(SignalKind::hangup().as_raw_value()),
+        }
+    }
+}
+
+async fn serve_mcp(
+    listener: TcpListener,
+    surfaces: Surfaces,
+    caller: Caller,
+) -> std::io::Result<()> {
+    let mut clients = JoinSet::new();
+    loop {
+        if clients.len() >= MCP_CLIENTS_MAX {
+            clients.join_next().await;
+        }
+        let ((input, output), surfaces, caller) =
+            (accept(&listener).await.into_split(), surfaces.clone(), caller.clone());
+        clients.spawn(async move { serve_stdio(&surfaces, &caller, input, output).await });
+    }
+}
