@@ -56,12 +56,26 @@ impl Listing {
                 format!("if you mean it, add it to {CONFIG} yourself"),
             ));
         }
+        // It keeps the catch-all's terms, such as its bearer and harm. Only its name changes.
+        let config = project.read(CONFIG)?.unwrap_or_default();
+        let tables: toml::Table = toml::from_str(&config).unwrap_or_default();
+        let terms = tables.get("http").and_then(|http| http.get(&item.decision.target)?.as_table());
+        let terms = terms
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| !["url", "graphql"].contains(&key.as_str()));
+        let terms = String::from_iter(terms.map(|(key, value)| format!("{key} = {value}\n")));
         let table = format!(
-            "\n[http.{}]\nurl = {}\n",
+            "\n[http.{}]\nurl = {}\ngraphql = []\n{terms}",
             show::json(&site.host),
             show::json(&site.to_string())
         );
-        Config::parse(project.read(CONFIG)?.unwrap_or_default() + &table)?;
+        Config::parse(config + &table)?;
+        for budget in
+            ratified.budgets.iter().filter(|budget| budget.targets.contains(&item.decision.target))
+        {
+            note!("note: the budget {} will no longer count this host", budget.meter());
+        }
         let mut added = Config::parse(table.clone())?.charter(
             &desk.identity.founder,
             &Default::default(),

@@ -58,9 +58,12 @@ impl Init {
         if let Some(ledger) = home.ledger_of(&project.folder)? {
             write_missing(&project, &ledger, missing, imported.map(|imported| imported.variables))?;
             let reach = Reach { key: self.key, ..Reach::default() };
-            return Ratify { signing: Signing { yes: self.yes, reach, ..Signing::default() } }
-                .run()
-                .await;
+            return Ratify {
+                unconfined: false,
+                signing: Signing { yes: self.yes, reach, ..Signing::default() },
+            }
+            .run()
+            .await;
         }
 
         let (config, pins, variables) = match imported {
@@ -177,7 +180,7 @@ fn write_missing(
 fn advise(has_imported: bool, made_key: Option<PathBuf>) {
     let entry = r#""lychgate": { "command": "lychgate", "args": ["mcp"] }"#;
     note!(
-        "\nStart your agent with `lychgate run -- COMMAND`, and review what is held with `lychgate pending`."
+        "\nCommit lychgate.toml and policy/, which the sandbox keeps read-only.\nStart your agent with `lychgate run -- COMMAND`, and review what is held with `lychgate pending`."
     );
     if has_imported {
         note!(

@@ -36,7 +36,7 @@ pub struct Mcp {
 
 impl Mcp {
     pub async fn run(self) -> Result {
-        if Path::new(INSIDE).join("ca.pem").exists() {
+        if is_in_sandbox() {
             return join_the_gate().await.map_err(system);
         }
         if let Some(folder) = &self.project {
@@ -105,6 +105,10 @@ pub async fn open_local_run(
         )
     })?;
     Ok(gate.open_run(under, NewRun { life: Duration::MAX, ..run }, token).await?.0)
+}
+
+pub fn is_in_sandbox() -> bool {
+    Path::new(INSIDE).join("ca.pem").exists()
 }
 
 /// Inside a sandbox there is no ledger, only a way to the gate that started it.

@@ -114,6 +114,15 @@ pub enum Ending {
 
 impl Command {
     pub async fn run(self) -> Result<Ending> {
+        if mcp::is_in_sandbox() && !matches!(self, Self::Mcp(_) | Self::Policy(_) | Self::Verify(_))
+        {
+            let help = "ask a person to run it in a terminal of their own";
+            return Err(crate::fail::fail(
+                "in-sandbox",
+                "this is the agent's sandbox, which has no ledger or key",
+                help,
+            ));
+        }
         match self {
             Self::Verify(command) => return command.run().map(Ending::Code),
             Self::Run(command) => return command.run().await,

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use lychgate_core::{Act, Charter, Rulebook};
-use lychgate_gate::{Query, Standing};
+use lychgate_gate::{NewRun, Query, Standing};
 
+use super::mcp::{LOCAL_AGENT, open_local_run};
 use crate::fail::Result;
+use crate::home::Home;
 use crate::project::pins::pin;
 use crate::project::{PolicyFiles, Project};
 use crate::show;
@@ -13,6 +15,9 @@ use crate::signing::Signing;
 
 #[derive(clap::Args)]
 pub struct Ratify {
+    /// Start ratified MCP servers outside the sandbox to read their tools, even after `lychgate run`
+    #[arg(long)]
+    pub unconfined: bool,
     #[command(flatten)]
     pub signing: Signing,
 }
@@ -27,8 +32,22 @@ impl Ratify {
         let ratified: Charter =
             if is_blind { Charter::default() } else { desk.ask(Query::Charter).await? };
 
-        let launcher = project.launcher(desk.local().map(|(_, ledger)| ledger))?;
-        let pins = pin(config.servers()?, &launcher, &ratified, signing.yes).await?;
+        let (servers, mut launcher) =
+            (config.servers()?, project.launcher(desk.local().map(|(_, ledger)| ledger))?);
+        // Once an agent has had the workspace, a server's code there may be the agent's.
+        if let Some((gate, ledger)) = desk.local().filter(|(_, ledger)| {
+            ledger.private_homes().exists() && !servers.is_empty() && !self.unconfined
+        }) {
+            let run = NewRun { task: "read the servers' tools".into(), ..NewRun::default() };
+            let enclosure = super::run::enclosure(&Home::find()?, &project, ledger, gate)?;
+            launcher.enclosure =
+                Some((enclosure.into(), open_local_run(gate, LOCAL_AGENT, run, None).await?));
+        }
+        let pins = pin(servers, &launcher, &ratified, signing.yes).await;
+        if let Some((enclosure, caller)) = launcher.enclosure {
+            enclosure.gate.end_run(caller.actor().run, caller.actor().run).await?;
+        }
+        let pins = pins?;
         let charter = Arc::new(config.charter(&desk.identity.founder, &pins, policy)?);
         Rulebook::new(charter.clone(), Default::default()).check()?;
         if *charter == ratified {

@@ -16,6 +16,9 @@ pub type Tools = BTreeMap<String, Value>;
 pub type Pins = BTreeMap<String, Tools>;
 
 /// Starts every server. One that is ratified already and will not start keeps its old pins.
+///
+/// Ratified servers start with no confirmation, so they use the launcher's enclosure if it has one.
+/// A new one has no ratified scope yet, and a person confirms its command instead.
 pub async fn pin(
     servers: BTreeMap<String, McpServer>,
     launcher: &Launcher,
@@ -28,7 +31,11 @@ pub async fn pin(
     };
     confirm_start(servers.iter().filter(|(name, server)| known(name, server).is_none()), yes)?;
     let mut pins = Pins::new();
-    for (name, tools) in read_all(&servers, launcher).await {
+    let (old, new) =
+        servers.clone().into_iter().partition(|(name, server)| known(name, server).is_some());
+    let plain = Launcher { enclosure: None, ..launcher.clone() };
+    let (old, new) = tokio::join!(read_all(&old, launcher), read_all(&new, &plain));
+    for (name, tools) in old.into_iter().chain(new) {
         let old = servers.get(&name).and_then(|server| known(&name, server));
         let tools = match (tools, old) {
             (Ok(tools), _) => tools,
@@ -64,7 +71,11 @@ pub fn confirm_start<'a>(
         );
         any = true;
     }
-    if any { confirm(yes, "Start these to read their tools?") } else { Ok(()) }
+    if any {
+        confirm(yes, "Start these, outside any sandbox, to read their tools?")
+    } else {
+        Ok(())
+    }
 }
 
 pub async fn read_all(

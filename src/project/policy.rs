@@ -36,8 +36,8 @@ impl PolicyFiles {
             let (path, lower) = (folder.join(&name), name.to_lowercase());
             let shown = path.to_string_lossy().into_owned();
             let text = || project.read(&path)?.ok_or_else(|| at(&path)("it is a link to nothing"));
-            if name.starts_with('.') || lower.ends_with("_test.rego") {
-                // Editors' lock files, and tests, which decide nothing.
+            if name.starts_with('.') {
+                // Such as an editor's lock file.
             } else if project.folder.join(&path).is_dir() {
                 self.add_folder(project, &path)?;
             } else if lower.ends_with(".rego") {
@@ -57,7 +57,7 @@ impl PolicyFiles {
 }
 
 fn parse_data(text: &str) -> Result<Map<String, Value>> {
-    let help = "it must be one JSON object, with no comment, trailing comma or repeated key";
+    let help = "it must be one JSON object, with no comment, trailing comma, repeated key or number past 15 digits";
     match airlock::parse(text.as_bytes()) {
         Ok(Value::Object(data)) => Ok(data),
         Ok(_) => Err(fail("policy-data", format!("{DATA}:1: it is not an object"), help)),

@@ -8,12 +8,11 @@ use similar::TextDiff;
 use super::{command_line, json, json_pretty, length};
 
 /// What every HTTP target has unless it says otherwise, and so is not worth a ratifier's attention.
-const USUAL: [&str; 6] = [
+const USUAL: [&str; 5] = [
     "; mitigable if args.websocket=true",
     "; irreversible if args.graphql.type=mutation",
     "; irreversible if args.graphql.type=unknown",
     "; none if args.graphql.type=query",
-    "graphql [\"/graphql\"]",
     "timeout_ms 900000",
 ];
 
@@ -161,6 +160,7 @@ fn operation(terms: &Operation, with_tool: bool) -> String {
     let cases = terms
         .cases
         .iter()
+        .chain(&terms.floors)
         .map(|(when, harm)| format!("; {harm} if{}", Visible(&super::act::patterns(when))));
     text.extend(cases.filter(|case| !USUAL.contains(&case.as_str())));
     text.extend(terms.consent.then_some(", needs consent"));

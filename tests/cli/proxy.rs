@@ -44,6 +44,16 @@ fn policy_judges_and_the_target_gets_one_canonical_request() {
         ),
         ("POST http://api.test/", r#"{"amount":1,"amount":9}"#, "deny:malformed"),
         ("GET http://api.test/\nx-http-method-override: DELETE", "", "deny:malformed"),
+        (
+            "POST http://api.test/\ncontent-type: application/x-www-form-urlencoded",
+            r#"{"a":"&amount=9&"}"#,
+            "deny:malformed",
+        ),
+        (
+            "POST http://api.test/\ncontent-type: multipart/form-data",
+            "name=\"_method\"",
+            "deny:malformed",
+        ),
         ("GET http://api.test/\nhost: other.test", "", "deny:malformed"),
         ("TRACE http://api.test/", "", "deny:unregistered"),
         ("GET http://other.test/", "", "deny:unregistered"),
@@ -68,6 +78,19 @@ fn harm_follows_the_method_the_route_and_what_graphql_does() {
     for (head, body, expected) in [
         ("GET http://api.test/reset", String::new(), "200"),
         ("GET http://api.test/RESET/all", String::new(), "hold:needs_approval"),
+        ("HEAD http://api.test/reset;x/all", String::new(), "hold:needs_approval"),
+        (
+            "GET http://api.test/reset/all\nconnection: close\nUpgrade: websocket",
+            String::new(),
+            "hold:needs_approval",
+        ),
+        (
+            "HEAD http://api.test/graphql/?query=mutation{drop}",
+            String::new(),
+            "hold:needs_approval",
+        ),
+        ("POST http://api.test/up/graphql", graphql("{ a }"), "hold:needs_approval"),
+        ("POST http://api.test/graphql?query={a}", "{\"title\":1}".into(), "hold:needs_approval"),
         ("POST http://api.test/search", String::new(), "200"),
         ("PUT http://api.test/search", String::new(), "hold:needs_approval"),
         ("POST http://api.test/graphql", graphql("{ issues { id } }"), "200"),
@@ -118,7 +141,7 @@ fn events_stream_and_a_refusal_closes_a_websocket() {
 fn the_catch_all_reaches_no_private_address_and_always_lists_one_host() {
     let policy = r#"allow contains "open" if true
         ask contains "unlisted" if input.action.args.host == "docs.test""#;
-    let wire = Wire::new("[http.web]\nurl = '*'\n# PORT", policy);
+    let wire = Wire::new("[http.web]\nurl = '*'\nquorum = 1\nbearer = 'ann'\n# PORT", policy);
     let port = wire
         .project
         .read("lychgate.toml")
@@ -147,6 +170,12 @@ fn the_catch_all_reaches_no_private_address_and_always_lists_one_host() {
         "the edited policy was not ratified with it"
     );
     assert_eq!(wire.project.list(&["pending"])[0]["target"], "docs.test");
+    assert!(
+        wire.project
+            .list(&["surfaces"])
+            .iter()
+            .any(|s| s["target"] == "docs.test" && s["bearer"] == "ann")
+    );
     wire.project.set_policy(policy);
     assert_eq!(wire.project.ok(&["ratify", "--yes"]), "Nothing has changed.");
 }
@@ -193,7 +222,10 @@ fn a_model_call_is_recorded_by_digest_and_billed_at_what_it_used() {
     assert!(wire.seen()[0].ends_with(&call("")), "the conversation keeps its order");
     assert_eq!(post(&call("")), "deny:over_budget");
     assert_eq!(post(&call(r#","tools":[{"type":"web_fetch_1"}]"#)), "hold:needs_approval");
-    assert_eq!(wire.result("POST http://ai.test/v1/files", "canary"), "hold:needs_approval");
+    assert_eq!(
+        wire.result("POST http://ai.test/v1/jobs/messages", &call("")),
+        "hold:needs_approval"
+    );
     assert!(!wire.project.ok(&["export", "-o", "-"]).contains("canary"));
     wire.project.verified(&[]);
 }

@@ -152,6 +152,12 @@ fn a_server_is_confined_apart_from_the_agent_and_its_calls_are_judged() {
     );
     assert_eq!((calls(&project), project.read("looked.txt").as_str()), (1, ""));
     assert_eq!(project.list(&["log", "--where", "args.server=files"]).len(), 1);
+
+    let mask = "[http.a]\nurl = 'https://a.test'\nsecret = { env = 'TOKEN', header = 'a' }";
+    project.write("lychgate.toml", &format!("{}\n{mask}", project.read("lychgate.toml")));
+    project.ok(&["ratify", "--yes"]);
+    assert_eq!(project.read("looked.txt"), "", "it is confined while `ratify` reads its tools too");
+    assert!(printed(&project, "lychgate mcp < calls.jsonl").contains(&"*".repeat(SECRET.len())));
     project.verified(&[]);
 }
 

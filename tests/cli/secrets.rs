@@ -92,3 +92,24 @@ fn an_agents_own_login_passes_only_as_a_listed_exclusion() {
         assert_eq!(launch.contains("the agent's own login"), own_login);
     }
 }
+
+#[test]
+fn a_secret_never_comes_by_a_script_or_link_that_the_agent_could_have_made() {
+    let wire = with_secret("env = 'TOKEN', header = 'a'");
+    let (project, outside) = (&wire.project, wire.project.outside("token.sh"));
+    std::fs::write(&outside, "echo from-outside").unwrap();
+    project.write("token.sh", "echo from-inside");
+    std::os::unix::fs::symlink(&outside, project.folder.join("link")).unwrap();
+    let (config, inside) = (project.read("lychgate.toml"), project.folder.join("token.sh"));
+    for (source, is_used) in [
+        (format!("command = ['sh', '{outside}']"), true),
+        (format!("command = ['sh', '{}']", inside.display()), false),
+        (format!("file = '{outside}'"), true),
+        ("file = 'link'".into(), false),
+    ] {
+        project.write("lychgate.toml", &config.replace("env = 'TOKEN'", &source));
+        project.ok(&["ratify", "--yes"]);
+        assert_eq!(wire.result("GET http://api.test/", ""), "200");
+        assert_eq!(wire.seen()[0].contains("from-"), is_used, "{source}");
+    }
+}

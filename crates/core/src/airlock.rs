@@ -59,6 +59,11 @@ pub fn parse_body(bytes: &[u8]) -> Result<Value, Malformed> {
     read(bytes, NESTING_LEVELS_MAX - 1)
 }
 
+/// For a message that is looked into but passed on as it came, so that its numbers may be rounded.
+pub fn parse_to_inspect(bytes: &[u8]) -> Result<Value, Malformed> {
+    read_value(bytes, NESTING_LEVELS_MAX, &Cell::new(false))
+}
+
 /// For arguments out of a record. Their canonical form can be longer than the proposal was.
 pub(crate) fn parse_recorded(bytes: &[u8]) -> Result<Value, Malformed> {
     read(bytes, NESTING_LEVELS_MAX)
@@ -72,14 +77,20 @@ pub fn to_bytes(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-fn read(bytes: &[u8], levels: usize) -> Result<Value, Malformed> {
+fn read_value(bytes: &[u8], levels: usize, saw_float: &Cell<bool>) -> Result<Value, Malformed> {
     let refuse = |fault: &dyn fmt::Display| Malformed::new(fault, bytes);
-    let text = std::str::from_utf8(bytes).map_err(|error| refuse(&error))?;
-    let saw_float = Cell::new(false);
-    let mut reader = serde_json::Deserializer::from_str(text);
-    let value = Strict { levels, saw_float: &saw_float }.deserialize(&mut reader);
-    let value = value.and_then(|value| reader.end().map(|()| value)).map_err(|e| refuse(&e))?;
-    match saw_float.get().then(|| numbers(text).find(|(_, number)| !survives(number))).flatten() {
+    let mut reader = serde_json::Deserializer::from_str(
+        std::str::from_utf8(bytes).map_err(|error| refuse(&error))?,
+    );
+    let value = Strict { levels, saw_float }.deserialize(&mut reader);
+    value.and_then(|value| reader.end().map(|()| value)).map_err(|error| refuse(&error))
+}
+
+fn read(bytes: &[u8], levels: usize) -> Result<Value, Malformed> {
+    let (refuse, saw_float) =
+        (|fault: &dyn fmt::Display| Malformed::new(fault, bytes), Cell::new(false));
+    let value = read_value(bytes, levels, &saw_float)?;
+    match saw_float.get().then(|| numbers(bytes).find(|(_, number)| !survives(number))).flatten() {
         Some((at, number)) => {
             let line = 1 + bytes.iter().take(at).filter(|byte| **byte == b'\n').count();
             Err(refuse(&format_args!(
@@ -182,8 +193,8 @@ fn canonical_number(value: f64) -> Option<Number> {
 }
 
 /// The numbers in valid JSON, as written, with their offsets. `serde_json` shows only their values.
-fn numbers(json: &str) -> impl Iterator<Item = (usize, &str)> {
-    let mut bytes = json.bytes().enumerate().peekable();
+fn numbers(json: &[u8]) -> impl Iterator<Item = (usize, &str)> {
+    let mut bytes = json.iter().copied().enumerate().peekable();
     std::iter::from_fn(move || {
         loop {
             match bytes.next()? {
@@ -200,7 +211,7 @@ fn numbers(json: &str) -> impl Iterator<Item = (usize, &str)> {
                     while let Some((at, _)) = bytes.next_if(in_number) {
                         end = at;
                     }
-                    return Some((start, json.get(start..=end)?));
+                    return Some((start, std::str::from_utf8(json.get(start..=end)?).ok()?));
                 }
                 _ => {}
             }

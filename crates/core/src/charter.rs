@@ -80,6 +80,9 @@ pub struct Operation {
     /// Calls with a harm of their own. The first that matches counts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cases: Vec<(Patterns, Harm)>,
+    /// Calls whose harm is at least this, whatever the cases say.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub floors: Vec<(Patterns, Harm)>,
 }
 
 /// Who bears an operation's consequences.
@@ -204,7 +207,10 @@ impl Operation {
                 loosely_match(patterns, args)
             }
         };
-        self.cases.iter().find(fits).map_or(self.harm, |(_, harm)| *harm)
+        let floors = self.floors.iter().filter(|(patterns, _)| loosely_match(patterns, args));
+        floors
+            .map(|(_, harm)| *harm)
+            .fold(self.cases.iter().find(fits).map_or(self.harm, |(_, harm)| *harm), Ord::max)
     }
     pub fn schema(&self) -> Option<&Value> {
         self.tool.as_ref()?.get("inputSchema")

@@ -90,7 +90,11 @@ pub(crate) fn loosely_match(patterns: &Patterns, args: &Value) -> bool {
     patterns.iter().all(|(source, pattern)| {
         let value = source.find(args, &Attributes::new());
         let text = value.as_deref().and_then(crate::action::scalar_text);
-        text.is_some_and(|text| glob(&tidy(pattern), &normal(&fold(&text).replace("%2f", "/"))))
+        let Some(text) = text.map(|text| fold(&text).replace("%2f", "/")) else { return false };
+        // Some servers drop what follows a semicolon in each part of a path.
+        let bare =
+            Vec::from_iter(text.split('/').filter_map(|part| part.split(';').next())).join("/");
+        [text, bare].iter().any(|text| glob(&tidy(pattern), &normal(text)))
     })
 }
 

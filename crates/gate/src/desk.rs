@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lychgate_core::{
-    Cause, Delegation, Digest, Governance, Grant, Hold, Id, Link, Millis, Open, Person, Reason,
-    Refusal, Rejection, Role, Stasis, airlock,
+    Authority, Cause, Delegation, Digest, Governance, Grant, Hold, Id, Link, Millis, Open, Person,
+    Reason, Refusal, Rejection, Role, Stasis, airlock,
 };
 use lychgate_ledger::GateKey;
 use lychgate_store::Row;
@@ -116,13 +116,19 @@ impl Gate {
         key: Option<lychgate_core::PersonKey>,
         query: Query,
     ) -> Result<Vec<u8>, GateError> {
-        let viewer = self.read(move |Governance { authority, .. }, _| {
-            let name = key.map(|key| authority.people.identify(&key)).transpose()?;
-            Ok::<_, Rejection>(Viewer(
-                name.and_then(|name| Some((name.into(), authority.people.get(name)?.clone()))),
-            ))
+        let identify = |key| {
+            self.read(move |Governance { authority: Authority { people, .. }, .. }, _| {
+                let name = people.identify(&key)?;
+                people
+                    .get(name)
+                    .map(|person| (name.to_owned(), person.clone()))
+                    .ok_or(Rejection::Key)
+            })
+        };
+        let viewer = Viewer(match key {
+            Some(key) => Some(identify(key).await??),
+            None => None,
         });
-        let viewer = viewer.await??;
         match query {
             Query::Pending(only) => Ok(airlock::to_bytes(&self.pending(viewer, only).await?)),
             Query::Notes => {

@@ -150,7 +150,7 @@ fn next(decision: &Decision, fault: &str) -> String {
         }
         (Reason::Stasis, _) => "The gate is stopped. Only a ratifier can start it again.",
         (Reason::NoAuthority, _) => {
-            "Your token does not reach this, or is no longer in force. Ask for one that does."
+            "Your token (for an MCP server, its `hosts`) does not reach this, or is no longer in force."
         }
         (Reason::Unregistered, _) => match decision.evidence.drift {
             Some(Drift::Changed) => {
@@ -169,7 +169,7 @@ fn next(decision: &Decision, fault: &str) -> String {
             "Someone whom this affects has refused it. No approval can change that; do not work round it."
         }
         (Reason::PolicyError, _) => {
-            "The policy failed on this call. Check the arguments' types, or tell the operator."
+            "The policy failed on this call. Check the arguments' types and size, or tell the operator."
         }
         (Reason::Policy | Reason::Approved, _) => "The policy forbids this. Do not work round it.",
         (Reason::StateConflict, _) => {

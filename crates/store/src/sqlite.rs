@@ -27,9 +27,11 @@ const TABLES: &str = "
 
 // INVARIANT: `synchronous = FULL` syncs the log at every commit, and `fullfsync` makes that reach
 // the disk on macOS. Less, and a crash could leave an effect with no record.
+//
+// Callers wait while the log is copied into the database, so that is done little and often.
 const SETTINGS: &str = "
     PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON;
-    PRAGMA wal_autocheckpoint = 4000; PRAGMA journal_size_limit = 33554432;
+    PRAGMA wal_autocheckpoint = 300; PRAGMA journal_size_limit = 8388608;
 ";
 
 pub struct Sqlite {
@@ -43,7 +45,8 @@ impl Sqlite {
     pub fn create(path: &Path) -> Result<Self, StoreError> {
         std::fs::File::create_new(path)?;
         Connection::open(path)?.execute_batch(&format!(
-            "PRAGMA journal_mode = WAL; BEGIN; {TABLES} PRAGMA user_version = {LAYOUT}; COMMIT;"
+            "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL;
+            BEGIN; {TABLES} PRAGMA user_version = {LAYOUT}; COMMIT;"
         ))?;
         Self::open(path)
     }

@@ -104,7 +104,12 @@ impl Run {
     }
 }
 
-fn enclosure(home: &Home, project: &Project, ledger: &Ledger, gate: &Gate) -> Result<Enclosure> {
+pub fn enclosure(
+    home: &Home,
+    project: &Project,
+    ledger: &Ledger,
+    gate: &Gate,
+) -> Result<Enclosure> {
     let proxy = Proxy::new(
         gate.clone(),
         Authority::open(&ledger.authority_path())?,

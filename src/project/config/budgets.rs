@@ -85,6 +85,7 @@ impl BudgetTable {
                     terms
                         .cases
                         .iter()
+                        .chain(&terms.floors)
                         .map(|(_, harm)| *harm)
                         .chain([terms.harm])
                         .any(|harm| budget.covers(name, operation, harm))

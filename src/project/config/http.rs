@@ -100,12 +100,19 @@ impl HttpTable {
         // A preset's own address is the client's default, and naming it can switch off a login.
         let variable =
             self.url_variable.clone().or(preset.url_variable.filter(|_| self.url.is_some()));
+        let graphql = match self.graphql.as_ref().or(preset.graphql.as_ref()) {
+            Some(paths) => paths.list().into_iter().cloned().collect(),
+            // Nothing says that a stranger's `/graphql` is GraphQL.
+            None if kind == Kind::Model || self.preset.is_some() => Vec::new(),
+            None => sites
+                .iter()
+                .filter(|site| !site.host.contains('*'))
+                .map(|site| format!("{}/graphql", site.path.trim_end_matches("/graphql")))
+                .collect(),
+        };
         let http = HttpTarget {
             env: variable.zip(sites.first().map(ToString::to_string)).into_iter().collect(),
-            graphql: self.graphql.as_ref().map_or_else(
-                || vec!["/graphql".into()],
-                |paths| paths.list().into_iter().cloned().collect(),
-            ),
+            graphql,
             addresses: self.addresses.iter().map(range).collect::<Result<_, _>>()?,
             connect: self.connect.map(|address| address.to_string()),
             timeout_ms: self.timeout.map_or(REPLY_MS_DEFAULT, |length| length.0),
@@ -138,7 +145,7 @@ impl HttpTable {
     /// Gives some requests a harm other than their method's.
     pub fn add_cases(
         &self,
-        is_catch_all: bool,
+        speaks_graphql: bool,
         operations: &mut BTreeMap<String, Operation>,
     ) -> Result<(), Fault> {
         let preset = self.preset()?;
@@ -159,22 +166,28 @@ impl HttpTable {
         let write = operations.get("POST").map_or(Harm::Irreversible, |post| post.harm);
         for (method, operation) in operations.iter_mut().filter(|(name, _)| !name.starts_with(CALL))
         {
-            let cases = &mut operation.cases;
-            if method == "GET" {
-                // Its frames are not judged, so it is more than a read.
-                cases.push((when("websocket", "true"), self.harm.unwrap_or(Harm::Mitigable)));
-                cases.extend(
+            let applies = |route: &&&RouteTable| {
+                // Servers answer HEAD by doing what GET does.
+                route
+                    .method
+                    .as_ref()
+                    .is_none_or(|only| only == method || (only == "GET" && method == "HEAD"))
+            };
+            operation.cases.extend(
+                routes.iter().filter(applies).map(|route| (when("path", &route.path), route.harm)),
+            );
+            if method == "POST" && self.harm.is_none() && speaks_graphql {
+                operation.cases.push((when("graphql.type", "query"), Harm::None));
+            }
+            if READS.contains(&method.as_str()) {
+                operation.floors.extend(
                     ["mutation", "unknown"].map(|kind| (when("graphql.type", kind), write)),
                 );
             }
-            let own = routes
-                .iter()
-                .filter(|route| route.method.as_ref().is_none_or(|only| only == method));
-            cases.extend(own.map(|route| (when("path", &route.path), route.harm)));
-            // Nothing says that a stranger's `/graphql` is GraphQL.
-            cases.extend(
-                (method == "POST" && !is_catch_all)
-                    .then(|| (when("graphql.type", "query"), Harm::None)),
+            // Its frames are not judged, so it is more than a read.
+            operation.floors.extend(
+                (method == "GET")
+                    .then(|| (when("websocket", "true"), self.harm.unwrap_or(Harm::Mitigable))),
             );
         }
         Ok(())

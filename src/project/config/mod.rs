@@ -37,7 +37,7 @@ use std::ops::Range;
 
 use lychgate_core::{
     Bearer, Charter, Endpoint, Harm, Kind, McpServer, Millis, Operation, SandboxGrants, Settings,
-    Site, Source, Target, airlock,
+    Source, Target, airlock,
 };
 use lychgate_surfaces::memory;
 use miette::Report;
@@ -197,6 +197,7 @@ impl Config {
             labels: BTreeSet::new(),
             key: Vec::new(),
             cases: Vec::new(),
+            floors: Vec::new(),
             tool,
         };
         let declared = |operations: &Tables<OperationTable>| {
@@ -215,10 +216,9 @@ impl Config {
             let located = |(cause, help): Fault| self.error(name.span(), cause, help);
             let (endpoint, offered) =
                 table.target(kind, |harm| base(harm, None)).map_err(located)?;
-            let is_catch_all =
-                endpoint.http().is_some_and(|http| http.sites.iter().any(Site::is_catch_all));
+            let speaks_graphql = endpoint.http().is_some_and(|http| !http.graphql.is_empty());
             let added = self.add(&mut targets, name, endpoint, offered, &table.operations)?;
-            table.add_cases(is_catch_all, &mut added.operations).map_err(located)?;
+            table.add_cases(speaks_graphql, &mut added.operations).map_err(located)?;
         }
         for (name, table) in mcp {
             let mut offered = match pins.get(name.get_ref()) {

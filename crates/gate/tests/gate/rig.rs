@@ -291,6 +291,7 @@ fn charter() -> Charter {
         key: vec![],
         tool: None,
         cases: vec![],
+        floors: vec![],
     };
     let target = |endpoint, operation: &str| Target {
         endpoint,

@@ -94,6 +94,19 @@ impl Plan {
         plan.add_placeholders(&lines, &occupant.role);
         if matches!(occupant.role, Role::Agent) {
             plan.add_door()?;
+            let repository =
+                enclosure.workspace.ancestors().find(|folder| folder.join(".git").exists());
+            plan.warnings.extend(repository.filter(|top| *top != enclosure.workspace).map(|top| {
+                format!(
+                    "git will not see the repository in {}; for that, run `lychgate init` there",
+                    top.display()
+                )
+            }));
+        } else {
+            plan.view.exclusions.push(
+                "what the server returns reaches the agent, so it can give away its own `env`"
+                    .into(),
+            );
         }
         plan.proposal = plan.propose(enclosure, occupant, &lines);
         Ok(plan)
@@ -171,10 +184,9 @@ impl Plan {
         );
         let env = &mut self.view.env;
         env.extend(PROXY_VARIABLES.map(|name| (name.into(), format!("http://{PROXY}"))));
-        env.extend(
-            ["NO_PROXY", "no_proxy"]
-                .map(|name| (name.into(), format!("localhost,127.0.0.1,::1,{GATE}"))),
-        );
+        env.extend(["NO_PROXY", "no_proxy"].map(|name| {
+            (name.into(), format!("localhost,lychgate,127.0.0.1,127.0.0.0/8,0.0.0.0,::1,{GATE}"))
+        }));
         env.extend(TRUST_VARIABLES.map(|name| (name.into(), trust.clone())));
         env.insert("NODE_OPTIONS".into(), options.trim_end().into());
         for (to, text) in [
@@ -212,8 +224,9 @@ impl Plan {
             else {
                 continue;
             };
-            let is_missing =
-                line.known().is_none() && !matches!(secret.source, SecretSource::Command(_));
+            let is_missing = line.known().is_none()
+                && (line.runs_from_workspace()
+                    || !matches!(secret.source, SecretSource::Command(_)));
             // Even where a grant names it, a secret's own variable never carries the real value.
             if let (SecretSource::Env(variable), Role::Agent) = (&secret.source, role) {
                 self.view.env.remove(variable);
@@ -223,7 +236,7 @@ impl Plan {
                 continue;
             }
             self.warnings.extend(is_missing.then(|| {
-                format!("the secret of `{name}` is not set, so its requests go without one")
+                format!("the secret of `{name}` is not set, or comes by a link or script in the workspace, so its requests go without one")
             }));
             self.view.env.extend(secret.variable.clone().map(|variable| (variable, placeholder)));
         }

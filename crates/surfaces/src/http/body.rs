@@ -10,6 +10,10 @@ use serde_json::{Map, Value};
 
 pub const BODY_BYTES_MAX: usize = 128 << 20;
 
+const FORM: &str = "application/x-www-form-urlencoded";
+/// Text does not compress better, and more would let a small request take much memory.
+const EXPANSION_MAX: usize = 100;
+
 pub enum Content {
     /// Bound by digest only.
     Opaque,
@@ -39,6 +43,11 @@ pub fn read(headers: &HeaderMap, body: &Bytes) -> Result<Content, String> {
             && serde_json::from_slice::<serde::de::IgnoredAny>(text).is_ok()
     };
     if is_declared || is_json() {
+        if media == FORM && text.contains(&b'=') {
+            return Err(
+                "its body reads both as JSON and as a form; give it its real content type".into()
+            );
+        }
         return airlock::parse_body(text)
             .map(Content::Json)
             .map_err(|malformed| format!("its body: {malformed}"));
@@ -46,8 +55,8 @@ pub fn read(headers: &HeaderMap, body: &Bytes) -> Result<Content, String> {
     Ok(match (media.as_str(), std::str::from_utf8(text)) {
         ("application/graphql", Ok(document)) => Content::Fields(serde_json::json!({ "query": document })),
         // curl labels whatever it uploads as a form.
-        ("application/x-www-form-urlencoded", Ok(form)) if form.len() <= PROPOSAL_BYTES_MAX => Content::Fields(fields(form)),
-        ("application/x-www-form-urlencoded", _) => return Err("its body is labelled as a form but is not text under 16 MiB; give it its real content type".into()),
+        (FORM, Ok(form)) if form.len() <= PROPOSAL_BYTES_MAX => Content::Fields(fields(form)),
+        (FORM, _) => return Err("its body is labelled as a form but is not text under 16 MiB; give it its real content type".into()),
         _ => Content::Opaque,
     })
 }
@@ -65,7 +74,14 @@ pub fn fields(encoded: &str) -> Value {
     fields.into()
 }
 
-fn decoded(headers: &HeaderMap, body: &Bytes) -> Result<Bytes, String> {
+/// Whether a multipart body may have a part of this name.
+pub fn has_part(body: &[u8], name: &str) -> bool {
+    [format!("name=\"{name}\""), format!("name={name}")]
+        .iter()
+        .any(|mark| memchr::memmem::find(body, mark.as_bytes()).is_some())
+}
+
+pub fn decoded(headers: &HeaderMap, body: &Bytes) -> Result<Bytes, String> {
     let encodings = Vec::from_iter(
         headers.get_all(CONTENT_ENCODING).iter().map(|name| name.as_bytes().to_ascii_lowercase()),
     );
@@ -77,13 +93,14 @@ fn decoded(headers: &HeaderMap, body: &Bytes) -> Result<Bytes, String> {
         [b"zstd"] => Box::new(zstd::Decoder::new(&body[..]).map_err(|error| error.to_string())?),
         _ => return Err("its body has an encoding that the gate cannot read".into()),
     };
-    let mut plain = Vec::new();
+    let (mut plain, limit) =
+        (Vec::new(), BODY_BYTES_MAX.min(body.len() * EXPANSION_MAX + (1 << 20)));
     reader
-        .take(BODY_BYTES_MAX as u64 + 1)
+        .take(limit as u64 + 1)
         .read_to_end(&mut plain)
         .map_err(|_| "its body does not decompress")?;
-    if plain.len() > BODY_BYTES_MAX {
-        Err("its body is larger than 128 MiB".into())
+    if plain.len() > limit {
+        Err("its body is too large once it is decompressed".into())
     } else {
         Ok(plain.into())
     }

@@ -55,8 +55,8 @@ impl Credential {
             encoded.clone(),
             in_json.replace('/', "\\/"),
             in_json,
-            BASE64_STANDARD.encode(value),
         ];
+        spellings.extend(in_base64(value));
         let header = |name: &str, text: String| {
             let mut value = HeaderValue::try_from(text).ok()?;
             value.set_sensitive(true);
@@ -66,7 +66,7 @@ impl Credential {
             SecretPlace::Header { name, format } => header(name, format.replace("{}", value))?,
             SecretPlace::Basic { user } => {
                 let pair = BASE64_STANDARD.encode(format!("{user}:{value}"));
-                spellings.push(pair.clone());
+
                 header("authorization", format!("Basic {pair}"))?
             }
             SecretPlace::Query { name } => Placed::Query(format!(
@@ -80,7 +80,8 @@ impl Credential {
                 .map(String::into_bytes)
                 .filter(|text| text.len() >= FINDABLE_BYTES_MIN),
         );
-        spellings.sort();
+        // The longest first, so that masking a shorter one leaves no end of it showing.
+        spellings.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
         spellings.dedup();
         Some(Self { placed, spellings })
     }
@@ -97,6 +98,17 @@ impl Credential {
             }
         }
     }
+}
+
+/// What Base64 makes of a value wherever it stands in a longer text, in both alphabets.
+fn in_base64(value: &str) -> impl Iterator<Item = String> {
+    (0..3_usize).flat_map(move |before| {
+        let encoded = BASE64_STANDARD.encode(" ".repeat(before) + value);
+        let own = encoded
+            .get((before * 4).div_ceil(3)..(before + value.len()) * 4 / 3)
+            .unwrap_or_default();
+        [own.replace('+', "-").replace('/', "_"), own.into()]
+    })
 }
 
 /// Takes the target's own placeholder out of a request, and refuses any other credential.

@@ -32,6 +32,9 @@ const OVERRIDES: [&str; 5] = [
     "x-rewrite-url",
 ];
 
+const METHOD_FIELD: &str = "_method";
+const OVERRIDDEN: &str = "it has a header or field that overrides its method or path";
+
 pub struct Exchange<'a> {
     pub proxy: &'a Proxy,
     pub route: &'a Route,
@@ -140,8 +143,10 @@ impl Exchange<'_> {
             .for_each(|name| drop(headers.remove(name)));
         line.map(|line| screen(lines, line, credential.is_some(), &mut url, &mut headers))
             .transpose()?;
-        if OVERRIDES.iter().any(|name| headers.contains_key(*name)) {
-            return Err("it has a header that overrides its method or path".into());
+        if OVERRIDES.iter().any(|name| headers.contains_key(*name))
+            || url.query_pairs().any(|(name, _)| name == METHOD_FIELD)
+        {
+            return Err(OVERRIDDEN.into());
         }
         if credential.is_some() || kind == Some(Kind::Model) {
             // The reply must be readable, and whole, to be scrubbed and counted.
@@ -163,18 +168,13 @@ impl Exchange<'_> {
             (Some(Kind::Model), _) if websocket => {
                 return Err("a model is not reached by WebSocket here; use HTTP".into());
             }
-            (Some(Kind::Model), _) if method == "POST" && model::is_call(url.path()) => {
-                match body::read(&headers, &body)? {
-                    Content::Json(call) => {
-                        (model::describe(&call, airlock::to_bytes(&call).len(), &mut args), body)
-                    }
-                    Content::Opaque | Content::Fields(_) => {
-                        return Err("a call to a model must be JSON".into());
-                    }
-                }
+            (Some(Kind::Model), Some(line))
+                if method == "POST" && model::is_call(&line.target, url.path()) =>
+            {
+                (model::describe(&body::decoded(&headers, &body)?, &mut args)?, body)
             }
             (Some(Kind::Http), Some(line)) => {
-                (method, show_body(line, &url, &mut headers, body, &mut args)?)
+                (method, show_body(line, method == "POST", &url, &mut headers, body, &mut args)?)
             }
             // What else goes to a provider may be a conversation or a login, and stays a digest.
             _ => (method, body),
@@ -208,6 +208,7 @@ impl Exchange<'_> {
 /// Adds the parsed body, and gives the bytes to send: for JSON, its canonical form.
 fn show_body(
     line: &Line,
+    is_post: bool,
     url: &Url,
     headers: &mut HeaderMap,
     mut body: Bytes,
@@ -232,13 +233,16 @@ fn show_body(
         }
     };
     let places = [args.get("query"), parsed.as_ref()];
-    if places.iter().flatten().any(|fields| fields.get("_method").is_some()) {
-        return Err("it has a `_method` field, which overrides its method".into());
+    let in_parts = body::media_type(headers).is_some_and(|media| media.starts_with("multipart/"))
+        && body::has_part(&body, METHOD_FIELD);
+    if in_parts || parsed.as_ref().is_some_and(|fields| fields.get(METHOD_FIELD).is_some()) {
+        return Err(OVERRIDDEN.into());
     }
-    if line.target.graphql.iter().any(|path| url.path().ends_with(path)) {
-        let unread = (parsed.is_none() && !body.is_empty())
-            .then(|| serde_json::json!({ "type": "unknown", "fields": [] }));
-        let described = unread.or_else(|| graphql::describe(places));
+    let is_declared = line.target.graphql.iter().any(|path| url.path() == path);
+    let has_query = || places.iter().flatten().any(|fields| fields.get("query").is_some());
+    if is_declared || (url.path().to_lowercase().contains("graphql") && has_query()) {
+        let trusted = body.is_empty() || (is_declared && parsed.is_some());
+        let described = graphql::describe(places, trusted && (is_declared || !is_post));
         args.extend(described.map(|graphql| ("graphql".into(), graphql)));
     }
     args.extend(parsed.map(|body| ("body".into(), body)));

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use graphql_parser::query::{Definition, OperationDefinition, Selection, parse_query};
 use serde_json::{Value, json};
 
+const FIELDS: [&str; 4] = ["query", "variables", "operationName", "extensions"];
 /// A stored query's text is not in the request, whatever text comes with it.
 const STORED: [&str; 5] = ["id", "doc_id", "documentId", "queryId", "hash"];
 
@@ -16,7 +17,19 @@ enum Type {
 }
 
 /// `places` are the URL's query and the body, which may be a batch. `None` if neither has a request.
-pub fn describe(places: [Option<&Value>; 2]) -> Option<Value> {
+///
+/// It is a plain `query` only if it is `trusted` to be read as GraphQL, and its body is nothing else.
+pub fn describe(places: [Option<&Value>; 2], trusted: bool) -> Option<Value> {
+    let is_request = |request: &Value| {
+        request.as_object().is_some_and(|fields| {
+            fields.contains_key("query") && fields.keys().all(|key| FIELDS.contains(&key.as_str()))
+        })
+    };
+    let [_, body] = places;
+    let is_plain = trusted
+        && body.is_none_or(|body| {
+            body.as_array().map_or_else(|| is_request(body), |batch| batch.iter().all(is_request))
+        });
     let requests = places
         .into_iter()
         .flatten()
@@ -34,8 +47,8 @@ pub fn describe(places: [Option<&Value>; 2]) -> Option<Value> {
         stored.max(written)
     });
     let worst = match types.max()? {
-        Type::Query => "query",
-        Type::Unknown => "unknown",
+        Type::Query if is_plain => "query",
+        Type::Query | Type::Unknown => "unknown",
         Type::Mutation => "mutation",
     };
     Some(json!({ "type": worst, "fields": fields }))
@@ -90,17 +103,19 @@ mod tests {
     fn a_mutation_is_seen_however_it_is_dressed() {
         let query = json!({ "query": "query Q { viewer { mutation } } # mutation" });
         assert_eq!(
-            describe([None, Some(&query)]),
+            describe([None, Some(&query)], true),
             Some(json!({ "type": "query", "fields": ["viewer"] }))
         );
         let hidden = json!({ "query": "query A { a } mutation B { ...F } fragment F on M { x: drop, ...F }", "operationName": "A" });
         assert_eq!(
-            describe([None, Some(&hidden)]),
+            describe([None, Some(&hidden)], true),
             Some(json!({ "type": "mutation", "fields": ["a", "drop"] }))
         );
         for (url, body, expected) in [
             (json!({}), json!([query, hidden]), "mutation"),
             (hidden.clone(), query.clone(), "mutation"),
+            (query.clone(), json!({ "title": "x" }), "unknown"),
+            (json!({}), json!({ "query": "{ a }", "Query": "mutation { b }" }), "unknown"),
             (
                 json!({}),
                 json!({ "query": "{ a }", "extensions": { "persistedQuery": {} } }),
@@ -109,7 +124,7 @@ mod tests {
             (json!({}), json!({ "query": "{ a" }), "unknown"),
             (json!({}), json!({ "query": "{ a ".repeat(10_000) }), "unknown"),
         ] {
-            assert_eq!(describe([Some(&url), Some(&body)]).unwrap()["type"], expected);
+            assert_eq!(describe([Some(&url), Some(&body)], true).unwrap()["type"], expected);
         }
     }
 }

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::address::Doors;
 use super::credential::{Credential, placeholder};
+use super::scrub::mask;
 use super::upstream::{Network, Upstream};
 
 const COMMAND_TIME_MAX: Duration = Duration::from_secs(30);
@@ -35,7 +36,7 @@ pub struct Line {
 }
 
 impl Lines {
-    pub fn new(charter: Arc<Charter>, folder: &Path, doors: Doors) -> Self {
+    pub fn new(charter: Arc<Charter>, folder: &Path, doors: Doors, before: Option<&Self>) -> Self {
         let roots =
             charter.settings.roots.iter().map(|path| crate::host_path(folder, path)).collect();
         let network =
@@ -53,6 +54,10 @@ impl Lines {
                 credential,
                 reading,
             };
+            let same = before
+                .and_then(|lines| lines.by_target.get(name))
+                .filter(|old| old.target.secret == line.target.secret);
+            *line.credential.lock() = same.and_then(|old| old.credential.lock().clone());
             // A command is slow and may prompt, so it waits for the first request.
             if !matches!(line.source(), None | Some(SecretSource::Command(_))) {
                 line.keep(line.read_at_once());
@@ -60,6 +65,14 @@ impl Lines {
             Some((name.clone(), Arc::new(line)))
         });
         Self { by_target: lines.collect(), charter }
+    }
+
+    /// The text with the real value of each secret that has been read masked.
+    pub fn mask(&self, text: Vec<u8>) -> Vec<u8> {
+        self.by_target
+            .values()
+            .filter_map(|line| line.known())
+            .fold(text, |text, credential| mask(&credential, text))
     }
 
     /// Whether these bytes hold the real value of any secret that has been read.
@@ -128,15 +141,44 @@ impl Line {
         match self.source()? {
             SecretSource::Env(name) => std::env::var(name).ok(),
             SecretSource::File(path) => {
-                std::fs::read_to_string(crate::host_path(&self.folder, path)).ok()
+                let path = crate::host_path(&self.folder, path);
+                // A link in the workspace may be the agent's, and lead to any file of yours.
+                let is_steered = path.ancestors().any(|step| {
+                    step.is_symlink()
+                        && step.parent().is_some_and(|folder| self.is_in_workspace(folder))
+                });
+                std::fs::read_to_string(&path).ok().filter(|_| !is_steered)
             }
             SecretSource::Command(_) => None,
         }
     }
 
+    fn is_in_workspace(&self, path: &Path) -> bool {
+        path.canonicalize().is_ok_and(|real| real.starts_with(&self.folder))
+    }
+
+    /// Whether its command names something that the agent could rewrite, and so is never run.
+    pub fn runs_from_workspace(&self) -> bool {
+        let Some(SecretSource::Command(words)) = self.source() else { return false };
+        let (folder, home) =
+            (self.folder.to_string_lossy(), std::env::home_dir().unwrap_or_default());
+        let mut paths = words
+            .iter()
+            .flat_map(|word| word.split([' ', '=', '"', '\'']))
+            .filter(|part| part.contains('/'));
+        words.iter().any(|word| word.contains(&*folder))
+            || paths.any(|path| {
+                let in_home = ["~/", "$HOME/"].iter().find_map(|start| path.strip_prefix(start));
+                in_home
+                    .map_or_else(|| Path::new("/").join(path), |rest| home.join(rest))
+                    .ancestors()
+                    .any(|step| self.is_in_workspace(step))
+            })
+    }
+
     /// Not in the workspace, where the agent could plant a program or a config file for it to find.
     async fn run(&self, words: &[String]) -> Option<String> {
-        let (program, arguments) = words.split_first()?;
+        let (program, arguments) = words.split_first().filter(|_| !self.runs_from_workspace())?;
         let mut command =
             tokio::process::Command::new(crate::outside_program(program, &self.folder)?);
         command

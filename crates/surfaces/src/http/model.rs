@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
+use lychgate_core::{HttpTarget, airlock};
 use regex::bytes::Regex;
 use serde_json::{Map, Value};
 
@@ -10,14 +11,35 @@ pub const CALL: &str = "call";
 /// A call that asks the provider to reach out. That is an effect which skips the gate.
 pub const HOSTED_CALL: &str = "call_with_hosted_tools";
 
-const CALL_PATHS: [&str; 7] = [
+const VERSIONS: [&str; 3] = ["", "/v1", "/codex"];
+const CALL_PATHS: [&str; 8] = [
     "/messages",
     "/messages/count_tokens",
+    "/chat/completions",
     "/completions",
     "/responses",
     "/responses/compact",
     "/responses/input_tokens",
     "/embeddings",
+];
+/// The keys that are looked at, besides `HOSTING_FIELDS`.
+const KEYS: [&str; 16] = [
+    "model",
+    "messages",
+    "input",
+    "system",
+    "prompt",
+    "tools",
+    "type",
+    "environment",
+    "content",
+    "output",
+    "source",
+    "url",
+    "image_url",
+    "file_url",
+    "video_url",
+    "audio_url",
 ];
 /// Tools that the client runs, or that only search the request's own tools. All others are hosted.
 const CLIENT_TOOLS: [&str; 10] = [
@@ -43,13 +65,22 @@ const HOSTING_FIELDS: [&str; 6] = [
 const OUTPUT_TOKENS_DEFAULT: u64 = 4_096;
 const BYTES_PER_TOKEN: u64 = 3;
 
-pub fn is_call(path: &str) -> bool {
-    // Threads have messages too, which are stored and not answered.
-    CALL_PATHS.iter().any(|end| path.ends_with(end)) && !path.contains("/threads/")
+pub fn is_call(target: &HttpTarget, path: &str) -> bool {
+    let below = target.sites.iter().filter_map(|site| path.strip_prefix(&site.path));
+    below
+        .flat_map(|rest| VERSIONS.map(|version| rest.strip_prefix(version)))
+        .flatten()
+        .any(|rest| CALL_PATHS.contains(&rest))
 }
 
 /// Adds what policy sees of a call, and gives its operation.
-pub fn describe(body: &Value, bytes: usize, args: &mut Map<String, Value>) -> &'static str {
+pub fn describe(json: &[u8], args: &mut Map<String, Value>) -> Result<&'static str, String> {
+    // JavaScript leaves half a pair when it cuts an emoji, and every later call repeats it.
+    static SURROGATE: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"(?-u)\\u[dD][89a-fA-F]").ok());
+    let whole = SURROGATE.as_ref().map_or(json.into(), |half| half.replace_all(json, br"\ufe"));
+    let body =
+        &airlock::parse_to_inspect(&whole).map_err(|malformed| format!("its body: {malformed}"))?;
     let model = String::from_iter(
         body.get("model").and_then(Value::as_str).unwrap_or_default().chars().take(200),
     );
@@ -60,11 +91,11 @@ pub fn describe(body: &Value, bytes: usize, args: &mut Map<String, Value>) -> &'
             .map(String::from),
     );
     hosted.extend(body.pointer("/prompt/id").map(|_| "stored_prompt".into()));
-    hosted.extend(
-        ["search", ":online"].iter().any(|mark| model.contains(mark)).then(|| "web_search".into()),
-    );
-    add_tools(body, &mut hosted);
-    add_content(body.get("messages").or(body.get("input")).unwrap_or_default(), &mut hosted);
+    let searches =
+        model.split(['-', ':', '/', '_']).any(|word| ["search", "online", "sonar"].contains(&word))
+            || model.contains("deep-research");
+    hosted.extend(searches.then(|| "web_search".into()));
+    add_content(body, &mut hosted);
 
     let limit = ["max_tokens", "max_output_tokens", "max_completion_tokens"]
         .iter()
@@ -74,14 +105,14 @@ pub fn describe(body: &Value, bytes: usize, args: &mut Map<String, Value>) -> &'
     let tokens = limit
         .unwrap_or(OUTPUT_TOKENS_DEFAULT)
         .saturating_mul(choices)
-        .saturating_add(bytes as u64 / BYTES_PER_TOKEN);
+        .saturating_add(json.len() as u64 / BYTES_PER_TOKEN);
     let operation = if hosted.is_empty() { CALL } else { HOSTED_CALL };
     args.extend([
         ("model".into(), model.into()),
         ("tokens".into(), tokens.into()),
         ("hosted_tools".into(), Value::from_iter(hosted)),
     ]);
-    operation
+    Ok(operation)
 }
 
 fn add_tools(holder: &Value, hosted: &mut BTreeSet<String>) {
@@ -95,6 +126,7 @@ fn add_tools(holder: &Value, hosted: &mut BTreeSet<String>) {
         if !local_shell && !CLIENT_TOOLS.iter().any(|known| kind.starts_with(known)) {
             hosted.insert(kind.chars().take(64).collect());
         }
+        add_odd_keys(tool, hosted);
         add_tools(tool, hosted);
     }
 }
@@ -121,11 +153,32 @@ fn add_content(content: &Value, hosted: &mut BTreeSet<String>) {
             hosted.insert("url_fetch".into());
         }
         add_tools(part, hosted);
-        ["content", "output", "source"]
+        add_odd_keys(part, hosted);
+        // A tool's `input` is the model's own data, and asks nothing of the provider.
+        if part.get("type").and_then(Value::as_str).is_some_and(|kind| kind.ends_with("tool_use"))
+            && part.get("model").is_none()
+        {
+            continue;
+        }
+        ["messages", "input", "system", "content", "output", "source"]
             .iter()
             .filter_map(|inner| part.get(inner))
             .for_each(|inner| add_content(inner, hosted));
     }
+}
+
+/// Some servers ignore the case of a key, so `Tools` may mean what was not looked at.
+fn add_odd_keys(object: &Value, hosted: &mut BTreeSet<String>) {
+    let is_odd = |key: &String| {
+        let folded = key.to_uppercase().to_lowercase();
+        folded != *key && KEYS.iter().chain(&HOSTING_FIELDS).any(|known| *known == folded)
+    };
+    hosted.extend(
+        object
+            .as_object()
+            .is_some_and(|fields| fields.keys().any(is_odd))
+            .then(|| "unusual_key".into()),
+    );
 }
 
 fn is_set(value: &Value) -> bool {
@@ -176,7 +229,8 @@ mod tests {
 
     fn hosted(body: &Value) -> Value {
         let mut args = Map::new();
-        let operation = describe(body, 0, &mut args);
+        let operation =
+            describe(body.to_string().replace("HALF", r"\ud83d").as_bytes(), &mut args).unwrap();
         assert_eq!(operation == CALL, args["hosted_tools"] == json!([]));
         args["hosted_tools"].take()
     }
@@ -187,7 +241,7 @@ mod tests {
         let local = json!([{ "name": "a" }, { "type": "function" }, { "type": "bash_20250124" }, { "type": "shell" }]);
         assert_eq!(
             hosted(
-                &json!({ "tools": local, "messages": image("data:image/png;base64,AA"), "mcp_servers": [] })
+                &json!({ "tools": local, "messages": image("data:image/png;base64,AA"), "mcp_servers": [], "model": "research-7b", "system": "cut HALF" })
             ),
             json!([])
         );
@@ -199,6 +253,11 @@ mod tests {
                 "shell",
             ),
             (json!({ "mcp_servers": [{}] }), "mcp_servers"),
+            (json!({ "Tools": [] }), "unusual_key"),
+            (
+                json!({ "type": "tool_use", "model": "m", "messages": null, "input": image("http://example.com") }),
+                "url_fetch",
+            ),
             (json!({ "web_search_options": {} }), "web_search_options"),
             (json!({ "messages": image("https://example.com/?secret") }), "url_fetch"),
         ] {

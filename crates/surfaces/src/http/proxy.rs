@@ -91,14 +91,23 @@ impl Proxy {
     }
 
     pub(crate) fn lines(&self, charter: &Arc<Charter>) -> Arc<Lines> {
-        let current =
-            self.lines.read().clone().filter(|lines| Arc::ptr_eq(&lines.charter, charter));
-        current.unwrap_or_else(|| {
-            self.lines
+        let current = self.lines.read().clone();
+        match current {
+            Some(lines) if Arc::ptr_eq(&lines.charter, charter) => lines,
+            before => self
+                .lines
                 .write()
-                .insert(Lines::new(charter.clone(), &self.folder, self.doors.clone()).into())
-                .clone()
-        })
+                .insert(
+                    Lines::new(
+                        charter.clone(),
+                        &self.folder,
+                        self.doors.clone(),
+                        before.as_deref(),
+                    )
+                    .into(),
+                )
+                .clone(),
+        }
     }
 
     async fn buffer(

@@ -65,7 +65,7 @@ mod tests {
         let text =
             "3f2a/9c1b 3f2a%2F9c1b 3f2a\\/9c1b dTozZjJhLzljMWI= 3f2a/9c1c 3f2a9c1b0e7d 3f2a/";
         let expected =
-            "********* *********** ********** **************** 3f2a/9c1c 3f2a9c1b0e7d 3f2a/";
+            "********* *********** ********** dTo***********I= 3f2a/9c1c 3f2a9c1b0e7d 3f2a/";
         for size in 1..=text.len() {
             let mut scrubber = Scrubber::new(credential.clone());
             let mut out = Vec::from_iter(
@@ -75,6 +75,9 @@ mod tests {
             );
             out.extend(scrubber.finish());
             assert_eq!(String::from_utf8(out).unwrap(), expected, "{size}");
+        }
+        for encoded in ["M2YyYS85YzFi", "IDNmMmEvOWMxYg==", "QmVhcmVyICAzZjJhLzljMWIK"] {
+            assert!(credential.is_in(encoded.as_bytes()), "{encoded}");
         }
         assert_eq!(Scrubber::new(credential).push("data: 1\n\n".into()), "data: 1\n\n");
     }

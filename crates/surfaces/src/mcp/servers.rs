@@ -51,7 +51,23 @@ impl Servers {
             .filter(|(started, _)| started == server)
             .map(|(_, c)| c.clone());
         match running {
-            Some(connection) => connection.call(permit).await,
+            Some(connection) => {
+                let lines = self
+                    .launcher
+                    .enclosure
+                    .as_ref()
+                    .map(|(enclosure, _)| enclosure.proxy.lines(&permit.action().charter));
+                let (outcome, mut output) = connection.call(permit).await;
+                // A server may be given the same secret as an HTTP target.
+                if let (Some(lines), Output::Result(json) | Output::Error(json)) =
+                    (lines, &mut output)
+                    && lines.leaks(json.get().as_bytes())
+                {
+                    *json =
+                        serde_json::from_slice(&lines.mask(json.get().into())).unwrap_or_default();
+                }
+                (outcome, output)
+            }
             None => not_sent("the server was being replaced"),
         }
     }
