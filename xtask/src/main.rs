@@ -15,7 +15,7 @@ use crate::process::Run;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
-    /// Test against OPA, the MCP SDKs, OpenSSH and strace
+    /// Test against OPA, the MCP SDKs, OpenSSH, strace, and real clients and agents in the sandbox
     Interop {
         /// Passed on to the tests, such as part of a test's name
         #[arg(allow_hyphen_values = true)]
@@ -44,6 +44,8 @@ fn interop(filter: &[String]) -> Result<()> {
         .env("OPA", tools::opa()?)
         .env("PYTHON_VENV", tools::python_venv()?)
         .env("NODE_MODULES", tools::node_modules()?)
+        .env("DEVELOPER_PATH", tools::developer_path()?)
+        .env("OLD_NODE", tools::old_node()?)
         .env("PATH", tools::path_with_system_programs()?)
         .run()
 }

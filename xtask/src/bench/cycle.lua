@@ -1,8 +1,13 @@
 -- For wrk: posts each line of a file in turn. Arguments: the file, and optionally a bearer token.
+-- With no arguments it gets the URL.
 
 local requests, at = {}, 0
 
 function init(args)
+  if not args[1] then
+    requests[1] = wrk.format("GET")
+    return
+  end
   for body in io.lines(args[1]) do
     local headers = { ["Content-Type"] = "application/json" }
     headers["Authorization"] = args[2] and "Bearer " .. args[2]

@@ -16,6 +16,8 @@ use crate::process::{Run, Running};
 
 /// The number of connections that counts as full load.
 pub const CONNECTIONS: u64 = 64;
+/// The script that [`arguments`] expects in wrk's folder: its name and text.
+pub const SCRIPT: (&str, &str) = ("cycle.lua", include_str!("cycle.lua"));
 const BACKGROUND_TIME_MAX: Duration = Duration::from_secs(600);
 
 pub struct Load {
@@ -44,7 +46,7 @@ impl Load {
         let files = scratch()?;
         let lines = String::from_iter(bodies.iter().map(|body| format!("{body}\n")));
         fs::write(files.path().join("bodies.jsonl"), lines)?;
-        fs::write(files.path().join("cycle.lua"), include_str!("cycle.lua"))?;
+        fs::write(files.path().join(SCRIPT.0), SCRIPT.1)?;
         Ok(Self { wrk: bench.wrk.clone(), round: bench.round, endpoint: endpoint.clone(), files })
     }
 
@@ -61,9 +63,7 @@ impl Load {
 
     fn start(&self, connections: u64, length: Duration) -> Result<Running> {
         Command::new(&self.wrk)
-            .args(["--threads", "1", "--timeout", "10s", "--script", "cycle.lua"])
-            .args(["--connections", &connections.to_string()])
-            .args(["--duration", &length.as_secs().to_string()])
+            .args(arguments(connections, length))
             .args([&self.endpoint.url, "--", "bodies.jsonl"])
             .args(&self.endpoint.token)
             .current_dir(&self.files)
@@ -71,12 +71,23 @@ impl Load {
     }
 }
 
+/// wrk's arguments, up to the URL.
+pub fn arguments(connections: u64, length: Duration) -> [String; 5] {
+    [
+        "--threads=1".into(),
+        "--timeout=10s".into(),
+        format!("--script={}", SCRIPT.0),
+        format!("--connections={connections}"),
+        format!("--duration={}", length.as_secs()),
+    ]
+}
+
 impl Round {
     pub fn rate(&self) -> f64 {
         self.requests as f64 / self.seconds
     }
 
-    fn parse(output: &str) -> Result<Self> {
+    pub fn parse(output: &str) -> Result<Self> {
         let summary = serde_json::from_str(output.lines().last().unwrap_or_default());
         let round: Self = summary.with_context(|| format!("wrk gave no summary:\n{output}"))?;
         let clean = round.requests > 0 && round.bad_replies == 0 && round.socket_errors == 0;

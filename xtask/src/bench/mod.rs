@@ -7,12 +7,17 @@ mod authority;
 mod decisions;
 mod desk;
 mod http;
+mod launch;
 mod load;
 mod opa;
 mod project;
+mod proxy;
 mod table;
+mod web;
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -26,8 +31,12 @@ use crate::{tools, workspace};
 
 type Section = fn(&Bench, &mut Table) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 2] =
-    [("decisions", decisions::run), ("authority", authority::run)];
+const SECTIONS: [(&str, Section); 4] = [
+    ("decisions", decisions::run),
+    ("authority", authority::run),
+    ("launch", launch::run),
+    ("proxy", proxy::run),
+];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -77,6 +86,13 @@ pub fn run(options: &Options) -> Result<()> {
 /// A temporary folder beside the build. The system's own may be in memory, where a sync is free.
 fn scratch() -> Result<TempDir> {
     Ok(TempDir::with_prefix_in("bench-", workspace::target()?)?)
+}
+
+/// A command that has none of this user's variables or settings, which could name a gate or a key.
+fn isolated(program: impl AsRef<OsStr>, home: &Path, path: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("HOME", home).env("PATH", path).stdin(Stdio::null());
+    command
 }
 
 fn median(values: impl IntoIterator<Item = f64>) -> f64 {

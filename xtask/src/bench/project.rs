@@ -1,5 +1,6 @@
 //! A temporary project with its own home, and a gate that serves it.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,13 +9,15 @@ use anyhow::{Context, Result};
 use tempfile::TempDir;
 
 use super::http::Endpoint;
-use super::{Bench, scratch};
+use super::{Bench, isolated, scratch};
 use crate::process::{Run, Running};
 
 pub struct Project {
     lychgate: PathBuf,
     folder: TempDir,
     home: TempDir,
+    user_home: TempDir,
+    path: OsString,
 }
 
 pub struct Gate {
@@ -23,14 +26,20 @@ pub struct Gate {
 }
 
 impl Project {
-    /// Writes each file, given as its path and text, and runs `init`.
+    /// Writes each file, given as its path and text, and runs `init` in a new repository.
     pub fn new(bench: &Bench, files: &[(&str, String)]) -> Result<Self> {
-        let project =
-            Self { lychgate: bench.lychgate.clone(), folder: scratch()?, home: scratch()? };
+        Self::with_path(bench, files, std::env::var_os("PATH").unwrap_or_default())
+    }
+
+    pub fn with_path(bench: &Bench, files: &[(&str, String)], path: OsString) -> Result<Self> {
+        let (folder, home, user_home) = (scratch()?, scratch()?, scratch()?);
+        let project = Self { lychgate: bench.lychgate.clone(), folder, home, user_home, path };
         fs::create_dir(project.folder.path().join("policy"))?;
         for (path, text) in files {
             fs::write(project.folder.path().join(path), text)?;
         }
+        let mut git = isolated("git", project.user_home.path(), &project.path);
+        git.arg("init").arg(project.folder()).read()?;
         project.command(&["init", "--yes"]).read()?;
         Ok(project)
     }
@@ -44,15 +53,8 @@ impl Project {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(&self.lychgate);
-        command.args(args).current_dir(&self.folder);
-        // The caller's own settings could name another gate or key.
-        for (name, _) in std::env::vars_os() {
-            if name.to_string_lossy().starts_with("LYCHGATE_") {
-                command.env_remove(name);
-            }
-        }
-        command.env("LYCHGATE_HOME", self.home());
+        let mut command = isolated(&self.lychgate, self.user_home.path(), &self.path);
+        command.args(args).current_dir(&self.folder).env("LYCHGATE_HOME", self.home());
         command
     }
 
@@ -61,6 +63,13 @@ impl Project {
         let line = process.first_line()?;
         let address = line.strip_prefix("listening on ").context("the gate did not start")?;
         Ok(Gate { address: address.into(), process })
+    }
+
+    /// How many decisions on the ledger allowed an action on this target.
+    pub fn allowed(&self, target: &str) -> Result<usize> {
+        let target = format!("target={target}");
+        let mut log = self.command(&["log", "--where", "verdict=allow", "--where", &target]);
+        Ok(log.read()?.lines().count())
     }
 
     /// The size of everything in the home: the ledger, its log and its snapshots.
