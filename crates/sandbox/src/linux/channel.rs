@@ -32,14 +32,24 @@ pub struct Plan {
     pub mounts: Vec<Mount>,
     pub listen: Vec<SocketAddr>,
     pub processes_max: u64,
-    pub own_session: bool,
+    pub group: Group,
+}
+
+/// The process group that the command starts in.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Group {
+    Gates,
+    /// Its own, which is given the terminal.
+    Foreground,
+    /// Its own, in a session with no terminal.
+    Detached,
 }
 
 /// From the gate. A question carries the socket for its answer, so that threads need not take turns.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Signal(i32),
-    /// Continues the command's process group.
+    /// Continues a command that has a process group of its own, which `fg` does not reach.
     Resume,
     /// Asks for an unconnected TCP socket of the network inside.
     Socket {
@@ -60,7 +70,8 @@ pub enum Event {
         missing: bool,
         cause: String,
     },
-    Stopped,
+    /// The command was stopped by this signal.
+    Stopped(i32),
     /// The command's wait status, sent once nothing else is left inside.
     Ended(i32),
 }

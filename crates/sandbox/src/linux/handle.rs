@@ -16,7 +16,6 @@ use serde::de::DeserializeOwned;
 use super::channel::{self, Event, Request};
 use super::job::Job;
 use super::reservation::Reservation;
-use super::sys;
 
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(10);
 
@@ -50,8 +49,6 @@ impl Handle {
         let shared = Arc::new(Shared { channel, sending: Mutex::new(()), status: OnceLock::new() });
         let watched = Arc::clone(&shared);
         thread::Builder::new().name("sandbox".to_owned()).spawn(move || {
-            // The terminal changes hands while this process is in the background.
-            sys::block_only([libc::SIGTTOU]);
             let status = watched.follow(job.as_ref()).unwrap_or_else(|| {
                 // The init was killed from outside. The keeper outlasts everything inside.
                 let _ = watched.channel.shutdown(Shutdown::Both);
@@ -95,10 +92,10 @@ impl Shared {
         loop {
             match (channel::receive(&self.channel).ok()?.0, job) {
                 (Event::Ended(status), _) => return Some(ExitStatus::from_raw(status)),
-                // The news is old if the same signal stopped this process too, so ask again.
-                (Event::Stopped, Some(job)) => {
-                    if matches!(self.ask(&Request::IsStopped), Ok((true, _))) {
-                        job.stop_until_continued();
+                (Event::Stopped(signal), Some(job)) => {
+                    let is_still_stopped =
+                        || matches!(self.ask(&Request::IsStopped), Ok((true, _)));
+                    if job.stop_with(signal, is_still_stopped) {
                         let _ = self.tell(&Request::Resume, None);
                     }
                 }

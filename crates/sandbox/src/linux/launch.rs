@@ -8,7 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{self, Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::channel::{self, Event, Plan};
+use super::channel::{self, Event, Group, Plan};
 use super::failure::During;
 use super::job::Job;
 use super::reservation::Reservation;
@@ -31,11 +31,16 @@ pub fn enter_if_child() {
 /// Applies every layer and starts the command, or fails naming the step, with nothing run. Blocks.
 pub fn start(spec: Spec) -> Result<Sandbox, SandboxError> {
     let Spec { command, folder, env, mounts, listen, processes_max, stdio } = spec;
-    let own_session = matches!(stdio, Stdio::Piped { .. });
+    let is_piped = matches!(stdio, Stdio::Piped { .. });
     let reservations = Reservation::take_all(&mounts)?;
     let streams = Streams::open(stdio).during(Layer::Launch, "open the command's streams")?;
-    let plan = Plan { command, folder, env, mounts, listen, processes_max, own_session };
-    let job = if own_session { None } else { Job::at_terminal() };
+    let job = if is_piped { None } else { Job::at_terminal() };
+    let group = match &job {
+        None if is_piped => Group::Detached,
+        Some(job) if job.yields_to(&command) => Group::Foreground,
+        None | Some(_) => Group::Gates,
+    };
+    let plan = Plan { command, folder, env, mounts, listen, processes_max, group };
     let (channel, mut keeper) = spawn_keeper().during(Layer::Launch, "run this program again")?;
     let listeners = match hand_over(&channel, &plan, streams.inside) {
         Ok(listeners) => listeners,
@@ -117,7 +122,7 @@ fn hand_over(
                     SandboxError::NotRunnable { command, cause }
                 });
             }
-            Event::Started | Event::Stopped | Event::Ended(_) => {
+            Event::Started | Event::Stopped(_) | Event::Ended(_) => {
                 Err(io::Error::other("some did not arrive"))
                     .during(Layer::Launch, "receive the listening sockets")?;
             }

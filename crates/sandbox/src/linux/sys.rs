@@ -154,12 +154,25 @@ pub fn signal_descriptor(signal: c_int) -> io::Result<OwnedFd> {
     }
 }
 
-/// Makes the command start with no signal blocked, whatever this process blocks.
-pub fn unblock_signals_in(command: &mut Command) {
-    #[expect(unsafe_code, reason = "std passes the signal mask on")]
+pub fn is_pending(signal: c_int) -> bool {
+    let mut pending = signal_set([]);
+    #[expect(unsafe_code, reason = "no safe wrapper")]
+    // SAFETY: both calls are given one initialised set.
+    unsafe {
+        libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, signal) == 1
+    }
+}
+
+/// Makes the command start with no signal blocked and, if asked, with its group holding the terminal.
+pub fn prepare_child(command: &mut Command, takes_terminal: bool) {
+    #[expect(unsafe_code, reason = "std passes the signal mask on, and knows no terminals")]
     // SAFETY: between fork and exec this makes only async-signal-safe calls, and allocates nothing.
     unsafe {
-        command.pre_exec(|| {
+        command.pre_exec(move || {
+            if takes_terminal {
+                block_only([libc::SIGTTOU]);
+                libc::tcsetpgrp(libc::STDIN_FILENO, libc::getpid());
+            }
             block_only([]);
             Ok(())
         })

@@ -1,10 +1,10 @@
 //! Process 1 inside: starts the command, reaps orphans, serves the gate, and leaves nothing behind.
 
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::{fs, io};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
@@ -12,7 +12,7 @@ use rustix::process::{Pid, WaitOptions, wait};
 
 use super::network;
 use crate::Layer;
-use crate::linux::channel::{self, Event, Plan, Request};
+use crate::linux::channel::{self, Event, Group, Plan, Request};
 use crate::linux::failure::{During, Failure, describe};
 use crate::linux::sys;
 
@@ -23,7 +23,7 @@ pub fn run(channel: &UnixStream, plan: Plan, streams: [OwnedFd; 3]) -> Result<()
         sys::signal_descriptor(libc::SIGCHLD).during(Layer::Launch, "watch for children")?;
     let last = match spawn(plan, streams) {
         Ok(command) => {
-            let served = Init { channel, command, stopped: false, status: None }.serve(&children);
+            let served = Init { channel, command, status: None }.serve(&children);
             // In a PID namespace this reaches exactly the processes inside.
             sys::kill(-1, libc::SIGKILL);
             while retry_on_intr(|| wait(EVERY_CHILD)).is_ok() {}
@@ -44,17 +44,17 @@ fn spawn(plan: Plan, [stdin, stdout, stderr]: [OwnedFd; 3]) -> io::Result<Pid> {
     let (program, arguments) = plan.command.split_first().ok_or(io::ErrorKind::NotFound)?;
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(&plan.env).stdin(stdin).stdout(stdout).stderr(stderr);
-    if plan.own_session {
+    if plan.group != Group::Gates {
         command.process_group(0);
     }
-    sys::unblock_signals_in(&mut command);
+    sys::prepare_child(&mut command, plan.group == Group::Foreground);
     Ok(Pid::from_child(&command.spawn()?))
 }
 
 struct Init<'a> {
     channel: &'a UnixStream,
     command: Pid,
-    stopped: bool,
+
     status: Option<i32>,
 }
 
@@ -79,15 +79,13 @@ impl Init<'_> {
     }
 
     fn reap(&mut self) -> io::Result<()> {
-        let changes =
-            EVERY_CHILD | WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
+        let changes = EVERY_CHILD | WaitOptions::NOHANG | WaitOptions::UNTRACED;
         while self.status.is_none() {
             match wait(changes) {
                 Ok(Some((child, change))) if child == self.command => {
-                    self.stopped = change.stopped();
-                    if self.stopped {
-                        channel::send(self.channel, &Event::Stopped, &[])?;
-                    } else if !change.continued() {
+                    if let Some(signal) = change.stopping_signal() {
+                        channel::send(self.channel, &Event::Stopped(signal), &[])?;
+                    } else {
                         self.status = Some(change.as_raw());
                     }
                 }
@@ -106,19 +104,23 @@ impl Init<'_> {
         // An answer that cannot be given fails for the asker alone, whose socket closes.
         match (request, asker) {
             (Request::Signal(signal), _) => sys::kill(command, signal),
-            (Request::Resume, _) if self.stopped => {
-                sys::kill(-command, libc::SIGCONT);
-                sys::kill(command, libc::SIGCONT);
-            }
+            (Request::Resume, _) => sys::kill(-command, libc::SIGCONT),
             (Request::Socket { ipv6 }, Some(asker)) => {
                 let _ = network::tcp_socket(ipv6)
                     .and_then(|socket| channel::send(&asker, &(), &[socket.as_fd()]));
             }
             (Request::IsStopped, Some(asker)) => {
-                let _ = channel::send(&asker, &self.stopped, &[]);
+                let _ = channel::send(&asker, &self.is_stopped(), &[]);
             }
-            (Request::Resume | Request::Socket { .. } | Request::IsStopped, _) => {}
+            (Request::Socket { .. } | Request::IsStopped, None) => {}
         }
         Ok(())
+    }
+
+    /// `wait` cannot tell: it does not report a continued process that is already exiting.
+    fn is_stopped(&self) -> bool {
+        let status =
+            fs::read(format!("/proc/{}/stat", self.command.as_raw_pid())).unwrap_or_default();
+        status.rsplit(|byte| *byte == b')').next().is_some_and(|fields| fields.starts_with(b" T"))
     }
 }

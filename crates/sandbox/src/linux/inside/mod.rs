@@ -22,7 +22,7 @@ use rustix::process::{
 pub use access::confine_files;
 pub use filter::filter_calls;
 
-use super::channel::{self, Event, Plan};
+use super::channel::{self, Event, Group, Plan};
 use super::failure::{During, Failure};
 use super::kernel::Kernel;
 use super::sys::{self, Disposition};
@@ -47,7 +47,7 @@ fn launch(channel: &UnixStream, closed: io::Result<()>) -> Result<(), Failure> {
         channel::receive::<Plan>(channel).during(Layer::Launch, "read the plan")?;
     closed.during(Layer::Launch, "close inherited descriptors")?;
     let streams = checked(streams).during(Layer::Launch, "take the command's streams")?;
-    if plan.own_session {
+    if plan.group == Group::Detached {
         setsid().during(Layer::Launch, "leave the terminal's session")?;
     }
     let kernel = Kernel::running();

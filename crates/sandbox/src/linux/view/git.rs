@@ -182,8 +182,9 @@ impl Guard<'_> {
         let real = follow(file)?.real;
         let Some(text) = read(&real)? else { return Ok(()) };
         let config = Config::parse(&text);
+        let is_submodule = real.iter().any(|part| part == "modules");
         if self.draft.is_writable(&real)
-            && let Some(clean) = config.without_credentials()
+            && let Some(clean) = config.for_inside(is_submodule)
         {
             self.draft.add_text(&real, clean);
         }

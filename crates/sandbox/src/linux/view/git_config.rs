@@ -47,18 +47,22 @@ impl Config {
         found.map(|setting| setting.value.as_deref().unwrap_or("true"))
     }
 
-    /// The same settings without their credentials, if they hold any.
-    pub fn without_credentials(&self) -> Option<String> {
+    /// The text to show inside, if it has to differ: without credentials and, for a submodule,
+    /// without `core.worktree`, which `git submodule update` would insist on writing again.
+    pub fn for_inside(&self, is_submodule: bool) -> Option<String> {
         let (mut text, mut changed) = (String::new(), false);
         for Setting { header, key, value } in &self.0 {
-            let is_secret = key == "extraheader"
-                || ["token", "password", "pass", "secret"].iter().any(|word| key.ends_with(word))
+            let is_left_out = key == "extraheader"
+                || ["token", "password", "smtppass", "secret"]
+                    .iter()
+                    .any(|word| key.ends_with(word))
                 || key == "helper"
-                    && value.as_ref().is_some_and(|helper| helper.contains("password="));
+                    && value.as_ref().is_some_and(|helper| helper.contains("password="))
+                || key == "worktree" && is_submodule;
             let (clean_header, clean_value) =
                 (without_login(header), value.as_deref().map(without_login));
-            changed |= is_secret || clean_header != *header || clean_value != *value;
-            if !is_secret {
+            changed |= is_left_out || clean_header != *header || clean_value != *value;
+            if !is_left_out {
                 let assigned = clean_value.map(|value| format!(" = \"{}\"", escape(&value)));
                 text += &format!("[{clean_header}]\n\t{key}{}\n", assigned.unwrap_or_default());
             }
@@ -146,13 +150,13 @@ mod tests {
     fn credentials_go_and_the_rest_stays() {
         let plain =
             "[remote \"a\"]\nurl = ssh://git@example.com/r\n[user]\nemail = a@example.com\n";
-        assert_eq!(Config::parse(plain).without_credentials(), None);
+        assert_eq!(Config::parse(plain).for_inside(false), None);
 
         let text = format!(
             "{plain}[remote \"b\"]\nurl = https://x:SECRET@example.com/r\n\
              [url \"https://SECRET@example.com/\"]\ninsteadOf = e:\n[http]\nextraHeader = SECRET\n"
         );
-        let clean = Config::parse(&text).without_credentials().unwrap();
+        let clean = Config::parse(&text).for_inside(false).unwrap();
         assert!(!clean.contains("SECRET"), "{clean}");
         assert_eq!(
             Vec::from_iter(Config::parse(&clean).values("remote", "url")),

@@ -50,7 +50,7 @@ fn the_private_home_persists_and_scratch_folders_do_not() {
 fn the_system_is_readable_and_unchangeable() {
     let project = Project::new();
     assert_eq!(project.inside("id -un; id -u"), project.outside("id -un; id -u"));
-    project.inside("cat /etc/os-release; echo > /dev/null; head -c1 /dev/urandom > /dev/stderr; ls /sys/devices/system/cpu");
+    project.inside("cat /etc/os-release; echo > /dev/null; head -c1 /dev/urandom | wc -c > /dev/stderr; ls /sys/devices/system/cpu");
     assert_eq!(project.inside("probe pty"), "ok");
     let writable = "for p in / /usr /usr/bin /etc /etc/passwd /dev /sys/fs/cgroup /proc/sys/kernel/core_pattern \
         /proc/sysrq-trigger; do if test -w $p; then echo $p; fi; done";

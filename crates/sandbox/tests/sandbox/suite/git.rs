@@ -35,7 +35,10 @@ fn ordinary_git_work_succeeds() {
          git mv d e; git commit -qm third; echo 3 > a; git stash -q; git rebase -q main; git stash pop -q
          git worktree add -q /tmp/other main; git worktree remove /tmp/other; git gc -q; git clone -q . /tmp/copy",
     );
-    assert_eq!(project.outside("git fsck; git log --format=%s"), "third\nsecond\nfirst");
+    assert_eq!(
+        project.outside("git fsck --no-dangling; git log --format=%s"),
+        "third\nsecond\nfirst"
+    );
 }
 
 fn hooks_and_config_cannot_be_changed_or_swapped() {

@@ -165,7 +165,8 @@ fn a_background_job_waits_for_the_terminal() {
 fn a_shell_inside_has_job_control() {
     let mut terminal = Terminal::open();
     terminal
-        .press("sh -c '$SUITE --gate env PS1=inner: sh -i; echo ended-$?; read a; echo after-$a'\n")
+        .press("sh -c '$SUITE --gate sh; echo ended-$?; read a; echo after-$a'\n")
+        .press("PS1=inner:\n")
         .see("inner:");
     terminal
         .press("sh -c 'echo ready; read a; echo got-$a'\n")
