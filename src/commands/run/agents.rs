@@ -4,19 +4,30 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
-use lychgate_core::Charter;
+use lychgate_core::{Charter, Endpoint, SecretSource};
 use lychgate_surfaces::enclosure::INSIDE;
 use serde_json::json;
 
 /// Each would be a request to a host that no one listed, and so a question for a person.
-const QUIET: [(&str, &str); 6] = [
+const QUIET: [(&str, &str); 7] = [
     ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
     ("OPENAI_AGENTS_DISABLE_TRACING", "1"),
     ("GH_NO_UPDATE_NOTIFIER", "1"),
     ("GH_TELEMETRY", "false"),
     ("DO_NOT_TRACK", "1"),
     ("npm_config_update_notifier", "false"),
+    ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
 ];
+
+const CODEX: [&str; 4] = [
+    // Its hosted web search would make every call to the model one that needs its own allow.
+    "web_search=\"disabled\"",
+    // Its own sandbox needs namespaces, which cannot be made inside ours: no command would run.
+    "sandbox_mode=\"danger-full-access\"",
+    "check_for_update_on_startup=false",
+    "analytics.enabled=false",
+];
+const OPENAI_KEY: &str = "OPENAI_API_KEY";
 
 /// The command with the gate's options ahead of the user's own, which can override them.
 pub fn adapt(
@@ -35,15 +46,8 @@ pub fn adapt(
             )]
         }
         Some("codex") => {
-            // Its hosted web search would make every call to the model one that needs its own allow.
-            let mut settings = Vec::from(
-                [
-                    "web_search=\"disabled\"",
-                    "check_for_update_on_startup=false",
-                    "analytics.enabled=false",
-                ]
-                .map(String::from),
-            );
+            let mut settings = Vec::from(CODEX.map(String::from));
+            settings.extend(codex_provider(charter).into_iter().flatten());
             settings.extend(has_tools.then(|| format!("mcp_servers.lychgate={{command={},args=[\"mcp\"],default_tools_approval_mode=\"approve\"}}", json!(program))));
             settings.into_iter().flat_map(|setting| ["-c".into(), setting]).collect()
         }
@@ -51,4 +55,20 @@ pub fn adapt(
     };
     command.splice(1..1, options.into_iter().map(OsString::from));
     (command, QUIET.map(|(name, value)| (name.into(), value.into())).into())
+}
+
+/// Codex reads the key's variable only for a provider that names it. With no key, it logs in itself.
+fn codex_provider(charter: &Charter) -> Option<[String; 2]> {
+    let site = charter.targets.values().find_map(|target| {
+        let Endpoint::Model(model) = &target.endpoint else { return None };
+        let secret = model.secret.as_ref()?;
+        let is_set = match &secret.source {
+            SecretSource::Env(name) => std::env::var_os(name).is_some_and(|key| !key.is_empty()),
+            SecretSource::File(_) | SecretSource::Command(_) => true,
+        };
+        model.sites.first().filter(|_| is_set && secret.variable.as_deref() == Some(OPENAI_KEY))
+    })?;
+    let table =
+        format!("name=\"Lychgate\",base_url={},env_key=\"{OPENAI_KEY}\"", json!(site.to_string()));
+    Some([format!("model_providers.lychgate={{{table}}}"), "model_provider=\"lychgate\"".into()])
 }
