@@ -46,7 +46,7 @@ pub enum Mount {
     Text { to: PathBuf, text: String, executable: bool },
     /// Something inside another mount that must not be seen: an empty folder or a blank file takes its place.
     Hide { path: PathBuf },
-    /// A symbolic link, made unless something is already there.
+    /// A symbolic link. It replaces another link, but no file or folder.
     Link { to: PathBuf, target: PathBuf },
     /// Something inside a `Write` mount that cannot be renamed or removed. A folder's content can still change.
     Pin { path: PathBuf },

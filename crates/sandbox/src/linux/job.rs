@@ -85,6 +85,8 @@ impl Drop for Job {
         if tcgetpgrp(&self.terminal).is_ok_and(is_gone) {
             self.give_terminal(getpgrp());
         }
+        // Ignoring it first discards a Ctrl-Z that was meant for the command and is still pending.
+        sys::set_disposition(SIGTSTP, Disposition::Ignore);
         sys::set_disposition(SIGTSTP, Disposition::Default);
     }
 }

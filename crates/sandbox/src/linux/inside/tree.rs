@@ -11,8 +11,8 @@ use std::path::{Component, Path};
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
 use rustix::fs::{
-    CWD, FileType, Mode, OFlags, ResolveFlags, Stat, Timespec, Timestamps, fchmod, fstat, futimens,
-    mkdirat, mknodat, openat, openat2, symlinkat,
+    AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat, Timespec, Timestamps, fchmod, fstat,
+    futimens, mkdirat, mknodat, openat, openat2, readlinkat, symlinkat, unlinkat,
 };
 use rustix::io::Errno;
 use rustix::mount::{
@@ -72,6 +72,12 @@ impl Tree {
 
     pub fn link(&self, path: &Path, target: &Path) -> io::Result<()> {
         let (folder, name) = self.make_parent(path)?;
+        // The private home keeps the links of earlier runs, and the host's may have changed since.
+        if readlinkat(&folder, name, Vec::new())
+            .is_ok_and(|old| old.as_bytes() != target.as_os_str().as_encoded_bytes())
+        {
+            unlinkat(&folder, name, AtFlags::empty())?;
+        }
         match symlinkat(target, &folder, name) {
             Ok(()) | Err(Errno::EXIST) => Ok(()),
             Err(error) => Err(error.into()),

@@ -107,12 +107,8 @@ impl Draft {
 
     /// Call this last: it takes back whatever else would have shown the path.
     pub fn keep_secret(&mut self, path: &Path) -> Result<(), SandboxError> {
-        let found = match trace(path) {
-            Ok(found) => found,
-            // The command has fewer rights than this process, but can change modes where it can write.
-            Err(_) if !self.is_visible(path) => return Ok(()),
-            Err(error) => return Err(unreadable(path)(error)),
-        };
+        // An unreadable folder is no hiding place, since the command may be able to change its mode.
+        let found = trace(path).map_err(unreadable(path))?;
         let secret = &found.real;
         if let Some(path) = self.writable.iter().find(|path| path.starts_with(secret)) {
             let reason = "it lies in a folder that must stay secret";
@@ -194,7 +190,9 @@ impl Draft {
                 && !self.others.contains_key(*path)
         });
         mounts.extend(pinned.map(|path| Mount::Pin { path: path.clone() }));
-        mounts.extend(self.others.values().cloned());
+        mounts.extend(
+            self.others.values().filter(|mount| !self.hidden.contains(mount.path())).cloned(),
+        );
         mounts.extend(self.hidden.iter().map(|path| Mount::Hide { path: path.clone() }));
         mounts.retain(|mount| {
             !mount.path().ancestors().skip(1).any(|above| self.hidden.contains(above))

@@ -84,11 +84,15 @@ pub fn hide_credentials(draft: &mut Draft) {
         .flat_map(|prefix| NESTED.iter().flat_map(|pattern| expand(prefix, pattern)));
     prefixes.extend(nested.collect::<Vec<_>>());
     prefixes.push(named_folder("CARGO_HOME").unwrap_or_else(|| draft.home.join(".cargo")));
-    for path in prefixes.iter().flat_map(|prefix| CREDENTIALS.iter().map(|name| prefix.join(name)))
-    {
-        // A folder named `credentials` is source code.
-        if path.is_file() || path.ends_with("condarc.d") && path.is_dir() {
-            draft.hide(&path);
+    for prefix in prefixes {
+        // One listing costs less than a look for each name.
+        let names = Vec::from_iter(entries(&prefix).map(|entry| entry.file_name()));
+        let may_exist = |path: &&&str| names.iter().any(|name| Path::new(path).starts_with(name));
+        for path in CREDENTIALS.iter().filter(may_exist).map(|path| prefix.join(path)) {
+            // A folder named `credentials` is source code.
+            if path.is_file() || path.ends_with("condarc.d") {
+                draft.hide(&path);
+            }
         }
     }
 }

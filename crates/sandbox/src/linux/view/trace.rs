@@ -31,7 +31,9 @@ pub fn trace(path: &Path) -> io::Result<Trace> {
     let mut ahead = parts(&path::absolute(path)?);
     let mut found = Trace { exists: true, ..Trace::missing(PathBuf::new()) };
     while let Some(part) = ahead.pop() {
-        if part == ".." {
+        if part == "/" {
+            found.real = part.into();
+        } else if part == ".." {
             found.real.pop();
         } else if part != "." {
             found.real.push(part);

@@ -118,6 +118,10 @@ fn a_virtualenv_brings_its_base_interpreter() {
     );
     assert_eq!(project.inside(".venv/bin/python"), "ran");
     project.refuses(&["cat ~/pythons/notes"]);
+
+    python(&project, "pythons/3.13.2");
+    project.outside("rm -r ~/pythons/3.13 ~/pythons/3.13.1; ln -s 3.13.2 ~/pythons/3.13");
+    assert_eq!(project.inside(".venv/bin/python"), "ran");
 }
 
 fn a_named_program_brings_its_package() {
