@@ -28,6 +28,10 @@ pub use program::find_program;
 #[cfg(not(target_os = "linux"))]
 pub use unsupported::{Handle, doctor, enter_if_child, start, view};
 
+/// Set this to have something held for as long as the caller is suspended along with its command.
+pub static HELD_WHILE_STOPPED: std::sync::OnceLock<fn() -> Box<dyn std::any::Any>> =
+    std::sync::OnceLock::new();
+
 /// The host name inside.
 pub const HOST_NAME: &str = "lychgate";
 

@@ -93,6 +93,7 @@ impl Shared {
             match (channel::receive(&self.channel).ok()?.0, job) {
                 (Event::Ended(status), _) => return Some(ExitStatus::from_raw(status)),
                 (Event::Stopped(signal), Some(job)) => {
+                    let _held = crate::HELD_WHILE_STOPPED.get().map(|hold| hold());
                     let is_still_stopped =
                         || matches!(self.ask(&Request::IsStopped), Ok((true, _)));
                     if job.stop_with(signal, is_still_stopped) {

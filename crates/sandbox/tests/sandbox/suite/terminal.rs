@@ -8,9 +8,11 @@ use std::process::{Child, Command};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
-use rustix::termios::{LocalModes, OptionalActions, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
+use rustix::termios::{
+    LocalModes, OptionalActions, Winsize, tcgetattr, tcgetpgrp, tcsetattr, tcsetwinsize,
+};
 
-use super::project::{Project, finish, suite};
+use super::project::{Project, eventually, finish, suite};
 
 cases![
     interrupt_and_quit_reach_the_command,
@@ -78,6 +80,13 @@ impl Terminal {
         terminal
     }
 
+    fn foreground_catches(&self, signal: i32) -> bool {
+        let leader = tcgetpgrp(&self.master).unwrap().as_raw_pid();
+        let status = std::fs::read_to_string(format!("/proc/{leader}/status")).unwrap();
+        let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:\t")).unwrap();
+        u64::from_str_radix(caught, 16).unwrap() & (1 << (signal - 1)) != 0
+    }
+
     fn press(&mut self, keys: &str) -> &mut Self {
         self.master.write_all(keys.as_bytes()).unwrap();
         self
@@ -130,6 +139,8 @@ fn suspend_and_fg_work() {
     for round in 0..3 {
         terminal.press("\x1a").see_status(128 + libc::SIGTSTP);
         terminal.press(&format!("fg\n{round}\n")).see(&format!("got-{round}"));
+        // No person is quick enough to press the key again before the gate has been scheduled once.
+        eventually(|| terminal.foreground_catches(libc::SIGTSTP));
     }
     terminal.press("\x04").see_status(4);
 }
