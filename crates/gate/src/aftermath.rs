@@ -15,7 +15,7 @@ const RECHECK: Duration = Duration::from_secs(60);
 impl Gate {
     /// Settles a model call's reservation, if a budget made one.
     pub fn record_usage(&self, decision: Id, tokens: u64) {
-        drop(self.submit(Lane::First, move |batch| {
+        drop(self.submit(Lane::Follow, move |batch| {
             let is_awaited = batch.governance().activity.awaits_usage(decision, batch.now());
             is_awaited
                 .then(|| batch.append(Event::Usage { decision, tokens }, None))

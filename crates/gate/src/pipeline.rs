@@ -215,7 +215,7 @@ impl Drop for Due<'_> {
     fn drop(&mut self) {
         // The reply need not wait for this commit: if it is lost, the outcome is unknown.
         let event = Event::Outcome { decision: self.decision, result: self.result };
-        drop(self.gate.submit(Lane::First, move |batch| batch.append(event, None).map(drop)));
+        drop(self.gate.submit(Lane::Follow, move |batch| batch.append(event, None).map(drop)));
     }
 }
 

@@ -1,7 +1,7 @@
 //! What waits for the sequencer. People's acts go first, and agents' work is bounded.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
@@ -11,11 +11,15 @@ use crate::batch::Batch;
 
 const AGENT_JOBS_MAX: usize = 8_192;
 const BATCH_JOBS_MAX: usize = 512;
+const FOLLOW_TIME_MAX: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Lane {
-    /// People's acts, outcomes and reads. They may use the reserved part of the disk.
+    /// People's acts and reads. They may use the reserved part of the disk.
     First,
+    /// Outcomes. They are like `First`, but no one waits for them, so they wait a moment to share a
+    /// commit with the caller's next proposal instead of holding it up with one of their own.
+    Follow,
     Agent,
 }
 
@@ -58,7 +62,7 @@ impl Queue {
         let mut state = self.state.lock();
         match lane {
             _ if state.closed => return Err(GateError::Stopped),
-            Lane::First => state.first.push_back(job),
+            Lane::First | Lane::Follow => state.first.push_back(job),
             Lane::Agent if state.agent.len() < AGENT_JOBS_MAX => state.agent.push_back(job),
             Lane::Agent => return Err(GateError::Busy),
         }
@@ -76,6 +80,8 @@ impl Queue {
                 None => self.ready.wait(&mut state),
             }
         }
+        let until = Instant::now() + FOLLOW_TIME_MAX;
+        while state.only_follows() && !self.ready.wait_until(&mut state, until).timed_out() {}
         !(state.closed && state.is_empty())
     }
 
@@ -90,18 +96,19 @@ impl Queue {
         state.first.drain(..first).chain(state.agent.drain(..agent)).collect()
     }
 
-    /// Ends a `wait`, so that the sequencer looks again at how long it should be.
-    pub fn nudge(&self) {
-        self.ready.notify_one();
-    }
-
     pub fn close(&self) {
         self.state.lock().closed = true;
-        self.nudge();
+        self.ready.notify_one();
     }
 }
 
 impl State {
+    fn only_follows(&self) -> bool {
+        let few = (1..BATCH_JOBS_MAX).contains(&self.first.len());
+        few && !self.closed
+            && self.agent.is_empty()
+            && self.first.iter().all(|job| job.lane() == Lane::Follow)
+    }
     fn is_empty(&self) -> bool {
         self.first.is_empty() && self.agent.is_empty()
     }

@@ -6,6 +6,7 @@ mod turnstile;
 use std::ops::Range;
 
 pub use sqlite::Sqlite;
+pub use turnstile::between_turns;
 
 /// One record and what is kept beside it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

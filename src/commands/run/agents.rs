@@ -9,8 +9,9 @@ use lychgate_surfaces::enclosure::INSIDE;
 use serde_json::json;
 
 /// Each would be a request to a host that no one listed, and so a question for a person.
-const QUIET: [(&str, &str); 7] = [
+const QUIET: [(&str, &str); 8] = [
     ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
+    ("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1"),
     ("OPENAI_AGENTS_DISABLE_TRACING", "1"),
     ("GH_NO_UPDATE_NOTIFIER", "1"),
     ("GH_TELEMETRY", "false"),

@@ -80,6 +80,7 @@ impl Run {
             notices::Notices::watch(&gate, &project),
         );
 
+        lychgate_sandbox::HELD_WHILE_STOPPED.get_or_init(|| lychgate_store::between_turns);
         let status = match enclosure.launch(&caller, &occupant).await {
             Ok(running) => attend(running, &surfaces, &caller, passed_on).await,
             Err(error) => Err(error),
