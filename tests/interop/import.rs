@@ -13,7 +13,9 @@ fn every_tool_is_registered_with_the_harm_that_its_annotations_suggest() {
     let repository = Repository::new();
     let project = imported(&repository);
     let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
-    let harms = BTreeMap::from_iter(project.list(&["surfaces"]).iter().map(|line| {
+    let surfaces = project.list(&["surfaces"]);
+    let tools = surfaces.iter().filter(|line| line["kind"] == "mcp");
+    let harms = BTreeMap::from_iter(tools.map(|line| {
         (format!("{}/{}", text(&line["target"]), text(&line["operation"])), text(&line["harm"]))
     }));
 

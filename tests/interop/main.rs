@@ -10,6 +10,7 @@ mod durability;
 mod import;
 mod mcp;
 mod opa;
+mod sandbox;
 mod sdk;
 mod servers;
 mod ssh;

@@ -1,5 +1,6 @@
 //! Finding and running the outside programs.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
@@ -16,6 +17,15 @@ pub fn python_program(name: &str) -> PathBuf {
 
 pub fn node_modules() -> PathBuf {
     installed("NODE_MODULES")
+}
+
+/// A `PATH` of toolchains and coding agents that any user can run.
+pub fn developer_path() -> OsString {
+    installed("DEVELOPER_PATH").into()
+}
+
+pub fn old_node() -> PathBuf {
+    installed("OLD_NODE").join("node")
 }
 
 /// The standard output of a command that must succeed.

@@ -1,0 +1,7 @@
+//! Real clients, agents and servers inside `lychgate run`, as an ordinary user.
+
+mod agents;
+mod clients;
+mod developer;
+mod internet;
+mod servers;
