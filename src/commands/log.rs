@@ -62,8 +62,20 @@ impl Log {
         }
 
         let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());
+        // Every cell is quoted, so that a spreadsheet which splits on semicolons finds none to split on.
+        let mut table = csv::WriterBuilder::new()
+            .quote_style(csv::QuoteStyle::Always)
+            .from_writer(std::io::stdout());
+        let mut write_csv = |cells: [String; CSV_COLUMNS.len()]| {
+            // Its only other complaint is of rows that differ in length.
+            if let Err(csv::ErrorKind::Io(error)) =
+                table.write_record(cells).map_err(csv::Error::into_kind)
+            {
+                output_failed(&error);
+            }
+        };
         if self.csv {
-            write_csv(&mut out, CSV_COLUMNS.map(Into::into));
+            write_csv(CSV_COLUMNS.map(Into::into));
         }
         archive.each_row(ids, |row| -> Result {
             let entry = Entry::new(row)?;
@@ -74,13 +86,13 @@ impl Log {
                 }
                 (true, _, true) => {
                     let fields = fields(&entry);
-                    write_csv(&mut out, CSV_COLUMNS.map(|name| csv_cell(fields.get(name))));
+                    write_csv(CSV_COLUMNS.map(|name| csv_cell(fields.get(name))));
                 }
                 (true, false, false) => write_line(&mut out, format_args!("{}", line(&entry))),
             }
             Ok(())
         })?;
-        out.flush().unwrap_or_else(|error| output_failed(&error));
+        out.flush().and(table.flush()).unwrap_or_else(|error| output_failed(&error));
         Ok(())
     }
 }
@@ -165,17 +177,4 @@ fn csv_cell(value: Option<&Value>) -> String {
     } else {
         text
     }
-}
-
-/// Every cell is quoted, so that a spreadsheet which splits on semicolons finds none to split on.
-fn write_csv(out: &mut impl Write, cells: [String; CSV_COLUMNS.len()]) {
-    let mut writer = csv::WriterBuilder::new()
-        .quote_style(csv::QuoteStyle::Always)
-        .buffer_capacity(512)
-        .from_writer(Vec::new());
-    let line = writer
-        .write_record(cells)
-        .map_err(std::io::Error::other)
-        .and_then(|()| writer.into_inner().map_err(|e| e.into_error()));
-    line.and_then(|line| out.write_all(&line)).unwrap_or_else(|error| output_failed(&error));
 }

@@ -114,7 +114,9 @@ impl Hearing<'_> {
         let Some(approvals) = holds.cover(self, surface, &judgement.bearers, &causes) else {
             let hold = holds.place(self.id, root_run, &self.tags.request, &causes, time);
             let held = Ruling::new(Verdict::Hold, Reason::NeedsApproval);
-            return Ruling { causes, charges, hold, ..held }; // 13
+            let life = governance.authority.charter.settings.hold_ms;
+            let expires_at = (hold == Some(self.id)).then(|| time.saturating_add(life));
+            return Ruling { causes, charges, hold, expires_at, ..held }; // 13
         };
         let reason = if causes.is_empty() { Reason::Policy } else { Reason::Approved };
         let deadline =

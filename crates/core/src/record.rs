@@ -165,6 +165,9 @@ pub struct Ruling {
     /// The pending item that this opens (its own id) or joins.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hold: Option<Id>,
+    /// When the item that this opens expires.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expires_at: Option<Millis>,
     /// The pending item that this settles or replaces.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ends: Option<Id>,
@@ -275,6 +278,7 @@ impl Ruling {
             causes,
             charges,
             hold: None,
+            expires_at: None,
             ends: None,
             approvals,
             deadline: None,

@@ -25,6 +25,7 @@ mod sequencer;
 mod signer;
 mod snapshot;
 mod story;
+mod waiting;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -70,7 +71,7 @@ struct Inner {
     shared: Arc<Shared>,
     archive: Mutex<Archive>,
     callers: caller::Cache,
-    waiters: pipeline::Waiters,
+    waiters: waiting::Waiters,
     stops: tokio::sync::broadcast::Sender<(Reply, Box<lychgate_core::Decision>)>,
     sequencer: Option<JoinHandle<()>>,
 }

@@ -1,13 +1,10 @@
 //! The one path to an effect: observe, decide, record, and only then perform.
 
-use std::collections::BTreeMap;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lychgate_core::{Charter, Drift, Event, Id, Outcome, Proposal, Reason, Verdict};
-use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until, timeout};
+use lychgate_core::{Charter, Drift, Event, Id, Millis, Outcome, Proposal, Reason, Verdict};
+use tokio::time::timeout;
 
 use crate::docket::{Docket, Heard};
 use crate::queue::Lane;
@@ -50,9 +47,6 @@ pub struct Called<T> {
     /// What the surface gave back, if this call performed something and it answered in time.
     pub output: Option<T>,
 }
-
-/// How many calls in this process wait on each pending item.
-pub type Waiters = Mutex<BTreeMap<Id, usize>>;
 
 impl Gate {
     /// Takes a proposal to its verdict and, for an allow on a built-in surface, to its outcome.
@@ -98,26 +92,36 @@ impl Gate {
             }
         }
         let Hearing { docket, result, at } = heard;
-        let (id, decision) = match result {
+        let reply = match result {
             Heard::Decided { id, decision, earlier } => {
-                if decision.ruling.verdict != Verdict::Allow || decision.ruling.deadline.is_none() {
-                    let mut reply = Reply::of_docket(id, &decision, &docket);
-                    if let Some(earlier) = earlier {
-                        reply.recall(&self.story(earlier).await?);
-                    }
-                    return Ok(Called { reply, output: None });
+                let mut reply = Reply::of_docket(id, &decision, &docket);
+                // Only an allow of something that the gate itself performs has a deadline.
+                if decision.ruling.verdict == Verdict::Allow && decision.ruling.deadline.is_some() {
+                    return self.release(surface, docket, reply, at).await;
                 }
-                (id, decision)
+                if let Some(earlier) = earlier {
+                    reply.recall(&self.story(earlier).await?);
+                }
+                reply
             }
             Heard::Repeat(entry) => {
-                let reply =
-                    Reply { repeat: true, ..Reply::of_story(&self.story(entry.record.id).await?) };
-                return Ok(Called { reply, output: None });
+                Reply { repeat: true, ..Reply::of_story(&self.story(entry.record.id).await?) }
             }
             Heard::Stale | Heard::StillHeld | Heard::ItemEnded => return Err(GateError::Stopped),
         };
+        Ok(Called { reply, output: None })
+    }
 
-        let mut reply = Reply::of_docket(id, &decision, &docket);
+    /// INVARIANT: the one place that makes a permit, reached only with an allow that is committed.
+    async fn release<S: Surface>(
+        &self,
+        surface: &S,
+        docket: Docket,
+        mut reply: Reply,
+        at: Millis,
+    ) -> Result<Called<S::Output>, GateError> {
+        let id = reply.decision;
+
         let Docket {
             actor, proposal: Ok(intent), rulebook, assessed: Some((assessment, _)), ..
         } = docket
@@ -138,7 +142,7 @@ impl Gate {
         Ok(Called { reply, output })
     }
 
-    async fn hear<S: Surface>(
+    pub(crate) async fn hear<S: Surface>(
         &self,
         surface: &S,
         caller: &Caller,
@@ -166,42 +170,6 @@ impl Gate {
             }
         }
     }
-
-    /// The new decision, or `None` if there is none by the time that waiting ends.
-    async fn await_person<S: Surface>(
-        &self,
-        surface: &S,
-        caller: &Caller,
-        mut proposal: Proposal,
-        item: Id,
-        patience: Duration,
-        abandoned: impl Future<Output = Abandoned>,
-    ) -> Result<Option<Hearing>, GateError> {
-        let (until, mut abandoned) = (Instant::now() + patience, pin!(abandoned));
-        let mut news = self.0.shared.news.subscribe();
-        let seat = Seat::take(&self.0.waiters, item);
-        loop {
-            // The first round catches an answer that came before we were listening.
-            let heard = self.hear(surface, caller, proposal, Some(item)).await?;
-            proposal = match heard.result {
-                Heard::StillHeld => heard.docket.proposal,
-                Heard::ItemEnded => return Ok(None),
-                _ => return Ok(Some(heard)),
-            };
-            tokio::select! {
-                biased;
-                how = &mut abandoned => {
-                    if how == Abandoned::Cancelled && seat.is_alone() {
-                        // If a person has answered in the meantime, there is nothing left to cancel.
-                        let _ = self.cancel(caller, item).await;
-                    }
-                    return Ok(None);
-                }
-                () = sleep_until(until) => return Ok(None),
-                _ = news.changed() => {}
-            }
-        }
-    }
 }
 
 /// Records an outcome however the call ends, even if the gate is stopped in the middle of it.
@@ -219,11 +187,11 @@ impl Drop for Due<'_> {
     }
 }
 
-struct Hearing {
-    docket: Docket,
-    result: Heard,
+pub(crate) struct Hearing {
+    pub docket: Docket,
+    pub result: Heard,
     /// The machine's elapsed time at the decision.
-    at: lychgate_core::Millis,
+    at: Millis,
 }
 
 impl Hearing {
@@ -235,30 +203,5 @@ impl Hearing {
             .hold
             .filter(|_| decision.ruling.reason == Reason::NeedsApproval)
             .map(|item| (*id, item))
-    }
-}
-
-/// Counts one waiting call, so that its cancellation does not end an item that a retry waits on.
-struct Seat<'a>(&'a Waiters, Id);
-
-impl<'a> Seat<'a> {
-    fn take(waiters: &'a Waiters, item: Id) -> Self {
-        *waiters.lock().entry(item).or_default() += 1;
-        Self(waiters, item)
-    }
-
-    fn is_alone(&self) -> bool {
-        self.0.lock().get(&self.1) == Some(&1)
-    }
-}
-
-impl Drop for Seat<'_> {
-    fn drop(&mut self) {
-        let mut waiters = self.0.lock();
-        if let Some(others) =
-            waiters.remove(&self.1).map(|count| count - 1).filter(|others| *others > 0)
-        {
-            waiters.insert(self.1, others);
-        }
     }
 }

@@ -22,7 +22,6 @@ use crate::{Clock, GateError, Keyring, Options, snapshot};
 const POLL: Duration = Duration::from_millis(20);
 /// Writes that fail for this long, with no pause of half of it, put the gate in stasis.
 const FAILING_MS_MAX: Millis = 30_000;
-const ROOM_CHECK_MS: Millis = 100;
 
 /// What the sequencer shares with callers.
 pub struct Shared {
@@ -41,8 +40,6 @@ pub struct Sequencer {
     anchor: Anchor,
     /// `None` after a failed or doubtful commit, until it is read again from the store.
     chain: Option<Chain>,
-    /// When the disk was last looked at, and whether it had room.
-    room: (Millis, bool),
 }
 
 impl Sequencer {
@@ -51,8 +48,7 @@ impl Sequencer {
         let (tagger, anchor) = (Tagger::load(&mut *store)?, Anchor::open(&anchor)?);
         let (queue, rulebook, news) = Default::default();
         let shared = Arc::new(Shared { queue, rulebook, news, tagger, clock });
-        let mut sequencer =
-            Self { shared: shared.clone(), store, keyring, anchor, chain: None, room: (0, true) };
+        let mut sequencer = Self { shared: shared.clone(), store, keyring, anchor, chain: None };
         // Most of the catching up needs no lock, so a starting gate does not hold up a busy one.
         match sequencer.caught_up() {
             Ok(chain) => sequencer.publish(chain),
@@ -95,7 +91,7 @@ impl Sequencer {
         let mut mark = self.anchor.read();
         let restored = self.was_restored(&mark)?;
         let mut chain = self.caught_up()?;
-        let has_room = self.has_room()?;
+        let has_room = self.store.has_room()?;
         if !has_room {
             let refused = jobs.extract_if(.., |job| job.lane() == Lane::Agent);
             if refused.map(|job| job.finish(Err(GateError::DiskFull))).count() > 0 {
@@ -200,14 +196,6 @@ impl Sequencer {
         }
         let unchanged = ours == Some(marked) && self.store.size()? == marked.size;
         Ok(!unchanged && !has_commit(&mut *self.store, marked)?)
-    }
-
-    fn has_room(&mut self) -> Result<bool, GateError> {
-        let (_, now) = self.shared.clock.elapsed();
-        if !self.room.1 || now.abs_diff(self.room.0) >= ROOM_CHECK_MS {
-            self.room = (now, self.store.has_room()?);
-        }
-        Ok(self.room.1)
     }
 
     fn publish(&mut self, mut chain: Chain) {

@@ -93,9 +93,7 @@ impl Archive {
             (item, story.status, story.decided_by)
             && is_open != Some(true)
         {
-            let opened = self.entry(item)?.record;
-            let life = self.governance_at(&opened)?.authority.charter.settings.hold_ms;
-            if now >= opened.time.ms + life {
+            if self.entry(item)?.decision()?.ruling.expires_at.is_some_and(|end| now >= end) {
                 story.status = Status::Expired;
             } else if is_open == Some(false) {
                 story.status = Status::Void;

@@ -159,7 +159,7 @@ impl Store for Sqlite {
     fn has_room(&mut self) -> Result<bool, StoreError> {
         let disk = rustix::fs::statvfs(&self.path).map_err(std::io::Error::from)?;
         let [free, all] = [disk.f_bavail, disk.f_blocks].map(|n| n.saturating_mul(disk.f_frsize));
-        Ok(free >= RESERVE_BYTES_MAX.min(all / 8))
+        Ok(free >= RESERVE_BYTES_MAX.min(all / 2))
     }
 
     fn scrub(&mut self) -> Result<bool, StoreError> {

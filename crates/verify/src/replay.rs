@@ -217,6 +217,7 @@ impl<'a> Replay<'a> {
         {
             // Whether the queue of pending items was full cannot be seen from here.
             again.ruling.hold = recorded.ruling.hold.and(Some(id));
+            again.ruling.expires_at = recorded.ruling.hold.and(again.ruling.expires_at);
         }
         ensure(again == *recorded, || difference(id, &recorded.ruling, &again.ruling))?;
         let same_rules = assessment.and_then(Assessment::rules) == payload.rules.as_ref();

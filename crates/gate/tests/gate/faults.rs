@@ -56,7 +56,7 @@ async fn a_lasting_write_failure_causes_stasis_and_a_brief_one_does_not() {
 async fn the_last_of_the_disk_is_for_people() {
     let rig = Rig::new().await;
     rig.disk.lock().is_full = true;
-    rig.pass(1_000);
+
     assert!(matches!(
         rig.call("tool", "pay", json!({ "amount": 1 })).await,
         Err(GateError::DiskFull)
