@@ -276,7 +276,7 @@ impl Writer {
     }
 }
 
-fn mentions(term: &Term, slot: Slot) -> bool {
+pub(crate) fn mentions(term: &Term, slot: Slot) -> bool {
     matches!(term, Term::Var(own) if *own == slot)
         || term.operands().iter().any(|t| mentions(t, slot))
 }

@@ -30,7 +30,7 @@ pub(crate) struct Cause(pub String);
 pub(crate) type Outcome<T> = Result<T, Cause>;
 
 /// A position in one of the policy's files.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Site {
     pub file: usize,
     pub line: u32,

@@ -8,8 +8,10 @@ use std::collections::BTreeMap;
 use regorus::Value;
 
 use crate::builtins::{self, Builtin};
-use crate::meter::{self, Spellings};
+use crate::error::Site;
+use crate::meter;
 use crate::program::{Action, Branch, Program, Rule, Shape, Slot, Step, Term};
+use crate::spelling::{self, Spellings};
 use crate::value;
 
 pub(crate) struct Selection {
@@ -23,16 +25,18 @@ pub(crate) struct Selection {
 
 /// `surface` is kind, target and operation.
 pub(crate) fn select(program: &Program, surface: [&str; 3]) -> Selection {
-    meter::start(&program.spellings);
+    meter::start(&Spellings::new());
     let mut index = Index {
         data: &program.data,
         surface,
         fixed: !program.patched,
+        literals: &program.spellings,
+        spellings: Vec::new(),
         settled: Vec::new(),
         known: BTreeMap::new(),
         fields: BTreeMap::new(),
     };
-    let rules = program.rules.iter().map(|rule| index.rule(rule)).collect();
+    let rules: Vec<Rule> = program.rules.iter().map(|rule| index.rule(rule)).collect();
     index.fixed = true;
     let mut entries = Vec::new();
     for (verdict, branches) in program.verdicts.iter().enumerate() {
@@ -40,7 +44,9 @@ pub(crate) fn select(program: &Program, surface: [&str; 3]) -> Selection {
     }
     let numbered: BTreeMap<_, _> = index.fields.into_iter().map(|(path, n)| (n, path)).collect();
     let fields = numbered.into_values().collect();
-    Selection { entries, rules, fields, spellings: meter::spellings(Spellings::clone) }
+    let mut spellings = meter::spellings(Spellings::clone);
+    spelling::narrow(&mut spellings, entries.iter().map(|(_, branch)| branch), &rules);
+    Selection { entries, rules, fields, spellings }
 }
 
 struct Index<'a> {
@@ -48,6 +54,9 @@ struct Index<'a> {
     surface: [&'a str; 3],
     /// Whether the current step sees the real input and data, with no `with` above it.
     fixed: bool,
+    literals: &'a BTreeMap<Site, Spellings>,
+    /// The spellings in what is left of each earlier rule, and in the rules that it uses.
+    spellings: Vec<Spellings>,
     /// The value of each earlier rule, if it is now constant.
     settled: Vec<Option<Value>>,
     known: BTreeMap<Slot, Value>,
@@ -56,20 +65,29 @@ struct Index<'a> {
 
 impl Index<'_> {
     fn rule(&mut self, rule: &Rule) -> Rule {
-        let definitions = rule
-            .definitions
-            .iter()
-            .map(|branches| branches.iter().filter_map(|b| self.root(b)).collect::<Vec<_>>())
-            .filter(|branches| !branches.is_empty())
-            .collect();
+        let (definitions, spellings) = meter::apart(|| {
+            let of_default = self.literals.get(&rule.site).filter(|_| rule.default.is_some());
+            of_default.into_iter().for_each(meter::add_spellings);
+            rule.definitions
+                .iter()
+                .map(|branches| branches.iter().filter_map(|b| self.root(b)).collect::<Vec<_>>())
+                .filter(|branches| !branches.is_empty())
+                .collect()
+        });
+        self.spellings.push(spellings);
         let rule = Rule { definitions, default: rule.default.clone(), ..*rule };
         self.settled.push(settle(&rule));
         rule
     }
 
+    /// A branch that is dropped takes its spellings with it.
     fn root(&mut self, branch: &Branch) -> Option<Branch> {
         self.known.clear();
-        self.branch(branch)
+        let (kept, spellings) = meter::apart(|| {
+            self.literals.get(&branch.site).into_iter().for_each(meter::add_spellings);
+            self.branch(branch)
+        });
+        kept.inspect(|_| meter::add_spellings(&spellings))
     }
 
     fn branch(&mut self, branch: &Branch) -> Option<Branch> {
@@ -141,6 +159,9 @@ impl Index<'_> {
         let operands: Vec<Term> = term.operands().iter().map(|term| self.term(term)).collect();
         let constants: Option<Vec<Value>> =
             operands.iter().map(|operand| operand.constant().cloned()).collect();
+        if let Term::Rule(rule) | Term::Apply(rule, _) = term {
+            self.spellings.get(*rule).into_iter().for_each(meter::add_spellings);
+        }
         let folded = match term {
             Term::Var(slot) => self.known.get(slot).cloned(),
             Term::Input(path) if self.fixed => return self.input(path),

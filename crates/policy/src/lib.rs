@@ -20,6 +20,7 @@ mod meter;
 mod number;
 mod program;
 mod rules;
+mod spelling;
 mod value;
 
 use std::collections::BTreeMap;

@@ -5,11 +5,12 @@
 //! it: nothing that ran earlier can change an answer.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use regorus::Value;
 
 use crate::error::Outcome;
+use crate::spelling::{self, Spellings};
 
 /// One unit is one value visited, or 16 bytes of text.
 const WORK_UNITS_MAX: usize = 64_000_000;
@@ -17,10 +18,6 @@ const WORK_UNITS_MAX: usize = 64_000_000;
 const BUILD_FACTOR: usize = 8;
 const BYTES_PER_UNIT: usize = 16;
 const VALUE_DEPTH_MAX: usize = 128;
-
-/// OPA keeps a number's text, and some of its results depend on it: `1.0` is not always `1`.
-/// This maps a number to the texts, other than the usual one, that it may have in OPA.
-pub(crate) type Spellings = BTreeMap<Value, BTreeSet<String>>;
 
 thread_local! {
     static LEFT: Cell<usize> = const { Cell::new(0) };
@@ -77,7 +74,21 @@ pub(crate) fn built(value: &Value) -> Outcome<()> {
 }
 
 pub(crate) fn note_spelling(number: &Value, text: &str) {
-    SPELLINGS.with_borrow_mut(|all| all.entry(number.clone()).or_default().insert(text.to_owned()));
+    SPELLINGS.with_borrow_mut(|all| {
+        let spelling = all.entry(number.clone()).or_default();
+        spelling.texts.insert(text.to_owned());
+        spelling.only_compared = false;
+    });
+}
+
+pub(crate) fn add_spellings(more: &Spellings) {
+    SPELLINGS.with_borrow_mut(|all| spelling::merge(all, more));
+}
+
+/// Runs `work` with no spellings but its own, and gives those too.
+pub(crate) fn apart<T>(work: impl FnOnce() -> T) -> (T, Spellings) {
+    let outer = SPELLINGS.take();
+    (work(), SPELLINGS.replace(outer))
 }
 
 pub(crate) fn spellings<T>(look: impl FnOnce(&Spellings) -> T) -> T {

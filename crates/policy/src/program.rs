@@ -1,12 +1,13 @@
 //! A policy after loading: rules as plain steps, in the order in which OPA would take them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use regorus::Value;
 
 use crate::builtins::Builtin;
 use crate::error::Site;
-use crate::meter::Spellings;
+use crate::spelling::Spellings;
 use crate::value::Kinds;
 
 /// The four sets of reasons, in the order of [`crate::Answer`]'s fields.
@@ -24,7 +25,8 @@ pub(crate) struct Program {
     pub verdicts: Vec<Vec<Branch>>,
     /// Whether some step has a `with`, so that a helper may see another input or other data.
     pub patched: bool,
-    pub spellings: Spellings,
+    /// The unusually written numbers of each branch by its site, and of each default by its rule's.
+    pub spellings: BTreeMap<Site, Spellings>,
 }
 
 /// All definitions of one name.

@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::Engines;
 use crate::error::{Cause, Fault, Outcome, Site};
-use crate::meter::{self, Spellings};
+use crate::meter;
 use crate::program::{Action, Branch, Program, Slot, Step, Term};
+use crate::spelling::Spellings;
 use crate::value::{self, ArrayItems};
 use crate::{Input, builtins, emit, index};
 

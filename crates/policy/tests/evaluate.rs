@@ -38,6 +38,19 @@ const NEIGHBOURS: &[(&str, &str, &str, &str)] = &[
     ("regex.match(`^\\w+$`, args.a)", "\"e\"", "\"é\"", "1"),
     ("glob.match(\"w/*\", [\"/\"], args.a)", "\"w/é\"", "\"w/a/b\"", "null"),
     ("glob.match(\"{src/**,*.md}\", [\"/\"], args.a)", "\"src/a/b\"", "\"a/b.md\"", "1"),
+    ("args.a <= 100.00", "1", "101", "null"),
+    ("regex.match(`(?i)password`, args.a)", "\"πρωτεΐνη PASSWORD\"", "\"hi \u{1fae9}\"", "1"),
+    ("regex.match(`(?i)\u{390}`, args.a)", "\"\u{390}\"", "\"\u{1fae9}\"", "\"\u{1fd3}\""),
+    ("regex.match(`^[\\p{L}\\p{N} ]{1,200}$`, args.a)", "\"πρωτεΐνη 1\"", "\"\u{1fae9}\"", "1"),
+    (
+        "glob.match(\"**/{.env,.env.*,id_rsa*}\", [\"/\"], args.a)",
+        "\"a/.env.b\"",
+        "\"a/b.env\"",
+        "1",
+    ),
+    ("glob.match(\"**/{.env,.env.*}\", [\"/\"], args.a)", "\"é/.env\"", "\"a/.envy\"", "1"),
+    ("glob.match(\"**/*.[ch]\", [\"/\"], args.a)", "\"é/é.c\"", "\"é/a.md\"", "1"),
+    ("glob.match(\"[b]**b\", [], args.a)", "\"b\"", "\"ba\"", "1"),
     ("glob.match(\"a?c\", [], args.a)", "\"abc\"", "\"ac\"", "\"aéc\""),
     (
         "net.cidr_contains(\"10.0.0.0/8\", args.a)",
@@ -166,11 +179,90 @@ fn helpers_can_nest_ten_deep() {
 }
 
 #[test]
-fn deeper_helpers_fault_without_overflowing_the_stack() {
-    let link = |n: u8| format!("f{n}(x) := [y | y := f{}(x)]\n", n + 1);
-    let rules =
-        (0..29).map(link).collect::<String>() + "f29(x) := x\nallow contains \"r\" if f0(args)";
-    assert!(run(&rules, &json!({})).unwrap_err().message.contains("too deeply"));
+fn helpers_too_deep_to_run_are_refused_at_load() {
+    // A link in a chain, its end, its use, and how many links must load.
+    for (link, end, test, least) in [
+        ("h#(x) := @(x)", "h#(x) := x", "h0(args.a)", 12),
+        ("h#(x) if @(x)", "h#(x) if x == 1", "h0(args.a)", 16),
+        ("h#(x) if { y := abs(x); @(x); y == 1 }", "h#(x) if x", "h0(args.a)", 8),
+        ("h#(x) := [y | some y in @(x)]", "h#(x) := [x]", "h0(args.a)", 4),
+        ("h#(x) if { every y in [x] { @(y) } }", "h#(x) if x", "h0(args.a)", 10),
+        ("default h#(_) := 0\nh#(x) := @(x)", "h#(x) := x", "h0(args.a)", 6),
+        ("h# if { args.a; @ }", "h# if args.a", "h0", 16),
+        ("default h# := false\nh# if @", "h# if args.a", "h0", 7),
+        ("h#[k] := v if some k, v in @", "h# := args", "h0", 4),
+        ("h# contains x if some x in @", "h# contains args.a", "h0", 9),
+        ("h# := x if x := @ with input.time as 1", "h# := args.a", "h0", 8),
+    ] {
+        let load = |length: usize| {
+            let fill = |text: &str, n: usize| {
+                text.replace('#', &n.to_string()).replace('@', &format!("h{}", n + 1)) + "\n"
+            };
+            let chain: String = (0..length).map(|n| fill(link, n)).collect();
+            let head = "package lychgate\nimport input.action.args";
+            let source =
+                format!("{head}\nallow contains \"r\" if {test}\n{chain}{}", fill(end, length));
+            common::load(&[("p.rego", &source)], &json!({}))
+        };
+        let longest = (1..).take_while(|length| load(*length).is_ok()).last().unwrap();
+        assert!(longest >= least, "{link}: {longest}");
+        let answer = common::evaluate(&load(longest).unwrap(), &common::input(&json!({"a": 1})));
+        assert!(answer.is_ok(), "{link}: {longest}");
+        assert!(load(longest + 1).err().unwrap().message.contains("too deeply"));
+    }
+}
+
+#[test]
+fn a_literal_s_spelling_matters_only_where_it_can_reach() {
+    let other = "input.action.operation == \"other\"";
+    for (rules, test, a) in [
+        ("", "args.a <= 100.00", 100),
+        ("", "args.a >= 1e6", 1_000_000),
+        ("", "args.a <= 50.0", 5),
+        ("", "not args.a > 50.0", 5),
+        ("", "args.a in [5.0, 6.0]", 5),
+        ("limits := {\"a\": 100.00}", "args.a <= limits.a", 100),
+        ("rate := 5.0", "args.a * rate > 0", 5),
+        ("small(x) if x <= 100.00", "small(args.a)", 100),
+        ("n := 5.0\ndeny contains json.marshal(n) if OTHER", "args.a in numbers.range(1, 5)", 5),
+        ("deny contains \"r\" if { OTHER; args.a < 50.0 }", "args.a < 50", 5),
+    ] {
+        let rules = rules.replace("OTHER", other);
+        let rules = format!("{rules}\nask contains sprintf(\"%d\", [args.a]) if {test}");
+        assert_eq!(run(&rules, &json!({"a": a})).unwrap().ask, [a.to_string()], "{rules}");
+    }
+    let rules = "limit := 100.00\nask contains sprintf(\"%v > %v\", [args.a, limit])";
+    assert_eq!(run(rules, &json!({"a": 101})).unwrap().ask, ["101 > 100"]);
+}
+
+#[test]
+fn a_fault_of_spelling_names_the_literal_and_the_remedy() {
+    for rules in [
+        "allow contains \"r\" if args.a < 50.0",
+        "n := 50.0\nallow contains \"r\" if args.a == n",
+        "default n := 50.0\nn := 1 if args.b\nallow contains json.marshal(n)",
+        "f(x) := [x, 50.0]\nallow contains json.marshal(f(args.a))",
+        "n := 50.0\nm := max([n, args.a])\nallow contains sprintf(\"%d\", [m])",
+    ] {
+        let fault = run(rules, &json!({"a": 5})).unwrap_err();
+        assert!(fault.message.ends_with("; write `50.0` as `50`"), "{rules}: {fault}");
+    }
+    let fault = run("allow contains json.marshal(to_number(args.a))", &json!({"a": "77.0"}));
+    assert!(!fault.unwrap_err().message.contains("77"));
+}
+
+#[test]
+fn yaml_scalars_are_read_where_they_are_certain() {
+    let read = |text: &str| run("allow contains json.marshal(yaml.unmarshal(args))", &json!(text));
+    for scalar in ["500m", "1Gi", "30s", "1.2.3", "10.0.0.1", "80:80", "--flag", "./x", "100%"] {
+        let answer = read(&format!("a: []\nb:\n- {scalar}")).unwrap();
+        assert_eq!(answer.allow, [json!({"a": [], "b": [scalar]}).to_string()]);
+    }
+    assert_eq!(read("on: push\n80: 1.10").unwrap().allow, [r#"{"80":1.1,"true":"push"}"#]);
+    for scalar in ["0644", "0x1F", "1_000", "1e3", ".inf"] {
+        let fault = read(&format!("a: 1\nb: {scalar}")).unwrap_err();
+        assert!(fault.message.ends_with("scalar at line 2, column 4; quote it"), "{fault}");
+    }
 }
 
 #[test]

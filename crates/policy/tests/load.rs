@@ -16,7 +16,7 @@ fn answer(files: &[(&str, &str)]) -> Answer {
 
 /// The faulty rule, words of its refusal, and the corrected rule.
 const MISTAKES: &[(&str, &str, &str)] = &[
-    ("deny contains \"r\" { true }", "syntax error", "deny contains \"r\" if { true }"),
+    ("deny contains \"r\" { true }", "write Rego v1", "deny contains \"r\" if { true }"),
     ("deny contains $\"{1}\"", "use `sprintf`", "deny contains sprintf(\"%v\", [1])"),
     ("deny contains \"r\" if x > 1", "`x` is unsafe", "deny contains \"r\" if { x > 1; x = 2 }"),
     ("deny contains x", "`x` is unsafe", "deny contains x if x := \"r\""),
@@ -72,7 +72,7 @@ const MISTAKES: &[(&str, &str, &str)] = &[
     ("deny contains \"r\" if {}", "form of rule", "deny contains \"r\" if { true }"),
     (
         "h if regex.match(`(?=a)`, input.actor.id)",
-        "RE2",
+        "look-ahead",
         "h if regex.match(`(?:a)`, input.actor.id)",
     ),
     (
@@ -80,13 +80,63 @@ const MISTAKES: &[(&str, &str, &str)] = &[
         "one range",
         "h if glob.match(\"[a-z]\", [], \"a\")",
     ),
+    ("h if input.time > .5", "`0.5`", "h if input.time > 0.5"),
+    ("import future.keywords import future.keywords", "repeats", "import future.keywords"),
+    ("h if input.time == 1 or input.time == 2", "no `or`", "h if input.time in {1, 2}"),
+    ("h if { input.time == 1 || input.time == 2 }", "no `or`", "h if input.time in {1, 2}"),
+    ("h if { input.time > 1 && input.time < 5 }", "no `and`", "h if { input.time > 1; true }"),
+    ("h := [\"a or b\" 1]", "look for a slip", "h := [\"a or b\", 1]"),
+    ("h := crypto.sha256(\"a\")", "not supported", "h := hex.encode(\"a\")"),
+    ("h := json.match_schema({}, {})", "not supported", "h := json.is_valid(\"a\")"),
+    (
+        "h if regex.match(`\\pL{1,900}`, \"a\")",
+        "too large",
+        "h if regex.match(`\\pL{1,255}`, \"a\")",
+    ),
+    ("h if regex.match(`\\p{Ogham}`, \"a\")", "class", "h if regex.match(`\\p{Greek}`, \"a\")"),
+    (
+        "p := `(` h if regex.match(p, \"a\")",
+        "RE2 expression: `(`",
+        "p := `a` h if regex.match(p, \"a\")",
+    ),
+    (
+        "h if { some p in [`a`, `(`]; regex.match(p, input.actor.id) }",
+        "RE2",
+        "h if { some p in [`a`, `(`]; regex.is_valid(p); regex.match(p, input.actor.id) }",
+    ),
+    (
+        "ps := [{\"g\": \"[\"}] h if glob.match(ps[_].g, [], input.actor.id)",
+        "malformed",
+        "ps := [{\"g\": \"*\"}] h if glob.match(ps[_].g, [], input.actor.id)",
+    ),
+    (
+        "h if { every p in data.list.globs { regex.match(p, input.actor.id) } }",
+        "`*.md`",
+        "h if { every p in data.list.globs { glob.match(p, [], input.actor.id) } }",
+    ),
+    (
+        "z := \"Europe/Pari\" h := time.clock([input.time, z])",
+        "`Europe/Pari`",
+        "z := \"Europe/Paris\" h := time.clock([input.time, z])",
+    ),
+    ("h := time.date([0, \"Mars\"])", "time zone", "h := time.date([0, \"UTC\"])"),
+    (
+        "h if glob.match(\"**/{.env.*,.env}\", [\"/\"], \"a\")",
+        "without a star first",
+        "h if glob.match(\"**/{.env,.env.*}\", [\"/\"], \"a\")",
+    ),
+    (
+        "h if glob.match(\"{a*,**b*}\", [], \"a\")",
+        "braces",
+        "h if glob.match(\"{a*,*b*}\", [], \"a\")",
+    ),
     ("h if count([]) with count as 1", "`with`", "test_h if count([]) with count as 1"),
     ("# a comment\0\ndeny contains \"r\"", "control character", "# a comment\ndeny contains \"r\""),
 ];
 
 #[test]
 fn a_mistake_is_named_with_its_line_and_its_correction_loads() {
-    let data = json!({"list": {"hosts": ["h"]}});
+    let data = json!({"list": {"hosts": ["h"], "globs": ["*.md"]}});
     let check =
         |rule| refusal(&[("policy/main.rego", &format!("package lychgate\n\n{rule}\n"))], &data);
     for (faulty, words, corrected) in MISTAKES {
@@ -130,6 +180,29 @@ fn no_modules_and_only_tests_fire_nothing() {
     let tests =
         "package lychgate_test\nimport data.lychgate\ntest_it if lychgate.allow with input as {}";
     assert_eq!(answer(&[("policy/main_test.rego", tests)]), Answer::default());
+}
+
+#[test]
+fn a_test_file_may_mock_and_print_and_its_verdicts_count() {
+    let main =
+        "package lychgate\nlimit := 5\nsmall(x) if x < limit\nallow contains \"a\" if small(1)";
+    let tests = r#"
+        mock_small(_) := false
+        request(n) := {"action": {"args": {"n": n}}, "other": 1.0}
+        cases contains n if some n in [1, 2]
+        test_rule if count(data.lychgate.allow) == 0 with data.lychgate.limit as 0
+        test_function if { not data.lychgate.allow["a"] with data.lychgate.small as mock_small }
+        test_builtin if { time.now_ns() == 1 with time.now_ns as 1 }
+        test_data if { data.lychgate.allow with data.absent as [] with input as request(1) }
+        test_each[n] if { some n in cases; print("case", n) }
+        todo_test_later if false
+    "#;
+    let load = |package: &str, more: &str| {
+        let tests = format!("package {package}\n{tests}\n{more}");
+        answer(&[("policy/main.rego", main), ("policy/main_test.rego", &tests)])
+    };
+    assert_eq!(load("lychgate_test", "").allow, ["a"]);
+    assert_eq!(load("lychgate", "deny contains \"d\"").deny, ["d"]);
 }
 
 #[test]

@@ -45,7 +45,7 @@ fn sprintf(args: Args<'_>) -> Outcome<Value> {
             Some('%') => out.push('%'),
             Some(verb) if !verb.is_ascii_alphabetic() => return Err(UNSUPPORTED.into()),
             Some(verb) => match operands.next() {
-                Some(value) => out.push_str(&directive.apply(verb, &Operand::of(value)?)?),
+                Some(value) => out.push_str(&directive.show(verb, value)?),
                 None => out.push_str(&format!("%!{verb}(MISSING)")),
             },
         }
@@ -97,6 +97,15 @@ impl Directive {
         let (width, precision) = (size(width)?, precision.map(size).transpose()?);
         meter::reserve_bytes(width + precision.unwrap_or(0))?;
         Ok(Directive { left, plus, zero: zero && !left, width, precision })
+    }
+
+    fn show(&self, verb: char, value: &Value) -> Outcome<String> {
+        // OPA holds `5.0` as a float and `5` as an integer, and here they print alike.
+        let small = number::whole(value).filter(|n| *n != 0 && n.abs() < 1_000_000);
+        match small.and_then(|n| i64::try_from(n).ok()) {
+            Some(n) if verb == 'v' && self.precision.is_none() => self.integer(n, verb),
+            _ => self.apply(verb, &Operand::of(value)?),
+        }
     }
 
     fn apply(&self, verb: char, operand: &Operand) -> Outcome<String> {

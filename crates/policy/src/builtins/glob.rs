@@ -114,10 +114,19 @@ fn compile(source: &str, delimiters: &str) -> Outcome<Compiled<Glob>> {
     let crosses = |token: &Token| {
         *token == Token::Anything || (delimiters.is_empty() && *token == Token::Segment)
     };
-    if let [Token::Text(prefix), middle, Token::Text(suffix)] = tokens.as_slice()
+    // OPA takes a class of one character for text.
+    let text = |token: &Token| match token {
+        Token::Text(text) => Some(text.clone()),
+        Token::Class(class) => {
+            source.chars().find(|c| *class == format!("[{}]", literal(*c))).map(String::from)
+        }
+        _ => None,
+    };
+    if let [first, middle, last] = tokens.as_slice()
         && crosses(middle)
+        && let (Some(prefix), Some(suffix)) = (text(first), text(last))
     {
-        return Ok(Compiled { matcher: Glob::Ends(prefix.clone(), suffix.clone()), states: 0 });
+        return Ok(Compiled { matcher: Glob::Ends(prefix, suffix), states: 0 });
     }
     let is_wild = |token: &Token| !matches!(token, Token::Text(_) | Token::Choice(_));
     if delimiters.len() > 1
@@ -130,7 +139,12 @@ fn compile(source: &str, delimiters: &str) -> Outcome<Compiled<Glob>> {
         _ => format!("[^{}]", delimiters.chars().map(literal).collect::<String>()),
     };
     let braces = any(&tokens, &|run| matches!(run, [Token::Choice(_), ..]));
-    let (doubt, loosely) = match (has_single(&tokens), tokens.len()) {
+    // A class that lists ASCII characters cannot match a part of a longer character.
+    let is_open = |run: &[Token]| match run {
+        [Token::Class(class), ..] => class.starts_with("[^") || !source.is_ascii(),
+        _ => matches!(run, [Token::One, ..]),
+    };
+    let (doubt, loosely) = match (any(&tokens, &is_open), tokens.len()) {
         (true, 1) => (Doubt::NotAsciiOrEmpty, "."),
         (true, _) => (Doubt::NotAscii, "."),
         _ if has_wild_braces(&tokens) => {
@@ -168,22 +182,28 @@ fn any(tokens: &[Token], test: &dyn Fn(&[Token]) -> bool) -> bool {
     tokens.iter().any(inside) || (0..tokens.len()).filter_map(|start| tokens.get(start..)).any(test)
 }
 
-/// Whether a glob is text followed by braces on which OPA misses nothing, as in `app/{src/**,*.md}`.
+/// Whether a glob ends in text and braces on which OPA misses nothing, as in `**/{.env,*.pem}`.
 ///
 /// OPA moves what the options share out of the braces. It then goes wrong if an option is left
-/// empty, or if the first has a star and a later one has none.
+/// empty, if the first has a star and a later one has none, or if `**` is left before a moved `*`.
 fn is_plain_choice(tokens: &[Token]) -> bool {
-    let ([Token::Choice(options)] | [Token::Text(_), Token::Choice(options)]) = tokens else {
+    let ([Token::Choice(options)] | [.., Token::Text(_), Token::Choice(options)]) = tokens else {
         return false;
     };
+    if tokens.iter().filter(|token| matches!(token, Token::Choice(_))).count() > 1 {
+        return false;
+    }
     let mut options: Vec<&[Token]> = options.iter().map(Vec::as_slice).collect();
     let alone = tokens.len() == 1;
-    let mut moved = false;
-    for split in [<[Token]>::split_first, <[Token]>::split_last] {
+    let (mut moved, mut star_follows) = (false, false);
+    for (split, at_end) in
+        [<[Token]>::split_first, <[Token]>::split_last].into_iter().zip([false, true])
+    {
         while let Some(parts) =
             options.iter().map(|option| split(option)).collect::<Option<Vec<_>>>()
             && parts.iter().zip(parts.iter().skip(1)).all(|(a, b)| a.0 == b.0)
         {
+            star_follows |= at_end && matches!(parts.first(), Some((Token::Segment, _)));
             options = parts.into_iter().map(|(_, rest)| rest).collect();
             moved = true;
         }
@@ -194,6 +214,7 @@ fn is_plain_choice(tokens: &[Token]) -> bool {
     };
     let bare_star = |option: &&[Token]| option.iter().all(Token::is_star);
     options.iter().all(simple)
+        && !(star_follows && options.iter().any(|option| option.contains(&Token::Anything)))
         && !(moved && options.iter().any(bare_star))
         && ((alone && !moved)
             || options.iter().all(starred)
@@ -250,7 +271,7 @@ fn parse(source: &str) -> Outcome<Vec<Token>> {
         return Err("the glob has three stars in a row".into());
     }
     if has_wild_braces(&tokens) && (has_single(&tokens) || !is_plain_choice(&tokens)) {
-        return Err("OPA mishandles these braces; write one glob for each option".into());
+        return Err("OPA mishandles these braces; put options without a star first, or write a glob for each".into());
     }
     Ok(tokens)
 }

@@ -82,7 +82,14 @@ fn equal(args: Args<'_>) -> Outcome<Value> {
 fn order(args: Args<'_>, accept: fn(Ordering) -> bool) -> Outcome<Value> {
     let (left, right) = (args.get(0), args.get(1));
     check_same_types(left, right)?;
-    Ok(accept(value::compare(left, right)?).into())
+    if value::kind(left) != value::NUMBER {
+        return Ok(accept(value::compare(left, right)?).into());
+    }
+    meter::spend(1)?;
+    match number::compare_with_doubt(left, right)? {
+        (order, Some(cause)) if accept(order) != accept(Ordering::Equal) => Err(cause),
+        (order, _) => Ok(accept(order).into()),
+    }
 }
 
 /// Collections are ordered by their first items that differ, so those must have one type too.

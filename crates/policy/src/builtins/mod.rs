@@ -25,9 +25,9 @@ use regorus::Value;
 use regorus::value::{Object, Set};
 
 pub(crate) use language::*;
+pub(crate) use time::check_zone;
 
 use crate::error::{Cause, Outcome};
-use crate::program::Term;
 use crate::value::{self, ArrayItems, Kinds};
 use crate::{meter, number};
 
@@ -47,6 +47,12 @@ const TABLES: &[&[Builtin]] = &[
     time::TABLE,
     yaml::TABLE,
 ];
+
+/// OPA's other functions. A name that ends in a point stands for a whole family.
+const UNSUPPORTED: &str = "crypto. graphql. io.jwt. providers. rego. uri. uuid. \
+    graph.reachable_paths json.match_schema json.verify_schema net.cidr_contains_matches \
+    net.cidr_expand net.cidr_merge net.cidr_overlap all any re_match set_diff \
+    cast_array cast_boolean cast_null cast_object cast_set cast_string";
 
 pub(crate) struct Builtin {
     pub name: &'static str,
@@ -79,18 +85,23 @@ pub(crate) fn why_refused(name: &str) -> Option<&'static str> {
     }
 }
 
-/// Finds, at load, a literal pattern on which the call would fail for every input.
-pub(crate) fn check_constants(builtin: &Builtin, operands: &[Term]) -> Outcome<()> {
-    let text = |position: usize| operands.get(position)?.constant()?.as_string().ok();
-    let checked = match builtin.name {
-        "regex.match" | "regex.split" | "regex.find_n" | "regex.find_all_string_submatch_n" => {
-            text(0).map(|pattern| regexes::check(pattern))
-        }
-        "regex.replace" => text(1).map(|pattern| regexes::check(pattern)),
-        "glob.match" => text(0).map(|pattern| glob::check(pattern)),
-        _ => None,
-    };
-    checked.unwrap_or(Ok(()))
+/// Whether OPA has a function that is merely missing here.
+pub(crate) fn is_unsupported(name: &str) -> bool {
+    let covers = |entry: &str| entry == name || (entry.ends_with('.') && name.starts_with(entry));
+    UNSUPPORTED.split_whitespace().any(covers)
+}
+
+/// Finds a pattern on which every call would fail, as the operand at this position.
+pub(crate) fn check_pattern(builtin: &Builtin, position: usize, text: &str) -> Outcome<()> {
+    match (builtin.name, position) {
+        (
+            "regex.match" | "regex.split" | "regex.find_n" | "regex.find_all_string_submatch_n",
+            0,
+        )
+        | ("regex.replace", 1) => regexes::check(text),
+        ("glob.match", 0) => glob::check(text),
+        _ => Ok(()),
+    }
 }
 
 /// The array of some values, or undefined if one of them is.
@@ -111,8 +122,12 @@ impl Builtin {
         self.call_defined(operands).map_err(|cause| Cause(format!("{}: {}", self.name, cause.0)))
     }
 
+    pub fn is_lookup(&self) -> bool {
+        [GET.name, GET_DATA.name].contains(&self.name)
+    }
+
     pub fn never_raises_in_opa(&self) -> bool {
-        ["equal", "neq", HAS_MEMBER.name, GET.name, GET_DATA.name].contains(&self.name)
+        ["equal", "neq", HAS_MEMBER.name].contains(&self.name) || self.is_lookup()
     }
 
     fn call_defined(&self, operands: &[Value]) -> Outcome<Value> {

@@ -14,7 +14,7 @@ use crate::error::Outcome;
 use crate::meter;
 
 const PATTERN_BYTES_MAX: usize = 64 * 1024;
-const COMPILED_BYTES_MAX: usize = 16 << 20;
+const COMPILED_BYTES_MAX: usize = 32 << 20;
 const SEARCH_CACHE_BYTES_MAX: usize = 256 * 1024;
 /// Compiling costs this much, and as much again for each 50 states.
 const COMPILE_UNITS: usize = 4000;

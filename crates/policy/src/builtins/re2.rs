@@ -4,6 +4,8 @@
 //! cannot nest, `a{,2}` is literal text, and `a**` is an error. So nothing passes through
 //! untouched. Each piece is read by Go's rules and written in a form with one meaning.
 
+use std::collections::BTreeSet;
+
 use super::pattern::literal;
 
 const REPEAT_MAX: usize = 1000;
@@ -16,17 +18,28 @@ const POSIX_CLASSES: [&str; 14] = [
     "space", "upper", "word", "xdigit",
 ];
 /// The general categories and scripts that both libraries know by the same name.
-const UNICODE_CLASSES: &str = "Any L Lu Ll Lt Lm Lo M Mn Mc Me N Nd Nl No P Pc Pd Ps Pe Pi Pf Po S Sm Sc Sk So \
+const UNICODE_CLASSES: &str = "L Lu Ll Lt Lm Lo M Mn Mc Me N Nd Nl No P Pc Pd Ps Pe Pi Pf Po S Sm Sc Sk So \
     Z Zs Zl Zp Cc Cf Co Arabic Armenian Bengali Cyrillic Devanagari Georgian Greek Han Hangul Hebrew \
     Hiragana Katakana Latin Tamil Thai";
+/// Letters that became each other's case after Unicode 15, which is Go's version.
+const NEW_CASE_PAIRS: [(char, char); 8] = [
+    ('\u{19b}', '\u{a7dc}'),
+    ('\u{264}', '\u{a7cb}'),
+    ('\u{390}', '\u{1fd3}'),
+    ('\u{3b0}', '\u{1fe3}'),
+    ('\u{1c89}', '\u{1c8a}'),
+    ('\u{a7cc}', '\u{a7cd}'),
+    ('\u{a7da}', '\u{a7db}'),
+    ('\u{fb05}', '\u{fb06}'),
+];
 
 pub(super) struct Translation {
     pub pattern: String,
     pub states: usize,
     /// Each group's name, in order. Names are kept here because Go allows repeats.
     pub names: Vec<String>,
-    /// Whether a match depends on the version of Unicode.
-    pub uses_tables: bool,
+    /// The characters that this pattern treats differently in the two versions of Unicode.
+    pub doubtful: BTreeSet<char>,
     /// Whether a repeat can match nothing. The libraries then agree on whether the text matches,
     /// but not always on where.
     pub repeats_nothing: bool,
@@ -36,32 +49,33 @@ pub(super) struct Translation {
 pub(super) enum Flaw {
     /// Go refuses the pattern.
     Invalid,
+    /// Go refuses it, though other dialects have it.
+    LookAround,
     /// Go may accept it, and it is not translated.
     Unsupported,
+    TooLarge,
 }
 
 type Read<T> = Result<T, Flaw>;
 
 pub(super) fn translate(pattern: &str) -> Read<Translation> {
-    let mut reader =
-        Reader { rest: pattern, names: Vec::new(), uses_tables: false, repeats_nothing: false };
+    let mut reader = Reader {
+        rest: pattern,
+        names: Vec::new(),
+        doubtful: BTreeSet::new(),
+        repeats_nothing: false,
+    };
     let piece = reader.alternatives(Flags::default(), 0)?;
-    let Reader { rest: "", names, uses_tables, repeats_nothing } = reader else {
+    let Reader { rest: "", names, doubtful, repeats_nothing } = reader else {
         return Err(Flaw::Invalid);
     };
-    Ok(Translation {
-        pattern: piece.text,
-        states: piece.states,
-        names,
-        uses_tables,
-        repeats_nothing,
-    })
+    Ok(Translation { pattern: piece.text, states: piece.states, names, doubtful, repeats_nothing })
 }
 
 struct Reader<'a> {
     rest: &'a str,
     names: Vec<String>,
-    uses_tables: bool,
+    doubtful: BTreeSet<char>,
     repeats_nothing: bool,
 }
 
@@ -84,7 +98,8 @@ struct Piece {
 
 impl Piece {
     fn consuming(text: String, flags: Flags) -> Piece {
-        let states = 1 + text.matches("{Age").count() * UNICODE_CLASS_STATES + text.len() / 32;
+        let states =
+            1 + usize::from(text.contains("{Age")) * UNICODE_CLASS_STATES + text.len() / 32;
         let text = if flags.fold_case { format!("(?i:{text})") } else { text };
         Piece { text, states, copies: 1, can_be_empty: false }
     }
@@ -110,7 +125,7 @@ impl Reader<'_> {
                 whole.copies = whole.copies.max(piece.copies);
             }
             if whole.states > STATES_MAX {
-                return Err(Flaw::Unsupported);
+                return Err(Flaw::TooLarge);
             }
             if !self.eat("|") {
                 return Ok(whole);
@@ -128,7 +143,7 @@ impl Reader<'_> {
         if self.eat("\\Q") {
             let (quoted, rest) = self.rest.split_once("\\E").unwrap_or((self.rest, ""));
             self.rest = rest;
-            sequence.extend(quoted.chars().map(|c| Piece::consuming(literal(c), *flags)));
+            sequence.extend(quoted.chars().map(|c| self.character(c, *flags)));
             return Ok(());
         }
         let assertions =
@@ -153,10 +168,30 @@ impl Reader<'_> {
                 Flags::default(),
             ),
             '[' => Piece::consuming(self.class(*flags)?, *flags),
-            '\\' => Piece::consuming(literal(self.escape()?), *flags),
-            c => Piece::consuming(literal(c), *flags),
+            '\\' => self.escape().map(|c| self.character(c, *flags))?,
+            c => self.character(c, *flags),
         });
         Ok(())
+    }
+
+    fn character(&mut self, c: char, flags: Flags) -> Piece {
+        self.note_cases(c, c, flags);
+        Piece::consuming(literal(c), flags)
+    }
+
+    /// Notes the letters that a range would match only by a case that Go does not know.
+    fn note_cases(&mut self, low: char, high: char, flags: Flags) {
+        if !flags.fold_case || high.is_ascii() {
+            return;
+        }
+        let garay = ('\u{10d50}'..='\u{10d65}').zip('\u{10d70}'..);
+        for (a, b) in NEW_CASE_PAIRS.into_iter().chain(garay) {
+            match [a, b].map(|c| (low..=high).contains(&c)) {
+                [true, false] => self.doubtful.extend([b]),
+                [false, true] => self.doubtful.extend([a]),
+                _ => {}
+            }
+        }
     }
 
     /// Reads a repeat operator. A brace that does not start one is literal text.
@@ -216,6 +251,9 @@ impl Reader<'_> {
     /// Reads what follows `(`. Gives nothing for `(?i)`, which only changes the flags.
     fn group(&mut self, outer: &mut Flags, depth: usize) -> Read<Option<Piece>> {
         let (mut flags, mut open) = (*outer, "(");
+        if ["?=", "?!", "?<=", "?<!"].into_iter().any(|start| self.eat(start)) {
+            return Err(Flaw::LookAround);
+        }
         if self.eat("?P<") || self.eat("?<") {
             let (name, rest) = self.rest.split_once('>').ok_or(Flaw::Invalid)?;
             if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
@@ -233,7 +271,7 @@ impl Reader<'_> {
             self.names.push(String::new());
         }
         if depth == GROUP_NESTING_MAX {
-            return Err(Flaw::Unsupported);
+            return Err(Flaw::TooLarge);
         }
         let inner = self.alternatives(flags, depth + 1)?;
         if !self.eat(")") {
@@ -261,7 +299,6 @@ impl Reader<'_> {
                 _ => return Err(Flaw::Invalid),
             }
             dangling = c == '-';
-            self.uses_tables |= flags.fold_case;
         }
     }
 
@@ -291,6 +328,7 @@ impl Reader<'_> {
                 if high < low {
                     return Err(Flaw::Invalid);
                 }
+                self.note_cases(low, high, flags);
                 text.push_str(&format!("{}-{}", literal(low), literal(high)));
             }
         }
@@ -326,10 +364,15 @@ impl Reader<'_> {
                 };
                 let folds_alike =
                     !flags.fold_case || ["L", "N", "Nd", "P", "Z"].contains(&name.as_str());
+                if name == "Any" && !negated {
+                    return Ok(Some(r"[\x00-\x{10ffff}]".to_owned()));
+                }
                 if !folds_alike || !UNICODE_CLASSES.split_whitespace().any(|known| known == name) {
                     return Err(Flaw::Unsupported);
                 }
-                self.uses_tables = true;
+                // The first changed its category. The others are new cases of old letters.
+                self.doubtful.insert('\u{1171e}');
+                self.doubtful.extend(['\u{a7cb}', '\u{a7dc}'].iter().filter(|_| flags.fold_case));
                 format!(r"[\p{{{name}}}&&\p{{Age=15.0}}]")
             }
         };

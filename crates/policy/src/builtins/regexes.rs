@@ -12,13 +12,16 @@ use crate::error::{Cause, Outcome};
 use crate::meter;
 use crate::value::{self, ARRAY, BOOLEAN, NUMBER, STRING};
 
+/// A pattern with fewer states always fits once compiled, so loading need not try it.
+const SURE_STATES_MAX: usize = 10_000;
+
 pub(super) const TABLE: &[Builtin] = &[
     metered("regex.match", &[STRING, STRING], BOOLEAN, |a| is_match(a.text(0)?, a.text(1)?)),
     metered("regex.is_valid", &[STRING], BOOLEAN, |a| {
         pattern::check_length(a.text(0)?)?;
         meter::spend(a.text(0)?.len() * 20)?;
         match re2::translate(a.text(0)?) {
-            Err(flaw @ Flaw::Unsupported) => Err(explain(flaw)),
+            Err(flaw @ (Flaw::Unsupported | Flaw::TooLarge)) => Err(explain(flaw)),
             read => Ok(read.is_ok().into()),
         }
     }),
@@ -41,15 +44,19 @@ thread_local! {
 
 pub(super) fn check(source: &str) -> Outcome<()> {
     pattern::check_length(source)?;
-    re2::translate(source).map(drop).map_err(explain)
+    let translation = re2::translate(source).map_err(explain)?;
+    if translation.states > SURE_STATES_MAX {
+        pattern::build(&translation.pattern)?;
+    }
+    Ok(())
 }
 
 fn explain(flaw: Flaw) -> Cause {
     match flaw {
         Flaw::Invalid => "the pattern is not a valid RE2 expression".into(),
-        Flaw::Unsupported => {
-            "the pattern is too large, or uses a class that is not supported".into()
-        }
+        Flaw::LookAround => "RE2 has no look-ahead or look-behind; use a second match".into(),
+        Flaw::Unsupported => "the pattern has a `\\p` class or code that is not supported".into(),
+        Flaw::TooLarge => "the pattern is too large; limit a length with `count`".into(),
     }
 }
 
@@ -66,14 +73,10 @@ fn compile(source: &str) -> Outcome<Rc<Expression>> {
 /// Pays for a search, and refuses a text that the two libraries' Unicode tables treat differently.
 fn prepare<'e>(expression: &'e Expression, text: &str) -> Outcome<&'e (Regex, Translation)> {
     let matcher = expression.search(text)?;
-    if matcher.1.uses_tables && !text.is_ascii() {
+    let doubtful = &matcher.1.doubtful;
+    if !doubtful.is_empty() && !text.is_ascii() {
         meter::spend(text.len())?;
-        // These gained a case partner or changed category after Unicode 15.
-        let changed = "\u{19b}\u{264}\u{295}\u{390}\u{3b0}\u{1fd3}\u{1fe3}\u{a7d3}\u{a7d5}\u{fb05}\u{fb06}\u{1171e}";
-        if text
-            .chars()
-            .any(|c| !c.is_ascii() && (changed.contains(c) || !pattern::is_in_unicode_15(c)))
-        {
+        if text.chars().any(|c| doubtful.contains(&c)) {
             return Err("the text has a character that differs between versions of Unicode".into());
         }
     }
@@ -210,7 +213,7 @@ fn template_match(args: Args<'_>) -> Outcome<Value> {
             0 if closes => return Err("the delimiters are not balanced".into()),
             0 => source.push_str(&pattern::literal(c)),
             1 if closes && !opens => {
-                check(&format!("^{inner}$"))?;
+                re2::translate(&format!("^{inner}$")).map_err(explain)?;
                 source.push_str(&format!("({})", std::mem::take(&mut inner)));
             }
             _ => inner.push(c),

@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 
 use regorus::Value;
 use yaml_rust2::parser::{Event, Parser};
-use yaml_rust2::scanner::TScalarStyle;
+use yaml_rust2::scanner::{Marker, TScalarStyle};
 
 use super::{Builtin, metered};
 use crate::error::Outcome;
+use crate::number::Decimal;
 use crate::value::{self, ANY, BOOLEAN, COLLECTION, OBJECT, STRING};
 use crate::{meter, number};
 
@@ -45,7 +46,10 @@ fn unmarshal(text: &str) -> Outcome<Value> {
     let odd_line =
         |line: &str| line.starts_with(['%', '.']) || (line.starts_with("---") && line != "---");
     let has_block = text.contains(['|', '>']);
+    // Inside brackets the two versions differ on whether such a colon ends an unquoted key.
+    let odd_colon = |bytes: &[u8]| matches!(bytes, [last, b':', b',' | b'[' | b']' | b'{' | b'}'] if !b"\"'".contains(last));
     if text.contains(odd)
+        || (text.contains(['[', '{']) && text.as_bytes().windows(3).any(odd_colon))
         || text.contains("\\/")
         || text.lines().any(odd_line)
         || (has_block && !text.ends_with('\n'))
@@ -56,24 +60,33 @@ fn unmarshal(text: &str) -> Outcome<Value> {
     let mut document = None;
     loop {
         match next(&mut events)? {
-            Event::StreamStart | Event::DocumentStart | Event::DocumentEnd => {}
-            Event::StreamEnd => return Ok(document.unwrap_or(Value::Null)),
+            (Event::StreamStart | Event::DocumentStart | Event::DocumentEnd, _) => {}
+            (Event::StreamEnd, _) => return Ok(document.unwrap_or(Value::Null)),
             event if document.is_none() => document = Some(node(event, &mut events, text, 0)?),
             _ => return Err(UNSUPPORTED.into()),
         }
     }
 }
 
-fn next(events: &mut Events<'_>) -> Outcome<Event> {
-    events.next_token().map(|(event, _)| event).map_err(|_| UNSUPPORTED.into())
+fn next(events: &mut Events<'_>) -> Outcome<(Event, Marker)> {
+    events.next_token().map_err(|_| UNSUPPORTED.into())
 }
 
-fn node(event: Event, events: &mut Events<'_>, source: &str, depth: usize) -> Outcome<Value> {
+fn node(
+    (event, place): (Event, Marker),
+    events: &mut Events<'_>,
+    source: &str,
+    depth: usize,
+) -> Outcome<Value> {
     let is_map = match event {
         Event::Scalar(text, TScalarStyle::Plain, 0, None) => {
             // The two versions end a plain scalar at different places inside brackets.
-            let doubtful = text.contains([':', '?']) && source.contains(['[', '{']);
-            return plain(&text).filter(|_| !doubtful).ok_or_else(|| UNSUPPORTED.into());
+            let doubtful = text.contains('?') && source.contains(['[', '{']);
+            return plain(&text).filter(|_| !doubtful).ok_or_else(|| {
+                let (line, column) = (place.line(), place.col() + 1);
+                format!("parsers differ on the scalar at line {line}, column {column}; quote it")
+                    .into()
+            });
         }
         Event::Scalar(text, TScalarStyle::SingleQuoted | TScalarStyle::DoubleQuoted, 0, None) => {
             return Ok(text.into());
@@ -88,7 +101,7 @@ fn node(event: Event, events: &mut Events<'_>, source: &str, depth: usize) -> Ou
     let mut items = Vec::new();
     loop {
         match next(events)? {
-            Event::SequenceEnd | Event::MappingEnd => break,
+            (Event::SequenceEnd | Event::MappingEnd, _) => break,
             event => items.push(node(event, events, source, depth + 1)?),
         }
     }
@@ -97,11 +110,17 @@ fn node(event: Event, events: &mut Events<'_>, source: &str, depth: usize) -> Ou
     }
     let mut fields = BTreeMap::new();
     for [key, item] in items.as_chunks().0 {
-        if super::text(key).is_ok_and(|key| key.len() < 200 && key != "<<")
-            && !fields.contains_key(key)
+        // OPA makes a string of every key, so that `on` becomes "true".
+        let key = match key {
+            Value::String(key) => key.to_string(),
+            Value::Bool(truth) => truth.to_string(),
+            // A long number written with a point would come out with an exponent.
+            _ => number::whole(key).filter(|n| n.abs() < 1_000_000).ok_or(UNSUPPORTED)?.to_string(),
+        };
+        if key.len() >= 200
+            || key == "<<"
+            || fields.insert(Value::from(key), item.clone()).is_some()
         {
-            fields.insert(key.clone(), item.clone());
-        } else {
             return Err(UNSUPPORTED.into());
         }
     }
@@ -119,11 +138,24 @@ fn plain(text: &str) -> Option<Value> {
         Some(false.into())
     } else if text.starts_with(|c: char| c.is_alphabetic() || "/_$(".contains(c)) {
         Some(text.into())
+    } else if could_be_number(text) {
+        let short = if text.contains('.') { text.trim_end_matches('0') } else { text };
+        let decimal = Decimal::parse(text).ok().filter(|_| text.len() < 15)?;
+        (decimal.plain() == short.trim_end_matches('.')).then(|| decimal.into_value().ok())?
     } else {
-        number::parse(text)
-            .ok()
-            .filter(|n| text.len() < 15 && number::spell(n).is_ok_and(|usual| usual == text))
+        let starts_well = text.starts_with(|c: char| c.is_ascii_digit() || ".+-~^<=".contains(c));
+        (starts_well && text != "-" && !text.ends_with(" -")).then(|| text.into())
     }
+}
+
+/// Whether YAML 1.1 might read a number, in any base and with any underscores.
+fn could_be_number(text: &str) -> bool {
+    let bare = text.replace('_', "").to_ascii_lowercase();
+    let bare = bare.trim_start_matches(['+', '-']);
+    let digits = ["0x", "0o", "0b"].iter().find_map(|base| bare.strip_prefix(base));
+    digits.is_some_and(|digits| digits.chars().all(|c| c.is_ascii_hexdigit() || "+-".contains(c)))
+        || [".inf", ".nan"].contains(&bare)
+        || bare.parse::<f64>().is_ok()
 }
 
 /// One line such as `a: [1, 2`, whose bracket nothing could close.
@@ -168,9 +200,16 @@ fn scalar(value: &Value) -> Outcome<String> {
         Value::Object(_) => Ok("{}".to_owned()),
         Value::String(text) if text.chars().all(simple) && !text.ends_with(' ') => {
             match plain(text) {
-                Some(Value::String(_)) => Ok(text.to_string()),
+                // Go quotes some of these, such as dates.
+                Some(Value::String(_))
+                    if !text.starts_with(|c: char| c.is_ascii_digit() || ".-".contains(c)) =>
+                {
+                    Ok(text.to_string())
+                }
+                Some(Value::String(_)) | None => {
+                    Err("a string needs quoting that is not supported".into())
+                }
                 Some(_) => Ok(format!("\"{text}\"")),
-                None => Err("a string needs quoting that is not supported".into()),
             }
         }
         Value::Number(n)

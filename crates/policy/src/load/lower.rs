@@ -10,11 +10,12 @@ use super::goal::{Claim, Goal, Operand};
 use super::plan::Planner;
 use super::resolve::Resolver;
 use super::source::{self, Source};
-use super::{Loaded, reference, scope, suggest};
+use super::{Loaded, constants, reference, scope, suggest};
 use crate::builtins;
 use crate::error::Site;
-use crate::meter::{self, Spellings};
+use crate::meter;
 use crate::program::{Action, Branch, Program, Rule, Shape, Step, Term, VERDICTS};
+use crate::spelling::{self, Spellings};
 use crate::value::{self, Kinds};
 
 const PACKAGE: &str = "lychgate";
@@ -28,15 +29,15 @@ pub(super) struct Lowering<'a> {
     numbers: BTreeMap<Path, usize>,
     /// The rules being lowered, each waiting for the next.
     active: Vec<Path>,
+    spellings: BTreeMap<Site, Spellings>,
 }
 
 pub(super) fn program(catalog: &Catalog<'_>, files: &[String]) -> Loaded<Program> {
-    let (rules, numbers, active) = Default::default();
-    let mut lowering = Lowering { catalog, patched: false, rules, numbers, active };
+    let (rules, numbers, active, spellings) = Default::default();
+    let mut lowering = Lowering { catalog, patched: false, rules, numbers, active, spellings };
     let verdicts =
         VERDICTS.iter().map(|name| lowering.verdict(name)).collect::<Loaded<Vec<_>>>()?;
     let (used, patched) = (lowering.rules.len(), lowering.patched);
-    let spellings = meter::spellings(Spellings::clone);
     lowering.check_unused()?;
     lowering.check_imports()?;
     let mut rules = lowering.rules;
@@ -47,7 +48,7 @@ pub(super) fn program(catalog: &Catalog<'_>, files: &[String]) -> Loaded<Program
         rules,
         verdicts,
         patched,
-        spellings,
+        spellings: lowering.spellings,
     })
 }
 
@@ -181,9 +182,10 @@ impl<'a> Lowering<'a> {
             let (head, bodies) = match syntax {
                 Syntax::Spec { head, bodies, .. } => (head, bodies),
                 Syntax::Default { value, .. } => {
-                    let operand = self.resolver(source).operand(value)?;
+                    let (operand, literals) = meter::apart(|| self.resolver(source).operand(value));
+                    self.note_literals(rule.site, literals);
                     let (Operand::Const(value), None, false) =
-                        (operand, &rule.default, shape == Shape::Keyed)
+                        (operand?, &rule.default, shape == Shape::Keyed)
                     else {
                         return Err(site.refuse(
                             "a name may have one default, a constant",
@@ -198,8 +200,12 @@ impl<'a> Lowering<'a> {
             check_form(head, bodies, shape, site)?;
             let mut branches = Vec::new();
             for position in 0..bodies.len().max(1) {
-                let (branch, kinds) =
-                    self.branch(path, shape, (source, syntax, head), bodies.get(position))?;
+                let (lowered, literals) = meter::apart(|| {
+                    self.branch(path, shape, (source, syntax, head), bodies.get(position))
+                });
+                let (branch, kinds) = lowered?;
+                self.note_literals(branch.site, literals);
+                constants::check(&branch.steps, &self.rules, self.catalog.data)?;
                 if is_verdict && shape == Shape::Set && kinds & value::STRING == 0 {
                     let message =
                         format!("a reason must be a string, not {}", value::describe(kinds));
@@ -253,6 +259,11 @@ impl<'a> Lowering<'a> {
         resolver.scope.leave()?;
         let Resolver { scope, goals, .. } = resolver;
         Planner::new(&self.rules, &scope.names, arguments.len()).branch(&goals, output, site)
+    }
+
+    fn note_literals(&mut self, site: Site, mut literals: Spellings) {
+        literals.values_mut().for_each(|own| own.literal = own.texts.first().cloned());
+        spelling::merge(self.spellings.entry(site).or_default(), &literals);
     }
 
     fn resolver(&mut self, source: &'a Source) -> Resolver<'_, 'a> {
@@ -375,7 +386,7 @@ fn resembles_verdict(name: &str) -> bool {
 }
 
 /// The value of a rule that is written as one constant.
-fn constant(rule: &Rule) -> Option<&Value> {
+pub(super) fn constant(rule: &Rule) -> Option<&Value> {
     match (rule.definitions.as_slice(), rule.shape, &rule.default) {
         ([branches], Shape::Single, None) => match branches.as_slice() {
             [Branch { steps, .. }] if steps.len() == 1 => match &steps.first()?.action {

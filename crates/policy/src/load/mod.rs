@@ -2,8 +2,12 @@
 //!
 //! `source` parses, `catalog` finds every rule's name, `resolve` binds names and makes goals of a
 //! body, `plan` orders the goals into steps, and `lower` drives those two for each rule.
+//! `constants` then checks the patterns and time zones that are already known, and `depth`
+//! checks that the interpreter can follow the helpers.
 
 mod catalog;
+mod constants;
+mod depth;
 mod goal;
 mod lower;
 mod plan;
@@ -15,8 +19,9 @@ mod source;
 use std::collections::BTreeMap;
 
 use crate::error::{LoadError, Refusal, Site};
-use crate::meter::{self, Spellings};
+use crate::meter;
 use crate::program::Program;
+use crate::spelling::Spellings;
 use crate::value;
 
 /// The loader recurses over nested expressions inside nested rules. Both are bounded, but their
@@ -55,7 +60,8 @@ fn build(
     let parse = |(file, (path, text)): (usize, (&String, &String))| source::parse(file, path, text);
     let sources = modules.iter().enumerate().map(parse).collect::<Loaded<Vec<_>>>()?;
     let catalog = catalog::Catalog::new(&sources, &data)?;
-    lower::program(&catalog, files)
+    let program = lower::program(&catalog, files)?;
+    depth::check(&program).map(|()| program)
 }
 
 /// Suggests the likeliest of `known` for a misspelt name, or else gives `otherwise`.

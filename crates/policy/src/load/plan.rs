@@ -238,12 +238,6 @@ impl<'a> Planner<'a> {
                 for (term, kinds) in terms.iter().zip(builtin.takes) {
                     self.expect(term, *kinds, &format!("`{}` needs", builtin.name))?;
                 }
-                builtins::check_constants(builtin, &terms).map_err(|cause| {
-                    self.refuse(
-                        format!("{}: {}", builtin.name, cause.0),
-                        "rewrite the pattern; see docs/policy.md",
-                    )
-                })?;
                 Ok(Term::Call(builtin, terms))
             }
         }

@@ -141,6 +141,10 @@ impl Resolver<'_, '_> {
         if let Some(help) = builtins::why_refused(name) {
             return site.refuse(format!("`{name}` is not allowed in a policy"), help);
         }
+        if builtins::is_unsupported(name) {
+            let message = format!("OPA's built-in `{name}` is not supported");
+            return site.refuse(message, "use the built-ins that docs/policy.md lists");
+        }
         let own = self.lowering.catalog.globals.get(&self.source.package).into_iter().flatten();
         let known = own.map(String::as_str).chain(builtins::admitted().map(|builtin| builtin.name));
         let help = suggest(name, known, "define it, or use a built-in that docs/policy.md lists");

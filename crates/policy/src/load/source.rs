@@ -141,15 +141,31 @@ fn syntax_error(start: Site, text: &str, error: &anyhow::Error) -> error::Refusa
     // regorus counts a tab as four columns.
     let tabs = shown.chars().take_while(|c| *c == '\t').count();
     let column = column.saturating_sub(3 * u32::try_from(tabs).unwrap_or(0));
-    let help = if text.contains("$\"") || text.contains("$`") {
+    let site = Site { line, column, ..start };
+    if message.contains("shadows previous import") {
+        return site.refuse("this import repeats an earlier one", "remove it");
+    }
+    // The line without its strings and its comment.
+    let code = shown.split(['"', '`']).step_by(2).collect::<Vec<_>>().join("\"");
+    let code = code.split('#').next().unwrap_or_default();
+    let bare_point = |bytes: &[u8]| matches!(bytes, [before, b'.', b'0'..=b'9'] if b" \t([,:=<>+-*/".contains(before));
+    let help = if code.contains("$\"") {
         "string interpolation is not supported; use `sprintf`"
+    } else if message.contains("keyword is required") {
+        "write Rego v1, as in `deny contains \"reason\" if { … }`"
+    } else if code.contains("||") || code.contains(" or ") {
+        "Rego has no `or`; write one rule for each case, or `x in {1, 2}`"
+    } else if code.contains("&&") || code.contains(" and ") {
+        "Rego has no `and`; put each test on its own line, inside `{ … }`"
+    } else if code.as_bytes().windows(3).any(bare_point) {
+        "start a number with a digit, as in `0.5`"
     } else if message.contains("deep") || message.contains("depth") {
         "split the expression with `:=`"
     } else if message.contains("package") {
         "start the file with `package lychgate`"
     } else {
-        "write Rego v1, as in `deny contains \"reason\" if { … }`"
+        "look for a slip here or just before, such as a bracket or quote left open"
     };
     let message = format!("syntax error: {}", message.trim_end_matches('.').to_lowercase());
-    Site { line, column, ..start }.refuse(message, help)
+    site.refuse(message, help)
 }

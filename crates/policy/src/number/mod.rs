@@ -17,8 +17,9 @@ use regorus::Value;
 pub(crate) use arithmetic::{Binary, Operator};
 pub(crate) use decimal::Decimal;
 
-use crate::error::Outcome;
+use crate::error::{Cause, Outcome};
 use crate::meter;
+use crate::spelling::{Spelling, Spellings};
 
 /// Reads a number whose text OPA does not keep, or keeps in the usual spelling.
 pub(crate) fn parse(text: &str) -> Outcome<Value> {
@@ -56,22 +57,29 @@ pub(crate) fn integer(value: &Value) -> Outcome<i64> {
 /// Refuses a whole number that OPA may hold as `1.0` or `1e3`, where it reads the text.
 pub(crate) fn check_whole_spelling(value: &Value) -> Outcome<()> {
     let odd = |text: &String| text.parse::<i128>().is_err();
-    if meter::spellings(|all| all.get(value).is_some_and(|texts| texts.iter().any(odd))) {
-        return Err("a whole number is also written with a point or an exponent".into());
-    }
-    Ok(())
+    check_spelling(value, |spelling| spelling.texts.iter().any(odd))
 }
 
 /// The number's text in OPA, where that is certain.
 pub(crate) fn spell(value: &Value) -> Outcome<String> {
     let decimal = Decimal::of(value)?;
-    if meter::spellings(|all| all.contains_key(value)) || is_extreme(value, &decimal) {
-        return Err("a number has more than one possible spelling".into());
+    check_spelling(value, |_| true)?;
+    if is_extreme(value, &decimal) {
+        return Err(AMBIGUOUS.into());
     }
     Ok(decimal.plain())
 }
 
 pub(crate) fn compare(left: &Value, right: &Value) -> Outcome<Ordering> {
+    let (order, doubt) = compare_with_doubt(left, right)?;
+    doubt.map_or(Ok(order), Err)
+}
+
+/// The true order and, if OPA might find the numbers equal instead, why.
+pub(crate) fn compare_with_doubt(
+    left: &Value,
+    right: &Value,
+) -> Outcome<(Ordering, Option<Cause>)> {
     let order = match (whole(left), whole(right)) {
         (Some(a), Some(b)) => a.cmp(&b),
         _ if is_ordinary(left) && is_ordinary(right) => left.cmp(right),
@@ -86,22 +94,35 @@ pub(crate) fn compare(left: &Value, right: &Value) -> Outcome<Ordering> {
             order
         }
     };
-    if order.is_ne() && meter::spellings(|all| share_a_stem(all, left, right))? {
-        return Err(MISCOMPARED.into());
-    }
-    Ok(order)
+    meter::spellings(|all| {
+        if order.is_eq() || !share_a_stem(all, left, right)? {
+            return Ok((order, None));
+        }
+        // The trimmed zeros belong to the number with more digits.
+        let sides = [left, right].into_iter().filter_map(|side| all.get(side));
+        let blamed = sides.max_by_key(|own| own.literal.as_ref().and_then(|text| text.find('.')));
+        Ok((order, blamed.map(|spelling| spelling.cause(MISCOMPARED))))
+    })
 }
 
-const MISCOMPARED: &str = "OPA miscompares these numbers; write whole numbers without `.0`";
+const MISCOMPARED: &str = "OPA may miscompare a number that ends in zeros and has a point";
+const AMBIGUOUS: &str = "OPA's result depends on how a number is spelt";
+
+fn check_spelling(value: &Value, matters: impl Fn(&Spelling) -> bool) -> Outcome<()> {
+    meter::spellings(|all| match all.get(value) {
+        Some(own) if !own.only_compared && matters(own) => Err(own.cause(AMBIGUOUS)),
+        _ => Ok(()),
+    })
+}
 
 /// OPA trims every trailing zero from a text with a point, and so finds `10.0` equal to `1`.
-fn share_a_stem(all: &meter::Spellings, left: &Value, right: &Value) -> Outcome<bool> {
+fn share_a_stem(all: &Spellings, left: &Value, right: &Value) -> Outcome<bool> {
     if all.is_empty() || !(all.contains_key(left) || all.contains_key(right)) {
         return Ok(false);
     }
     let stems = |value: &Value| -> Outcome<Vec<String>> {
         let mut stems = vec![Decimal::of(value)?.plain()];
-        for text in all.get(value).into_iter().flatten() {
+        for text in all.get(value).into_iter().flat_map(|spelling| &spelling.texts) {
             meter::spend(8)?;
             let stem = if text.contains('.') { text.trim_end_matches(['.', '0']) } else { text };
             stems.push(stem.to_owned());

@@ -56,6 +56,8 @@ const CALLS: &[(&str, &str, u64)] = &[
     ("braced word open close", "regex.template_match", 50),
     ("simple simple", "regex.globs_match", 200),
     ("glob delimiters path", "glob.match", 1500),
+    ("folding letters", "regex.match", 200),
+    ("document", "yaml.unmarshal", 1000),
     ("base64", "base64.decode base64.is_valid base64url.decode", 60),
     ("hex", "hex.decode", 40),
     ("query", "urlquery.decode urlquery.decode_object", 80),
@@ -123,4 +125,53 @@ fn every_builtin_agrees() {
     }
     oracle.assert_agreed();
     assert!(idle.is_empty(), "these gave only faults: {idle:?}");
+}
+
+/// A random text seldom comes near a long glob, so each of these meets every short one.
+#[test]
+fn long_globs_agree() {
+    let (mut rng, mut oracle) = (rng(), Oracle::start(json!({}), LIBRARY));
+    let rule = "allow contains t if { [g, d, ts] := input.action.args; some t in ts; glob.match(g, d, t) }";
+    assert!(oracle.load(rule));
+    let one = "package lychgate\nallow contains \"r\" if { a := input.action.args; glob.match(a[0], a[1], a[2]) }";
+    let one = common::load(&[("p.rego", one)], &json!({})).unwrap().select("adapter", "t", "op");
+    let mut texts = vec![String::new()];
+    for shorter in 0..341 {
+        let longer = ["a", "b", "/", "é"].map(|last| format!("{}{last}", texts[shorter]));
+        texts.extend(longer);
+    }
+    let mut matched = 0;
+    for generator in (0..scaled(50)).flat_map(|_| ["ending", "ending", "classes"]) {
+        let [glob, delimiters] = [generator, "delimiters"].map(|g| operands::generate(g, &mut rng));
+        let answers =
+            |text: &&String| one.evaluate(&common::input(&json!([glob, delimiters, text]))).is_ok();
+        // An answer has at most 256 reasons.
+        for some in texts.iter().filter(answers).collect::<Vec<_>>().chunks(256) {
+            let answer = oracle.compare(&common::input(&json!([glob, delimiters, some])));
+            matched += answer.unwrap().allow.len();
+        }
+    }
+    oracle.assert_agreed();
+    assert!(matched > 0);
+}
+
+/// The `regex` crate has a later Unicode than Go, so this tries each character of the first planes.
+#[test]
+fn unicode_classes_agree() {
+    let mut oracle = Oracle::start(json!({}), LIBRARY);
+    let doubtful = ['\u{a7cb}', '\u{a7dc}', '\u{1171e}'];
+    let text: String = ('\0'..'\u{20000}').filter(|c| !doubtful.contains(c)).collect();
+    let classes = "Any L Lu Ll Lt Lm Lo M Mn Mc Me N Nd Nl No P Pc Pd Ps Pe Pi Pf Po S Sm Sc Sk So Z \
+        Zs Zl Zp Cc Cf Co Arabic Armenian Bengali Cyrillic Devanagari Georgian Greek Han Hangul \
+        Hebrew Hiragana Katakana Latin Tamil Thai";
+    let folded = ["L", "N", "Nd", "P", "Z"].map(|class| ("(?i)", class));
+    let args = json!(text);
+    for (flags, class) in classes.split_whitespace().map(|class| ("", class)).chain(folded) {
+        let runs = format!("regex.find_n(`{flags}\\p{{{class}}}+`, input.action.args, -1)");
+        assert!(
+            oracle.load(&format!("allow contains json.marshal([count(r) | some r in {runs}])"))
+        );
+        assert!(oracle.compare(&common::input(&args)).is_some(), "{class}");
+    }
+    oracle.assert_agreed();
 }

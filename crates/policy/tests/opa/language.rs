@@ -289,6 +289,39 @@ fn generated_policies_agree() {
 }
 
 #[test]
+fn unusually_spelt_literals_agree() {
+    let mut oracle = Oracle::start(data(), LIBRARY);
+    let sources = [
+        ("", "#"),
+        ("n := #", "n"),
+        ("default n := #\nn := 2 if a == 2", "n"),
+        ("ns := {\"k\": #}", "ns.k"),
+        ("f(_) := #", "f(a)"),
+        ("ns contains # if a", "max(ns)"),
+    ];
+    let uses = [
+        "allow contains sprintf(\"%d\", [a]) if a <= @\nask contains json.marshal(a) if a > @",
+        "allow contains \"r\" if a < @\nask contains \"r\" if @ <= a",
+        "allow contains json.marshal(a) if a in [@]",
+        "allow contains json.marshal(x) if { x := a; x = @ }",
+        "allow contains sprintf(\"%v %5v %+05v\", [@, a, @])",
+        "allow contains sprintf(\"%d\", [max([a, @])])",
+        "allow contains json.marshal([a * @, a + @, @ - a, @ / 1])",
+        "allow contains json.marshal({a, @} - {0})",
+    ];
+    for literal in ["5.0", "50.0", "100.00", "1e6", "1e1", "1.50"] {
+        for ((rules, value), usage) in sources.iter().flat_map(|s| uses.map(|usage| (s, usage))) {
+            let rules = format!("a := input.action.args.a\n{rules}\n{}", usage.replace('@', value));
+            assert!(oracle.load(&rules.replace('#', literal)), "{rules}");
+            for a in json!([1, 1.5, 5, 10, 50, 100, 1_000_000]).as_array().unwrap() {
+                oracle.compare(&common::input(&json!({ "a": a })));
+            }
+        }
+    }
+    oracle.assert_agreed();
+}
+
+#[test]
 fn written_policies_agree() {
     let (mut rng, mut oracle) = (rng(), Oracle::start(data(), LIBRARY));
     for rules in include_str!("../data/constructs.txt").split("\n\n") {

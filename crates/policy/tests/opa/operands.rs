@@ -41,6 +41,18 @@ const TEXTS: &[(&str, usize, usize, &str)] = &[
         4,
         "a¦a¦b¦ab¦/¦/¦.¦*¦*¦*¦**¦**¦?¦[ab]¦[!a]¦[a-c]¦{a,b}¦{a,ab}¦{b,a/}¦{a*,b}¦{*,a}¦{a,}¦{**/a,b/**}¦{*.a,*.b}¦{a/**,b}¦{a**a,b}¦{a*b,/*b}¦{**/a,**/*b}¦{a*,a}¦{?,b}¦é¦\\*¦,¦}",
     ),
+    ("lead", 1, 3, "**/¦**/¦*/¦a¦b/¦/¦**a¦*b"),
+    ("option", 1, 3, "a¦a¦b¦/¦*¦*¦**"),
+    ("classes", 1, 4, "**/¦*¦*¦**¦b¦/¦a¦[ab]¦[a-c]¦[b]¦{a,b}¦{a,ab}"),
+    ("cased", 1, 2, "k¦s¦[^a]¦\\W¦\\pL¦\u{390}¦\u{1fd3}¦ɤ¦[α-ω]¦[^\u{390}]¦\u{10d50}¦\\p{Any}"),
+    ("letters", 1, 2, "K¦\u{212a}¦ſ¦\u{390}¦\u{1fd3}¦ɤ¦\u{a7cb}¦Ω¦\u{10d50}¦\u{10d70}¦\u{1fae9}"),
+    (
+        "scalar",
+        1,
+        4,
+        "0¦1¦1¦80¦.¦.¦.0¦-¦+¦_¦:¦e¦E¦x¦0x¦0b¦0o¦F¦m¦Gi¦/¦%¦~¦^¦<¦=¦ ¦,¦inf¦2001-1-01¦T10:00:00Z¦ 10:00:00¦on¦000000",
+    ),
+    ("place", 1, 1, "a: @¦a: @¦- @¦@: a¦[@]¦[@, a]¦{a: @}¦{@: a}¦{@}¦a: []\nb:\n- @"),
     ("path", 0, 4, "a¦a¦a¦a¦b¦b¦b¦/¦/¦.¦é"),
     ("base64", 0, 3, "YQ¦YWI¦YWJj¦YR¦w6k¦Pz4-¦Pz4+¦=¦==¦\n¦ ¦Y"),
     ("hex", 0, 3, "61¦6A¦c3a9¦6¦0x¦ff¦g"),
@@ -126,6 +138,14 @@ pub fn generate(name: &str, rng: &mut Rng) -> Value {
             .map(|v| v.as_str().unwrap())
             .collect::<String>()
             .into(),
+        "ending" => {
+            let [lead, a, b, c] =
+                ["lead", "option", "option", "option"].map(|name| text(one(name)));
+            let third = if rng.bool() { format!(",{c}") } else { String::new() };
+            format!("{lead}{{{a},{b}{third}}}").into()
+        }
+        "folding" => format!("(?i){}", text(one("cased"))).into(),
+        "document" => text(one("place")).replace('@', &text(one("scalar"))).into(),
         "formatted" => json!([one("instant"), one("zone"), one("pattern")]),
         "patch" => {
             json!({"op": one("operation"), "path": one("pointer"), "from": one("pointer"), "value": one("small")})
@@ -177,6 +197,10 @@ pub fn generate(name: &str, rng: &mut Rng) -> Value {
             (0..rng.usize(*least..=*most)).map(|_| pick(rng, &pieces)).collect::<String>().into()
         }
     }
+}
+
+fn text(value: Value) -> String {
+    value.as_str().unwrap().to_owned()
 }
 
 fn many(name: &str, rng: &mut Rng) -> Value {
