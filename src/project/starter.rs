@@ -55,11 +55,14 @@ pub async fn tables(project: &Path, yes: bool) -> Result<String> {
     let mut text = format!("\n[sandbox]\ngit_identity = true\n{}", settings(yes)?);
     text += "# env = [\"EDITOR\"]\n# ports = [5432]      # reach a database on this machine\n# publish = [3000]    # show the agent's dev server on this machine\n";
     text += TARGETS;
-    let registries = registries(project).await;
+    let (registries, mirrors) = registries(project).await;
     if !registries.is_empty() {
         let lines = String::from_iter(registries.iter().map(|url| format!("  {},\n", json(url))));
         text += &format!(
             "\n# Where this machine's package managers download from.\n[http.{PACKAGES}]\npreset = \"packages\"\nurl = [\n{lines}]\n"
+        );
+        text.extend(
+            mirrors.iter().map(|(name, url)| format!("variables.{name} = {}\n", json(url))),
         );
     }
     Ok(text)
@@ -86,7 +89,9 @@ fn settings(yes: bool) -> Result<String> {
 }
 
 /// Each package manager is asked, so that a company's mirror is found as readily as the public one.
-async fn registries(project: &Path) -> BTreeSet<String> {
+///
+/// Their own settings files stay out of the sandbox, so a mirror also comes with the variable for it.
+async fn registries(project: &Path) -> (BTreeSet<String>, Vec<(&'static str, String)>) {
     let ask = async |program: &str, args: &[&str]| {
         let mut command = tokio::process::Command::new(outside_program(program, project)?);
         // Not in the project, whose files have no force yet.
@@ -99,21 +104,39 @@ async fn registries(project: &Path) -> BTreeSet<String> {
         let output = tokio::time::timeout(ASK_TIME_MAX, command.output()).await.ok()?.ok()?;
         String::from_utf8(output.stdout).ok()
     };
-    let answers = tokio::join!(
+    let no_settings = [
+        "config",
+        "get",
+        "registry",
+        "--userconfig=/dev/null/user",
+        "--globalconfig=/dev/null/global",
+    ];
+    let (npm_default, npm, pip_defaults, pip, go) = tokio::join!(
+        ask("npm", &no_settings),
         ask("npm", &["config", "get", "registry"]),
         ask("python3", &["-c", PIP_DEFAULTS]),
         ask("python3", &["-m", "pip", "config", "get", "global.index-url"]),
         ask("go", &["env", "GOPROXY"]),
     );
-    let text =
-        Vec::from_iter(<[_; 4]>::from(answers).into_iter().flatten().chain(cargo_registries()))
-            .join(" ");
+    let npm_mirror = npm.clone().filter(|_| npm != npm_default);
+    let mirrors =
+        [("npm_config_registry", &npm_mirror), ("PIP_INDEX_URL", &pip), ("UV_DEFAULT_INDEX", &pip)];
+    let mirrors =
+        mirrors.into_iter().filter_map(|(name, url)| Some((name, url.as_ref()?.trim().to_owned())));
+    let mirrors = mirrors.filter(|(_, url)| parse_site(url).is_ok()).collect();
+    let text = Vec::from_iter(
+        [npm, pip_defaults, pip, go].into_iter().flatten().chain(cargo_registries()),
+    )
+    .join(" ");
     // A URL with a password in it does not parse, and so stays out of the config.
     let sites = text
         .split([' ', '\n', ',', '|'])
         .filter_map(|url| parse_site(url).ok())
         .filter(|site| !site.is_catch_all());
-    sites.map(|site| lychgate_core::Site { path: String::new(), ..site }.to_string()).collect()
+    (
+        sites.map(|site| lychgate_core::Site { path: String::new(), ..site }.to_string()).collect(),
+        mirrors,
+    )
 }
 
 /// Cargo keeps each index that it has used in a folder named after its host, with where its files are.

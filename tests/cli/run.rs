@@ -168,19 +168,12 @@ fn a_hold_raises_a_desktop_notification() {
         r#"allow contains "open" if true
         ask contains "notes" if input.action.kind == "memory""#,
     );
-    let (tools, told) = (project.outside("tools"), project.outside("told"));
-    std::fs::create_dir(&tools).unwrap();
-    std::fs::write(format!("{tools}/notify-send"), format!("#!/bin/sh\necho \"$@\" > '{told}'"))
-        .unwrap();
-    std::fs::set_permissions(format!("{tools}/notify-send"), PermissionsExt::from_mode(0o755))
-        .unwrap();
+    let told = project.outside("told");
+    let tools = stand_in(&project, "notify-send", &format!("echo \"$@\" > '{told}'"));
     let script =
         r#"echo '{"id":1,"method":"tools/call","params":{"name":"notes_list"}}' | lychgate mcp"#;
     let mut command = project.command(&["run", "--", "sh", "-c", script]);
-    let output = command
-        .env("PATH", format!("{tools}:{}", std::env::var("PATH").unwrap()))
-        .output()
-        .unwrap();
+    let output = command.env("PATH", tools).output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("1 × hold (needs_approval)"));
     let id = project.list(&["pending"])[0]["id"].to_string();
     eventually(|| {
@@ -188,4 +181,31 @@ fn a_hold_raises_a_desktop_notification() {
             .ok()
             .filter(|text| text.contains(&format!("lychgate approve {id}")))
     });
+}
+
+#[test]
+fn a_mirror_that_init_finds_is_the_one_used_inside() {
+    let project = Project::empty();
+    let tools = stand_in(
+        &project,
+        "npm",
+        "case \"$*\" in *userconfig*) echo https://usual.test/ ;; *) echo https://mirror.test/npm/ ;; esac",
+    );
+    assert!(
+        project.command(&["init", "--yes"]).env("PATH", tools).output().unwrap().status.success()
+    );
+    assert!(
+        project.read("lychgate.toml").contains("\"https://mirror.test\",")
+            && !project.read("lychgate.toml").contains("usual.test")
+    );
+    assert_eq!(printed(&project, "echo $npm_config_registry"), "https://mirror.test/npm/\n");
+}
+
+/// A `PATH` on which this script comes first.
+fn stand_in(project: &Project, name: &str, script: &str) -> String {
+    let tools = project.outside("tools");
+    std::fs::create_dir(&tools).unwrap();
+    std::fs::write(format!("{tools}/{name}"), format!("#!/bin/sh\n{script}")).unwrap();
+    std::fs::set_permissions(format!("{tools}/{name}"), PermissionsExt::from_mode(0o755)).unwrap();
+    format!("{tools}:{}", std::env::var("PATH").unwrap())
 }

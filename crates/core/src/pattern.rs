@@ -178,7 +178,7 @@ mod tests {
             ("/srv/hr/*", json!("/"), json!("/s")),
             ("/srv/hr/*", json!("hr/pay"), json!("/hr/pay")),
             ("/srv/hr/", json!("/srv/hr/pay"), json!("/srv/hr2/pay")),
-            ("notes.txt", json!("/work/notes.txt"), json!("/work/old-notes.txt")),
+            ("notes.txt", json!("/home/notes.txt"), json!("/home/old-notes.txt")),
             ("/c/*/private", json!("/c/acme/private/x"), json!("/c/acme/public/x")),
             ("/c/*/private", json!("/c/acme"), json!("/d/acme")),
             ("/café/*", json!("/cafe\u{301}/x"), json!("/cafe/x")),

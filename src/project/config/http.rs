@@ -22,6 +22,7 @@ with_terms!(pub HttpTable {
     preset: Option<String>,
     url: Option<Names>,
     url_variable: Option<String>,
+    variables: BTreeMap<String, String>,
     secret: Option<SecretTable>,
     routes: Vec<RouteTable>,
     graphql: Option<Names>,
@@ -111,7 +112,11 @@ impl HttpTable {
                 .collect(),
         };
         let http = HttpTarget {
-            env: variable.zip(sites.first().map(ToString::to_string)).into_iter().collect(),
+            env: variable
+                .zip(sites.first().map(ToString::to_string))
+                .into_iter()
+                .chain(self.variables.clone())
+                .collect(),
             graphql,
             addresses: self.addresses.iter().map(range).collect::<Result<_, _>>()?,
             connect: self.connect.map(|address| address.to_string()),
