@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lychgate_core::{Decision, Event, Id, Reason};
+use lychgate_core::{Decision, Event, Id, Reason, Verdict};
 use tokio::sync::broadcast;
 
 use crate::docket::Docket;
@@ -44,6 +44,15 @@ impl Gate {
                 return;
             }
             let _ = tokio::time::timeout(RECHECK, news.changed()).await;
+        }
+    }
+
+    pub(crate) fn announce(&self, id: Id, decision: &Decision, docket: &Docket) {
+        if decision.ruling.verdict != Verdict::Allow && self.0.stops.receiver_count() > 0 {
+            let _ = self
+                .0
+                .stops
+                .send((Reply::of_docket(id, decision, docket), decision.clone().into()));
         }
     }
 

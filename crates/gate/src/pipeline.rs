@@ -62,14 +62,8 @@ impl Gate {
         abandoned: impl Future<Output = Abandoned>,
     ) -> Result<Called<S::Output>, GateError> {
         let mut heard = self.hear(surface, caller, proposal, None).await?;
-        if let Heard::Decided { id, decision, .. } = &heard.result
-            && decision.ruling.verdict != Verdict::Allow
-            && self.0.stops.receiver_count() > 0
-        {
-            let _ = self
-                .0
-                .stops
-                .send((Reply::of_docket(*id, decision, &heard.docket), decision.clone()));
+        if let Heard::Decided { id, decision, .. } = &heard.result {
+            self.announce(*id, decision, &heard.docket);
         }
         let patience = match wait {
             Wait::For(patience) => patience,
@@ -78,18 +72,20 @@ impl Gate {
             }
         };
         if let Some((held, item)) = heard.held().filter(|_| !patience.is_zero()) {
-            match self
-                .await_person(surface, caller, heard.docket.proposal, item, patience, abandoned)
-                .await?
-            {
-                Some(again) => heard = again,
-                None => {
-                    return Ok(Called {
-                        reply: self.decision(caller, held, Duration::ZERO).await?,
-                        output: None,
-                    });
-                }
-            }
+            // The rare steps are boxed, so that the common call stays small and cheap to move.
+            let waiting = self.await_person(
+                surface,
+                caller,
+                heard.docket.proposal,
+                item,
+                patience,
+                abandoned,
+            );
+            let Some(again) = Box::pin(waiting).await? else {
+                let reply = Box::pin(self.decision(caller, held, Duration::ZERO)).await?;
+                return Ok(Called { reply, output: None });
+            };
+            heard = again;
         }
         let Hearing { docket, result, at } = heard;
         let reply = match result {
@@ -100,13 +96,14 @@ impl Gate {
                     return self.release(surface, docket, reply, at).await;
                 }
                 if let Some(earlier) = earlier {
-                    reply.recall(&self.story(earlier).await?);
+                    reply.recall(&Box::pin(self.story(earlier)).await?);
                 }
                 reply
             }
-            Heard::Repeat(entry) => {
-                Reply { repeat: true, ..Reply::of_story(&self.story(entry.record.id).await?) }
-            }
+            Heard::Repeat(entry) => Reply {
+                repeat: true,
+                ..Reply::of_story(&Box::pin(self.story(entry.record.id)).await?)
+            },
             Heard::Stale | Heard::StillHeld | Heard::ItemEnded => return Err(GateError::Stopped),
         };
         Ok(Called { reply, output: None })
@@ -116,7 +113,7 @@ impl Gate {
     async fn release<S: Surface>(
         &self,
         surface: &S,
-        docket: Docket,
+        docket: Box<Docket>,
         mut reply: Reply,
         at: Millis,
     ) -> Result<Called<S::Output>, GateError> {
@@ -124,7 +121,7 @@ impl Gate {
 
         let Docket {
             actor, proposal: Ok(intent), rulebook, assessed: Some((assessment, _)), ..
-        } = docket
+        } = *docket
         else {
             return Err(GateError::Stopped);
         };
@@ -153,13 +150,13 @@ impl Gate {
         loop {
             let rulebook = shared.rulebook.read().clone();
             let (observed, drift) = surface.observe(&rulebook.charter, proposal).await;
-            let mut docket = Docket::prepare(
+            let mut docket = Box::new(Docket::prepare(
                 caller.actor.clone(),
                 observed,
                 rulebook,
                 &shared.tagger,
                 shared.clock.wall(),
-            );
+            ));
             docket.evidence.drift = drift;
             let heard = self.submit(Lane::Agent, move |batch| {
                 Ok(Hearing { result: docket.hear(batch, waiting_on)?, docket, at: batch.elapsed })
@@ -188,7 +185,7 @@ impl Drop for Due<'_> {
 }
 
 pub(crate) struct Hearing {
-    pub docket: Docket,
+    pub docket: Box<Docket>,
     pub result: Heard,
     /// The machine's elapsed time at the decision.
     at: Millis,

@@ -132,8 +132,8 @@ impl Exchange<'_> {
             lines.by_target.get(name),
             lines.charter.targets.get(name).map(|target| target.endpoint.kind()),
         );
-        let credential = match line {
-            Some(line) => line.credential().await,
+        let credential = match line.filter(|line| line.target.secret.is_some()) {
+            Some(line) => Box::pin(line.credential()).await,
             None => None,
         };
         let websocket = is_websocket(&headers) && self.head.method == Method::GET;
