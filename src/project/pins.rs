@@ -41,6 +41,11 @@ pub async fn pin(
             (Ok(tools), _) => tools,
             (Err(error), Some(old)) => {
                 note!("note: MCP server `{name}` keeps its pinned tools, since {error}");
+                if launcher.enclosure.is_some() {
+                    note!(
+                        "note: it was started in its sandbox; if you trust its code as it now is, add `--unconfined`"
+                    );
+                }
                 old.operations
                     .iter()
                     .filter_map(|(name, terms)| Some((name.clone(), terms.tool.clone()?)))

@@ -62,6 +62,11 @@ fn init_imports_servers_and_keeps_their_secrets_out_of_the_project_and_ledger() 
         !(project.read("lychgate.toml") + &project.ok(&["export", "-o", "-"])).contains("canary")
     );
 
+    let inside = || project.ok(&["run", "--", "cat", ".mcp.json"]);
+    assert_eq!(inside(), "");
+    project.write(".mcp.json", "{}");
+    assert_eq!(inside(), "{}");
+
     let (root, config) = (project.ok(&["root"]), project.read("lychgate.toml"));
     assert_eq!(project.ok(&["init", "--yes"]), "Nothing has changed.");
     assert_eq!((project.ok(&["root"]), project.read("lychgate.toml")), (root, config));

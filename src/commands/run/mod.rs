@@ -21,7 +21,9 @@ use super::mcp::{LOCAL_AGENT, open_local_run};
 use super::{Ending, pair, pairs};
 use crate::fail::{self, Result, system};
 use crate::home::{Home, Ledger};
+use crate::project::import::MCP_JSON;
 use crate::project::{CONFIG, Project};
+use crate::show::json;
 
 /// Past this many `lychgate mcp` processes in one sandbox, the next waits for one to end.
 const MCP_CLIENTS_MAX: usize = 64;
@@ -119,13 +121,18 @@ pub fn enclosure(
     );
     let keys =
         ledger.usual_key()?.into_iter().chain(std::env::var_os("LYCHGATE_KEY").map(Into::into));
+    // Until someone takes them out, the file that secrets were imported from still has them.
+    let imported = project.read(MCP_JSON).ok().flatten().unwrap_or_default();
+    let has_secret =
+        ledger.variables()?.values().any(|value| imported.contains(json(value).trim_matches('"')));
+    let imported = has_secret.then(|| project.folder.join(MCP_JSON));
     Ok(Enclosure {
         gate: gate.clone(),
         proxy: proxy.into(),
         workspace: project.folder.clone(),
         homes: ledger.private_homes(),
         protected: [CONFIG, "policy"].map(|name| project.folder.join(name)).into(),
-        secret: keys.chain([home.0.clone()]).collect(),
+        secret: keys.chain(imported).chain([home.0.clone()]).collect(),
     })
 }
 
