@@ -10,6 +10,23 @@ ask contains "cannot be put back" if input.action.harm in {"mitigable", "irrever
 
 ask contains "a host that is not listed" if input.action.target == "web"
 
+ask contains sprintf("changes %s, which can make other programs run code", [what]) if {
+	input.action.kind == "files"
+	some what in input.action.args.runs_code
+}
+
+ask contains "deletes many files" if {
+	input.action.kind == "files"
+	input.action.args.counts.deleted_in_run > 50
+}
+
+ask contains "deletes half of the files or more" if {
+	input.action.kind == "files"
+	counts := input.action.args.counts
+	counts.deleted_in_run >= 3
+	counts.deleted_in_run * 2 >= counts.files_at_launch
+}
+
 # A deny beats every allow and every approval. For example:
 #
 # deny contains "secret file" if endswith(input.action.args.path, ".env")

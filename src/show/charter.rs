@@ -129,7 +129,7 @@ fn parts(charter: &Charter) -> BTreeMap<String, String> {
                 sites + &settings(&HttpTarget { sites: Vec::new(), ..http.clone() })
             }
             Endpoint::Sandbox(grants) => settings(grants),
-            Endpoint::Adapter {} | Endpoint::Memory {} => String::new(),
+            Endpoint::Adapter {} | Endpoint::Memory {} | Endpoint::Files {} => String::new(),
         };
         // Operations on the same terms share a line.
         let mut alike = BTreeMap::<String, Vec<String>>::new();

@@ -47,7 +47,16 @@ macro_rules! words {
 }
 pub(crate) use words;
 
-words!(Kind { Mcp = "mcp", Adapter = "adapter", Memory = "memory", Http = "http", Model = "model", Sandbox = "sandbox" });
+words!(Kind {
+    Mcp = "mcp",
+    Adapter = "adapter",
+    Memory = "memory",
+    Http = "http",
+    Model = "model",
+    Sandbox = "sandbox",
+    Files = "files",
+    Git = "git",
+});
 
 words!(Harm {
     None = "none",
@@ -59,7 +68,7 @@ words!(Harm {
 impl Kind {
     /// Whether the effect happens with no caller waiting, so that an approval alone leads to it.
     pub fn is_detached(self) -> bool {
-        self == Self::Adapter
+        matches!(self, Self::Adapter | Self::Files)
     }
 }
 

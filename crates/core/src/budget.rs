@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
 use crate::action::words;
-use crate::{DAY_MS, Harm, Id, Millis, Source, Tag, airlock, is_default};
+use crate::{DAY_MS, Harm, Id, Millis, SandboxGrants, Source, Tag, airlock, is_default};
 
 /// Past this many values of `by` in one window, a further value counts as over the budget.
 const KEYS_PER_WINDOW_MAX: usize = 1_000_000;
@@ -19,7 +19,7 @@ words!(Over { Ask = "ask", Deny = "deny" });
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Budget {
-    /// Empty for every target but the sandbox.
+    /// Empty for every target but the sandbox and its changes.
     pub targets: BTreeSet<String>,
     pub operation: Option<String>,
     pub measure: Measure,
@@ -46,7 +46,8 @@ impl Budget {
         };
         weighs
             && (self.targets.contains(target)
-                || (self.targets.is_empty() && target != crate::SandboxGrants::TARGET))
+                || (self.targets.is_empty()
+                    && ![SandboxGrants::TARGET, SandboxGrants::CHANGES].contains(&target)))
             && self.operation.as_ref().is_none_or(|name| name == operation)
     }
 

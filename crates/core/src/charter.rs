@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::pattern::{loosely_match, surely_match};
 use crate::{
-    Budget, DAY_MS, Endpoint, Harm, LoadError, Millis, Patterns, Period, Source, is_default,
-    is_name,
+    Budget, DAY_MS, Endpoint, Harm, LoadError, Millis, Patterns, Period, SandboxGrants, Source,
+    is_default, is_name,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,6 +136,13 @@ impl Charter {
     pub fn operation(&self, target: &str, operation: &str) -> Option<(&Target, &Operation)> {
         let target = self.targets.get(target)?;
         Some((target, target.operations.get(operation)?))
+    }
+
+    pub fn sandbox(&self) -> SandboxGrants {
+        match self.targets.get(SandboxGrants::TARGET).map(|target| &target.endpoint) {
+            Some(Endpoint::Sandbox(grants)) => grants.clone(),
+            _ => SandboxGrants::default(),
+        }
     }
 
     /// Every surface, as the target's name, the target, the operation's name and the operation.

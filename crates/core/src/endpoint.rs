@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, Kind, Millis, airlock};
+use crate::action::words;
+use crate::{DAY_MS, Digest, Kind, Millis, airlock};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -15,6 +16,7 @@ pub enum Endpoint {
     Http(HttpTarget),
     Model(HttpTarget),
     Sandbox(SandboxGrants),
+    Files {},
 }
 
 /// A server on standard input and output. `${NAME}` in `command` or `env` is filled in at start.
@@ -94,18 +96,29 @@ pub struct SandboxGrants {
     pub publish: BTreeSet<u16>,
     pub git_identity: bool,
     pub processes: u64,
+    pub workspace: Workspace,
 }
+
+words!(
+    /// Whether the agent works in a copy, whose changes are judged, or in the folder itself.
+    Workspace { Staged = "staged", Live = "live" }
+);
 
 impl SandboxGrants {
     /// Every charter has this target, with this one operation.
     pub const TARGET: &str = "sandbox";
     pub const LAUNCH: &str = "launch";
+    /// And this one, for changes to a staged workspace.
+    pub const CHANGES: &str = "changes";
+    pub const APPLY: &str = "apply";
+    pub const APPLY_IGNORED: &str = "apply_ignored";
 }
 
 impl Default for SandboxGrants {
     fn default() -> Self {
         let (read, env, ports, publish) = Default::default();
-        Self { read, env, ports, publish, git_identity: false, processes: 4_096 }
+        let workspace = Workspace::Staged;
+        Self { read, env, ports, publish, git_identity: false, processes: 4_096, workspace }
     }
 }
 
@@ -118,6 +131,7 @@ impl Endpoint {
             Self::Http(_) => Kind::Http,
             Self::Model(_) => Kind::Model,
             Self::Sandbox(_) => Kind::Sandbox,
+            Self::Files {} => Kind::Files,
         }
     }
 
@@ -130,7 +144,11 @@ impl Endpoint {
         match self {
             Self::Mcp(server) => Some(format!("{}{operation}", server.prefix)),
             Self::Memory {} => Some(format!("{target}_{operation}")),
-            Self::Adapter {} | Self::Http(_) | Self::Model(_) | Self::Sandbox(_) => None,
+            Self::Adapter {}
+            | Self::Http(_)
+            | Self::Model(_)
+            | Self::Sandbox(_)
+            | Self::Files {} => None,
         }
     }
 
@@ -140,6 +158,7 @@ impl Endpoint {
             Self::Mcp(server) => Some(server.timeout_ms),
             Self::Http(http) | Self::Model(http) => Some(http.timeout_ms),
             Self::Memory {} | Self::Sandbox(_) => Some(10_000),
+            Self::Files {} => Some(DAY_MS / 24),
             Self::Adapter {} => None,
         }
     }
@@ -153,7 +172,9 @@ impl Endpoint {
             Self::Http(http) | Self::Model(http) => {
                 http.sites.iter().map(|site| Digest::of(&airlock::to_bytes(site))).collect()
             }
-            Self::Adapter {} | Self::Memory {} | Self::Sandbox(_) => BTreeSet::new(),
+            Self::Adapter {} | Self::Memory {} | Self::Sandbox(_) | Self::Files {} => {
+                BTreeSet::new()
+            }
         }
     }
 }

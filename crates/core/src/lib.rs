@@ -39,6 +39,7 @@ pub use delegation::{Delegation, Holder, Scope, Terms};
 pub use draft::Draft;
 pub use endpoint::{
     Endpoint, HttpTarget, McpServer, SandboxGrants, Secret, SecretPlace, SecretSource, Site,
+    Workspace,
 };
 pub use governance::Governance;
 pub use hold::{Grant, Hold, Holds, Voice};

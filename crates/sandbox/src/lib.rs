@@ -5,6 +5,7 @@
 
 mod error;
 mod exit;
+mod git_config;
 #[cfg(target_os = "linux")]
 mod linux;
 mod program;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 pub use error::{Layer, SandboxError};
 pub use exit::exit_like;
+pub use git_config::GitConfig;
 #[cfg(target_os = "linux")]
 pub use linux::{Handle, doctor, enter_if_child, start, view};
 pub use program::find_program;
@@ -91,6 +93,29 @@ pub struct Layout {
     pub read: Vec<PathBuf>,
     /// Programs or scripts whose installation must be readable.
     pub programs: Vec<PathBuf>,
+    /// With this, nothing of the real workspace can be changed from inside.
+    pub staged: Option<Staged>,
+}
+
+/// What a command gets in place of the workspace. Every path is on the host and has no link in it.
+#[derive(Clone, Debug, Default)]
+pub struct Staged {
+    /// The copy that is seen at each real folder's path: the workspace, and its outside repository.
+    pub copies: BTreeMap<PathBuf, PathBuf>,
+    pub layers: Vec<Overlay>,
+    /// Real stores of git objects, by the path inside at which each can be read.
+    pub objects: BTreeMap<PathBuf, PathBuf>,
+}
+
+/// A real folder that is seen at its own path, with the command's changes kept apart from it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Overlay {
+    pub real: PathBuf,
+    /// The empty folder in the copy that it is mounted on.
+    pub point: PathBuf,
+    /// A private folder. The changes are in its `upper`, in the kernel's form. Once the command has
+    /// removed the folder itself, `point` is gone and the store has a file called `removed`.
+    pub store: PathBuf,
 }
 
 /// What a command will see.

@@ -41,23 +41,24 @@ pub async fn propose(doors: State, request: Request) -> Result<Response, Failure
         .as_ref()
         .ok()
         .and_then(|intent| Some(gate.charter().targets.get(intent.target())?.endpoint.kind()));
-    let Called { reply, output } = if target.is_some_and(|kind| kind.is_detached()) {
-        doors.surfaces.call(&caller, proposal, wait, pending()).await?
-    } else {
-        // A task of its own sees an effect through to its outcome even if the client goes away,
-        // and that going away cancels a call that is still held.
-        let (_present, gone) = tokio::sync::oneshot::channel::<()>();
-        let call = async move {
-            doors
-                .surfaces
-                .call(&caller, proposal, wait, async {
-                    drop(gone.await);
-                    lychgate_gate::Abandoned::Cancelled
-                })
-                .await
+    let Called { reply, output } =
+        if target.is_some_and(|kind| kind == lychgate_core::Kind::Adapter) {
+            doors.surfaces.call(&caller, proposal, wait, pending()).await?
+        } else {
+            // A task of its own sees an effect through to its outcome even if the client goes away,
+            // and that going away cancels a call that is still held.
+            let (_present, gone) = tokio::sync::oneshot::channel::<()>();
+            let call = async move {
+                doors
+                    .surfaces
+                    .call(&caller, proposal, wait, async {
+                        drop(gone.await);
+                        lychgate_gate::Abandoned::Cancelled
+                    })
+                    .await
+            };
+            tokio::spawn(call).await.map_err(|_| GateError::Stopped)??
         };
-        tokio::spawn(call).await.map_err(|_| GateError::Stopped)??
-    };
     let (result, error) = match output {
         None if reply.reason == Reason::Malformed => {
             return Ok(http::json(StatusCode::BAD_REQUEST, &reply));

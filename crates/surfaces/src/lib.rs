@@ -8,7 +8,7 @@ pub mod memory;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use lychgate_core::{Charter, Drift, Endpoint, Outcome, Proposal};
+use lychgate_core::{Charter, Drift, Endpoint, Outcome, Proposal, SecretSource};
 use lychgate_gate::{Abandoned, Called, Caller, Gate, GateError, Permit, Surface, Wait};
 use serde_json::value::RawValue;
 
@@ -71,9 +71,10 @@ impl Surface for Surfaces {
                     .await
             }
             // INVARIANT: the gate writes these actions' arguments itself. An agent may not.
-            Some((Endpoint::Http(_) | Endpoint::Model(_) | Endpoint::Sandbox(_), _)) => {
-                Some(Drift::OtherDoor)
-            }
+            Some((
+                Endpoint::Http(_) | Endpoint::Model(_) | Endpoint::Sandbox(_) | Endpoint::Files {},
+                _,
+            )) => Some(Drift::OtherDoor),
             Some((Endpoint::Adapter {} | Endpoint::Memory {}, _)) | None => None,
         };
         (proposal, drift)
@@ -105,6 +106,16 @@ fn host_path(project: &Path, path: &str) -> PathBuf {
         Some((rest, home)) => home.join(rest),
         None => project.join(path),
     }
+}
+
+/// The files that the charter's secrets are read from.
+fn secret_files(project: &Path, charter: &Charter) -> Vec<PathBuf> {
+    let secrets = charter.targets.values().filter_map(|t| t.endpoint.http()?.secret.as_ref());
+    let files = secrets.filter_map(|secret| match &secret.source {
+        SecretSource::File(path) => Some(host_path(project, path)),
+        SecretSource::Env(_) | SecretSource::Command(_) => None,
+    });
+    files.collect()
 }
 
 /// A program that the gate runs unconfined, and which the agent must therefore not be able to write.

@@ -133,6 +133,7 @@ pub fn enclosure(
         homes: ledger.private_homes(),
         protected: [CONFIG, "policy"].map(|name| project.folder.join(name)).into(),
         secret: keys.chain(imported).chain([home.0.clone()]).collect(),
+        staged: None,
     })
 }
 

@@ -209,7 +209,13 @@ impl Config {
         };
         let launch = [(SandboxGrants::LAUNCH.into(), base(Harm::None, None))].into();
         let sandbox = Target { endpoint: Endpoint::Sandbox(sandbox.clone()), operations: launch };
-        let mut targets = BTreeMap::from([(SandboxGrants::TARGET.into(), sandbox)]);
+        let operations = [SandboxGrants::APPLY, SandboxGrants::APPLY_IGNORED]
+            .map(|name| (name.into(), base(Harm::Restorable, None)));
+        let changes = Target { endpoint: Endpoint::Files {}, operations: operations.into() };
+        let mut targets = BTreeMap::from([
+            (SandboxGrants::TARGET.into(), sandbox),
+            (SandboxGrants::CHANGES.into(), changes),
+        ]);
         for (kind, (name, table)) in
             http.iter().map(|t| (Kind::Http, t)).chain(model.iter().map(|t| (Kind::Model, t)))
         {
@@ -374,7 +380,7 @@ impl Config {
             Entry::Occupied(_) => Err(self.error(
                 name.span(),
                 format!("there are two targets called `{name}`"),
-                "rename one: names are unique across kinds, and `sandbox` is taken",
+                "rename one: names are unique across kinds, and `sandbox` and `changes` are taken",
             )),
             Entry::Vacant(slot) => Ok(slot.insert(Target { endpoint, operations })),
         }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use lychgate_core::airlock::Malformed;
 use lychgate_core::{Charter, Drift, Outcome, Proposal, Visible};
 use lychgate_gate::{Called, Caller, Gate, GateError, Permit, Reply, Surface, Wait};
-use lychgate_sandbox::{Sandbox, SandboxError, Stdio};
+use lychgate_sandbox::{Sandbox, SandboxError, Staged, Stdio};
 use parking_lot::Mutex;
 
 use self::plan::Plan;
@@ -30,6 +30,8 @@ pub struct Enclosure {
     pub protected: Vec<PathBuf>,
     /// Never to be seen from inside.
     pub secret: Vec<PathBuf>,
+    /// What stands in for the workspace, unless that is live.
+    pub staged: Option<Staged>,
 }
 
 pub struct Occupant {

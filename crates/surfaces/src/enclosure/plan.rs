@@ -61,10 +61,7 @@ impl Plan {
         occupant: &Occupant,
         charter: &Arc<Charter>,
     ) -> Result<Self, LaunchError> {
-        let ratified = charter.targets.values().find_map(|target| {
-            if let Endpoint::Sandbox(grants) = &target.endpoint { Some(grants) } else { None }
-        });
-        let mut grants = ratified.cloned().unwrap_or_default();
+        let mut grants = charter.sandbox();
         if let Role::Server { read, .. } = &occupant.role {
             grants = SandboxGrants {
                 read: read.clone(),
@@ -301,14 +298,11 @@ fn layout(
 ) -> std::io::Result<Layout> {
     let (workspace, private_home) = (enclosure.workspace.clone(), enclosure.home(&occupant.role));
     std::fs::create_dir_all(&private_home)?;
-    let files = lines.by_target.values().filter_map(|line| {
-        if let SecretSource::File(path) = line.source()? { Some(path) } else { None }
-    });
     let secret = enclosure
         .secret
         .iter()
         .cloned()
-        .chain(files.map(|path| host_path(&workspace, path)))
+        .chain(crate::secret_files(&workspace, &lines.charter))
         .collect();
     let roots = lines
         .charter
@@ -331,6 +325,7 @@ fn layout(
         workspace,
         private_home,
         secret,
+        staged: enclosure.staged.clone(),
     })
 }
 

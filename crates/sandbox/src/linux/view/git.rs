@@ -9,10 +9,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
-use super::git_config::Config;
 use super::trace::{Trace, read_start, trace, unless_missing};
 use super::unreadable;
-use crate::{Mount, SandboxError};
+use crate::{GitConfig, Mount, SandboxError};
 
 const FILE_BYTES_MAX: u64 = 16 << 20;
 const INCLUDES_MAX: usize = 256;
@@ -64,7 +63,9 @@ impl Guard<'_> {
         for file in [".gitconfig", ".config/git/config"] {
             if let Ok(Some(text)) = read(&self.draft.home.join(file)) {
                 let hooks = Vec::from_iter(
-                    Config::parse(&text).values("core", "hookspath").map(|path| self.expand(path)),
+                    GitConfig::parse(&text)
+                        .values("core", "hookspath")
+                        .map(|path| self.expand(path)),
                 );
                 self.user_hooks.extend(hooks);
             }
@@ -80,7 +81,7 @@ impl Guard<'_> {
             return Ok(());
         }
         let is_workspace = |path: PathBuf| path.canonicalize().is_ok_and(|real| real == workspace);
-        let config = Config::parse(&read(&folder.join("config"))?.unwrap_or_default());
+        let config = GitConfig::parse(&read(&folder.join("config"))?.unwrap_or_default());
         let admitted = if named_tree(folder)?.is_some_and(is_workspace) {
             named_path(&folder.join("commondir"))?
                 .and_then(|common| common.canonicalize().ok())
@@ -119,7 +120,7 @@ impl Guard<'_> {
         for hooks in settings.hooks.iter().chain(&self.user_hooks.clone()) {
             self.hooks(&tree.join(hooks))?;
         }
-        let modules = Config::parse(&read(&tree.join(".gitmodules"))?.unwrap_or_default());
+        let modules = GitConfig::parse(&read(&tree.join(".gitmodules"))?.unwrap_or_default());
         modules.values("submodule", "path").try_for_each(|path| self.inner_tree(&tree.join(path)))
     }
 
@@ -169,7 +170,7 @@ impl Guard<'_> {
                 None => self.submodules(&folder)?,
                 Some(text) => {
                     self.repository(&folder)?;
-                    for tree in Config::parse(&text).values("core", "worktree") {
+                    for tree in GitConfig::parse(&text).values("core", "worktree") {
                         self.inner_tree(&folder.join(tree))?;
                     }
                 }
@@ -181,7 +182,7 @@ impl Guard<'_> {
     fn config(&mut self, file: &Path, settings: &mut Settings) -> Result<(), SandboxError> {
         let real = follow(file)?.real;
         let Some(text) = read(&real)? else { return Ok(()) };
-        let config = Config::parse(&text);
+        let config = GitConfig::parse(&text);
         let is_submodule = real.iter().any(|part| part == "modules");
         if self.draft.is_writable(&real)
             && let Some(clean) = config.for_inside(is_submodule)

@@ -2,7 +2,6 @@
 
 mod draft;
 mod git;
-mod git_config;
 mod installation;
 mod system;
 mod toolchain;

@@ -2,7 +2,7 @@
 
 use std::str::Chars;
 
-pub struct Config(Vec<Setting>);
+pub struct GitConfig(Vec<Setting>);
 
 struct Setting {
     /// With its subsection, as written between the brackets.
@@ -11,7 +11,7 @@ struct Setting {
     value: Option<String>,
 }
 
-impl Config {
+impl GitConfig {
     pub fn parse(text: &str) -> Self {
         let (mut settings, mut header) = (Vec::new(), String::new());
         let mut rest = text.trim_start_matches('\u{feff}').chars();
@@ -137,7 +137,7 @@ mod tests {
 
     #[test]
     fn values_are_found_however_they_are_spelt() {
-        let config = Config::parse(
+        let config = GitConfig::parse(
             "# hooksPath = no\n[CORE] HooksPath = a b  ; c\n bare\n hookspath=\" d#\\\"\"\\\ne\r\n\
              [includeIf \"gitdir:]\"]\n\tpath = f\n[other]\nhookspath = no",
         );
@@ -150,16 +150,16 @@ mod tests {
     fn credentials_go_and_the_rest_stays() {
         let plain =
             "[remote \"a\"]\nurl = ssh://git@example.com/r\n[user]\nemail = a@example.com\n";
-        assert_eq!(Config::parse(plain).for_inside(false), None);
+        assert_eq!(GitConfig::parse(plain).for_inside(false), None);
 
         let text = format!(
             "{plain}[remote \"b\"]\nurl = https://x:SECRET@example.com/r\n\
              [url \"https://SECRET@example.com/\"]\ninsteadOf = e:\n[http]\nextraHeader = SECRET\n"
         );
-        let clean = Config::parse(&text).for_inside(false).unwrap();
+        let clean = GitConfig::parse(&text).for_inside(false).unwrap();
         assert!(!clean.contains("SECRET"), "{clean}");
         assert_eq!(
-            Vec::from_iter(Config::parse(&clean).values("remote", "url")),
+            Vec::from_iter(GitConfig::parse(&clean).values("remote", "url")),
             ["ssh://git@example.com/r", "https://example.com/r"]
         );
     }
