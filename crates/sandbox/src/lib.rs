@@ -25,10 +25,16 @@ pub use error::{Layer, SandboxError};
 pub use exit::exit_like;
 pub use git_config::GitConfig;
 #[cfg(target_os = "linux")]
-pub use linux::{Handle, doctor, enter_if_child, start, view};
+pub use linux::{
+    Handle, Watch, doctor, enter_if_child, guarded_paths, outside_repository, start,
+    sync_file_system, view,
+};
 pub use program::find_program;
 #[cfg(not(target_os = "linux"))]
-pub use unsupported::{Handle, doctor, enter_if_child, start, view};
+pub use unsupported::{
+    Handle, Watch, doctor, enter_if_child, guarded_paths, outside_repository, start,
+    sync_file_system, view,
+};
 
 /// Set this to have something held for as long as the caller is suspended along with its command.
 pub static HELD_WHILE_STOPPED: std::sync::OnceLock<fn() -> Box<dyn std::any::Any>> =
@@ -40,7 +46,7 @@ pub const HOST_NAME: &str = "lychgate";
 /// One part of the file system inside. Parents are applied first, so the order in a list does not matter.
 ///
 /// A path inside is absolute and is never resolved through a symbolic link, since an earlier run
-/// could have planted one.
+/// could have planted one. Nor is a path on the host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mount {

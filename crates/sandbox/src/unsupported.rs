@@ -3,6 +3,8 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::TcpStream;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use miette::Diagnostic;
@@ -13,6 +15,18 @@ pub fn enter_if_child() {}
 
 pub fn view(_: &Layout) -> Result<View, SandboxError> {
     Err(SandboxError::Unsupported)
+}
+
+pub fn outside_repository(_: &Path) -> Result<Option<PathBuf>, SandboxError> {
+    Err(SandboxError::Unsupported)
+}
+
+pub fn guarded_paths(_: &Path, _: &[PathBuf]) -> Result<Vec<PathBuf>, SandboxError> {
+    Err(SandboxError::Unsupported)
+}
+
+pub fn sync_file_system(_: impl AsFd) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 pub fn start(_: Spec) -> Result<Sandbox, SandboxError> {
@@ -39,6 +53,30 @@ impl Handle {
     }
 
     pub fn connect(&self, _: u16) -> io::Result<TcpStream> {
+        match self.0 {}
+    }
+}
+
+/// No value of this type exists here.
+#[derive(Debug)]
+pub struct Watch(Infallible);
+
+impl Watch {
+    pub fn new() -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn add(&self, _: &Path) -> io::Result<()> {
+        match self.0 {}
+    }
+
+    pub fn drain(&self) -> bool {
+        match self.0 {}
+    }
+}
+
+impl AsRawFd for Watch {
+    fn as_raw_fd(&self) -> RawFd {
         match self.0 {}
     }
 }

@@ -12,6 +12,7 @@
 //! kills whatever is left inside.
 
 mod channel;
+mod disk;
 mod doctor;
 mod failure;
 mod handle;
@@ -24,7 +25,8 @@ mod reservation;
 mod sys;
 mod view;
 
+pub use disk::{Watch, sync_file_system};
 pub use doctor::doctor;
 pub use handle::Handle;
 pub use launch::{enter_if_child, start};
-pub use view::view;
+pub use view::{guarded_paths, outside_repository, view};

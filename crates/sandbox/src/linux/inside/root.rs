@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags, fstat, openat};
 use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
 use rustix::process::{fchdir, pivot_root};
 
-use super::tree::{self, DEVICE, READ_ONLY, Tree, WRITABLE};
+use super::tree::{self, READ_ONLY, Tree, WRITABLE};
 use crate::linux::channel::Plan;
 use crate::linux::failure::{During, Failure};
 use crate::linux::kernel::Kernel;
@@ -117,13 +117,13 @@ fn apply(tree: &mut Tree, mount: &Mount, source: Option<OwnedFd>) -> io::Result<
 fn devices(streams: &[OwnedFd]) -> io::Result<Vec<(&'static str, OwnedFd)>> {
     let mut devices = Vec::new();
     for path in DEVICES {
-        devices.push((path, tree::copy_of_host(Path::new(path), DEVICE)?));
+        devices.push((path, tree::copy_of_device(Path::new(path))?));
     }
     // The host's /dev/pts is not visible, so this is the name that `ttyname` finds for the terminal.
     let console =
         streams.iter().find(|stream| rustix::termios::isatty(stream)).and_then(|terminal| {
             let path = fs::read_link(format!("/proc/self/fd/{}", terminal.as_raw_fd())).ok()?;
-            let copy = tree::copy_of_host(&path, DEVICE).ok()?;
+            let copy = tree::copy_of_device(&path).ok()?;
             let identity = |file| fstat(file).ok().map(|found| (found.st_dev, found.st_ino));
             (identity(&copy)? == identity(terminal)?).then_some(copy)
         });

@@ -25,7 +25,7 @@ use crate::linux::sys::{self, Reach};
 pub const WRITABLE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
 pub const READ_ONLY: u64 = WRITABLE | MOUNT_ATTR_RDONLY;
 /// A device can be written through a read-only mount, but its owner and mode cannot be changed.
-pub const DEVICE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY;
+const DEVICE: u64 = MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY;
 
 const STAND_IN_BYTES_MAX: usize = 1 << 20;
 
@@ -159,7 +159,17 @@ impl Tree {
 
 /// A mount, not yet attached, of a host path and all that is mounted under it.
 pub fn copy_of_host(path: &Path, attributes: u64) -> io::Result<OwnedFd> {
-    copy(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, attributes)
+    copy(open_on_host(path)?, attributes)
+}
+
+/// The same for a device, whose name the host may have made a link.
+pub fn copy_of_device(path: &Path) -> io::Result<OwnedFd> {
+    copy(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, DEVICE)
+}
+
+/// The path had no link in it when the view was judged, so one that is there now was planted.
+pub fn open_on_host(path: &Path) -> io::Result<OwnedFd> {
+    open_without_links(CWD, path, OFlags::empty())
 }
 
 pub fn new_file_system(
@@ -195,9 +205,18 @@ fn mount_on(mount: &OwnedFd, place: &OwnedFd) -> io::Result<()> {
 
 /// A link at the end of the path is itself what is found.
 fn find(folder: &OwnedFd, path: impl AsRef<Path>) -> io::Result<OwnedFd> {
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    openat2(folder, path.as_ref(), flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
-        .map_err(|error| if error == Errno::LOOP { link_in_the_way() } else { error.into() })
+    open_without_links(folder, path.as_ref(), OFlags::NOFOLLOW)
+}
+
+fn open_without_links(folder: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    openat2(
+        folder,
+        path,
+        flags | OFlags::PATH | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+    .map_err(|error| if error == Errno::LOOP { link_in_the_way() } else { error.into() })
 }
 
 /// Something to mount on, made if it is missing.

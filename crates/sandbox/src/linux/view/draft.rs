@@ -12,10 +12,16 @@ pub struct Draft {
     pub home: PathBuf,
     /// The workspace, and a git folder that belongs to it but lies elsewhere.
     pub writable: BTreeSet<PathBuf>,
+    /// Whether copies are seen in place of those.
+    pub is_staged: bool,
     pub readable: BTreeSet<PathBuf>,
     /// Named by the user, so not hidden for merely looking like credentials.
     pub granted: BTreeSet<PathBuf>,
     pub hidden: BTreeSet<PathBuf>,
+    /// Every secret, whether or not it exists or would be visible.
+    pub secrets: Vec<PathBuf>,
+    /// What is protected in the writable folders, whether or not it exists, and the links on the way.
+    pub guarded: BTreeSet<PathBuf>,
     pub env: BTreeMap<String, String>,
     pub exclusions: Vec<String>,
     links: BTreeMap<PathBuf, PathBuf>,
@@ -29,9 +35,12 @@ impl Draft {
             writable: BTreeSet::from([workspace.clone()]),
             workspace,
             home,
+            is_staged: false,
             readable: BTreeSet::new(),
             granted: BTreeSet::new(),
             hidden: BTreeSet::new(),
+            secrets: Vec::new(),
+            guarded: BTreeSet::new(),
             env: BTreeMap::new(),
             exclusions: Vec::new(),
             links: BTreeMap::new(),
@@ -93,6 +102,7 @@ impl Draft {
     pub fn protect(&mut self, path: &Path) -> Result<(), SandboxError> {
         let found = trace(path).map_err(unreadable(path))?;
         self.pin_the_way(&found);
+        self.note_guarded(&found);
         if self.writable.contains(&found.real) {
             self.exclusions
                 .push(format!("{path:?} is the workspace itself, so it is not protected"));
@@ -103,6 +113,21 @@ impl Draft {
                 .push(format!("{:?} does not exist, so the command can create it", found.real));
         }
         Ok(())
+    }
+
+    pub fn note_guarded(&mut self, found: &Trace) {
+        self.note_links(found);
+        if self.is_writable(&found.real) && !self.writable.contains(&found.real) {
+            self.guarded.insert(found.real.clone());
+        }
+    }
+
+    pub fn note_links(&mut self, found: &Trace) {
+        for (link, _) in &found.links {
+            if self.is_writable(link) {
+                self.guarded.insert(link.clone());
+            }
+        }
     }
 
     /// Call this last: it takes back whatever else would have shown the path.
@@ -123,13 +148,18 @@ impl Draft {
         self.readable.retain(|path| !path.starts_with(secret));
         // Moved to another name, it would not be hidden from the next run.
         self.pin_the_way(&found);
-        if self.is_visible(secret) && found.exists {
-            self.hidden.insert(found.real);
-        } else if self.is_visible(secret) {
-            self.exclusions
-                .push(format!("{secret:?} does not exist, and is visible if made during the run"));
+        let is_seen = self.is_visible(secret) && !(self.is_staged && self.is_writable(secret));
+        if is_seen && found.exists {
+            self.hidden.insert(secret.clone());
+        } else if is_seen {
+            self.exclusions.push(Self::missing_secret(secret));
         }
+        self.secrets.push(found.real);
         Ok(())
+    }
+
+    pub fn missing_secret(secret: &Path) -> String {
+        format!("{secret:?} does not exist, and is visible if made during the run")
     }
 
     pub fn pin_the_way(&mut self, found: &Trace) {

@@ -28,12 +28,51 @@ pub fn protect(draft: &mut Draft) -> Result<(), SandboxError> {
     guard.working_tree(&workspace)
 }
 
+/// A linked worktree or a submodule keeps its repository elsewhere: this is that folder, and the way
+/// there. An earlier run could have written the `.git` that says where, so it counts only if that
+/// place names this workspace.
+pub fn outside_folder(workspace: &Path) -> Result<Option<(PathBuf, Trace)>, SandboxError> {
+    let found = git_folder(workspace)?;
+    let folder = &found.real;
+    if folder.starts_with(workspace) || !folder.is_dir() {
+        return Ok(None);
+    }
+    let is_workspace = |path: PathBuf| path.canonicalize().is_ok_and(|real| real == workspace);
+    let config = GitConfig::parse(&read(&folder.join("config"))?.unwrap_or_default());
+    let admitted = if named_tree(folder)?.is_some_and(is_workspace) {
+        named_path(&folder.join("commondir"))?
+            .and_then(|common| common.canonicalize().ok())
+            .filter(|common| folder.parent() == Some(&common.join("worktrees")))
+    } else {
+        config
+            .values("core", "worktree")
+            .any(|tree| is_workspace(folder.join(tree)))
+            .then(|| folder.clone())
+    };
+    Ok(admitted.map(|admitted| (admitted, found)))
+}
+
 /// A hidden file's stand-in has its size and time but not its inode, so git must look at those alone.
 pub fn overlook_stand_ins(draft: &mut Draft) {
     if draft.hidden.iter().any(|path| draft.is_writable(path)) {
-        set_option(draft, "core.checkStat=minimal");
-        set_option(draft, "core.trustCtime=false");
+        overlook_inodes(draft);
     }
+}
+
+/// The same holds for every file of a copy.
+pub fn suit_copy(draft: &mut Draft) {
+    overlook_inodes(draft);
+    keep_worktrees(draft);
+}
+
+fn overlook_inodes(draft: &mut Draft) {
+    set_option(draft, "core.checkStat=minimal");
+    set_option(draft, "core.trustCtime=false");
+}
+
+/// Worktrees that cannot be seen from inside have not been deleted.
+fn keep_worktrees(draft: &mut Draft) {
+    set_option(draft, "gc.worktreePruneExpire=never");
 }
 
 fn set_option(draft: &mut Draft, option: &str) {
@@ -72,38 +111,22 @@ impl Guard<'_> {
         }
     }
 
-    /// A linked worktree or a submodule keeps its repository elsewhere. An earlier run could have
-    /// written the `.git` that says where, so it counts only if that place names this workspace.
     fn admit_outside_folder(&mut self, workspace: &Path) -> Result<(), SandboxError> {
-        let Some(found) = git_folder(workspace)? else { return Ok(()) };
-        let folder = &found.real;
-        if self.draft.is_writable(folder) {
-            return Ok(());
-        }
-        let is_workspace = |path: PathBuf| path.canonicalize().is_ok_and(|real| real == workspace);
-        let config = GitConfig::parse(&read(&folder.join("config"))?.unwrap_or_default());
-        let admitted = if named_tree(folder)?.is_some_and(is_workspace) {
-            named_path(&folder.join("commondir"))?
-                .and_then(|common| common.canonicalize().ok())
-                .filter(|common| folder.parent() == Some(&common.join("worktrees")))
-        } else {
-            config
-                .values("core", "worktree")
-                .any(|tree| is_workspace(folder.join(tree)))
-                .then(|| folder.clone())
-        };
-        if let Some(admitted) = admitted {
+        if let Some((admitted, way)) = outside_folder(workspace)? {
             self.draft
                 .exclusions
                 .push(format!("the repository's objects and refs in {admitted:?} are writable"));
             self.draft.writable.insert(admitted);
-            self.draft.keep_links(&found);
+            self.draft.keep_links(&way);
         }
         Ok(())
     }
 
     fn working_tree(&mut self, tree: &Path) -> Result<(), SandboxError> {
-        let Some(found) = git_folder(tree)? else { return Ok(()) };
+        let found = git_folder(tree)?;
+        if !found.real.is_dir() {
+            return self.absent_repository(tree, &found);
+        }
         if !self.seen.insert(tree.join(".git")) {
             return Ok(());
         }
@@ -111,17 +134,29 @@ impl Guard<'_> {
             self.draft.protect(&tree.join(".git"))?;
         }
         self.draft.pin_the_way(&found);
-        let common = match named_path(&found.real.join("commondir"))? {
-            Some(common) => follow(&common)?.real,
-            None => found.real.clone(),
-        };
-        let mut settings = self.repository(&common)?;
+        self.draft.note_links(&found);
+        let named = named_path(&found.real.join("commondir"))?;
+        let common = follow(named.as_ref().unwrap_or(&found.real))?;
+        self.draft.note_links(&common);
+        let mut settings = self.repository(&common.real)?;
         self.config(&found.real.join("config.worktree"), &mut settings)?;
         for hooks in settings.hooks.iter().chain(&self.user_hooks.clone()) {
             self.hooks(&tree.join(hooks))?;
         }
         let modules = GitConfig::parse(&read(&tree.join(".gitmodules"))?.unwrap_or_default());
         modules.values("submodule", "path").try_for_each(|path| self.inner_tree(&tree.join(path)))
+    }
+
+    /// Nothing here can be frozen, but a repository that is made later would be obeyed.
+    fn absent_repository(&mut self, tree: &Path, folder: &Trace) -> Result<(), SandboxError> {
+        self.draft.note_links(folder);
+        if tree.join(".git").is_file() {
+            self.draft.note_guarded(&follow(&tree.join(".git"))?);
+        }
+        for name in ["config", "commondir", "hooks"] {
+            self.draft.note_guarded(&Trace::missing(folder.real.join(name)));
+        }
+        Ok(())
     }
 
     fn inner_tree(&mut self, tree: &Path) -> Result<(), SandboxError> {
@@ -154,8 +189,7 @@ impl Guard<'_> {
             self.submodules(&own.join("modules"))?;
         }
         for own in &linked {
-            // Worktrees that cannot be seen from inside have not been deleted.
-            set_option(self.draft, "gc.worktreePruneExpire=never");
+            keep_worktrees(self.draft);
             self.draft.protect(&own.join("commondir"))?;
             self.draft.protect(&own.join("gitdir"))?;
             named_tree(own)?.map_or(Ok(()), |tree| self.inner_tree(&tree))?;
@@ -180,7 +214,9 @@ impl Guard<'_> {
     }
 
     fn config(&mut self, file: &Path, settings: &mut Settings) -> Result<(), SandboxError> {
-        let real = follow(file)?.real;
+        let found = follow(file)?;
+        self.draft.note_guarded(&found);
+        let real = found.real;
         let Some(text) = read(&real)? else { return Ok(()) };
         let config = GitConfig::parse(&text);
         let is_submodule = real.iter().any(|part| part == "modules");
@@ -223,6 +259,7 @@ impl Guard<'_> {
             return self.draft.protect(path);
         }
         self.draft.pin_the_way(&found);
+        self.draft.note_guarded(&found);
         if path.parent().is_some_and(can_change) {
             self.draft.replace(Mount::Reserve { path: found.real, text: text.map(str::to_owned) });
         }
@@ -235,11 +272,11 @@ impl Guard<'_> {
 }
 
 /// Where a working tree's `.git` leads, be it a folder, a link or a file.
-fn git_folder(tree: &Path) -> Result<Option<Trace>, SandboxError> {
+fn git_folder(tree: &Path) -> Result<Trace, SandboxError> {
     let entry = tree.join(".git");
     let named =
         read(&entry)?.and_then(|text| Some(tree.join(text.strip_prefix("gitdir: ")?.trim_end())));
-    Ok(Some(follow(&named.unwrap_or(entry))?).filter(|found| found.real.is_dir()))
+    follow(&named.unwrap_or(entry))
 }
 
 /// The working tree that a linked worktree's git folder says it belongs to.

@@ -3,6 +3,7 @@
 mod draft;
 mod git;
 mod installation;
+mod staged;
 mod system;
 mod toolchain;
 mod trace;
@@ -42,12 +43,16 @@ pub fn view(layout: &Layout) -> Result<View, SandboxError> {
     draft.add(Mount::Write { from: private_home.clone(), to: home.real.clone() });
     draft.keep_links(&home);
     draft.keep_links(&workspace);
-    draft.exclusions.extend(LIVE_WORKSPACE.map(str::to_owned));
     system::add_folders(&mut draft);
     system::add_settings(&mut draft, &account);
-    git::protect(&mut draft)?;
-    for path in &layout.protected {
-        draft.protect(&workspace.real.join(path))?;
+    let mut secrets = Vec::from_iter(layout.secret.iter().map(|path| workspace.real.join(path)));
+    secrets.push(private_home);
+    if let Some(staged) = &layout.staged {
+        staged::begin(&mut draft, staged)?;
+        secrets.extend(staged::secrets(&mut draft, staged)?);
+    } else {
+        draft.exclusions.extend(LIVE_WORKSPACE.map(str::to_owned));
+        protect(&mut draft, &layout.protected)?;
     }
     for path in &layout.read {
         grant(&mut draft, &workspace.real.join(path))?;
@@ -57,8 +62,7 @@ pub fn view(layout: &Layout) -> Result<View, SandboxError> {
         installation::add_named_program(&mut draft, &workspace.real.join(program));
     }
     toolchain::hide_credentials(&mut draft);
-    let secrets = layout.secret.iter().map(|path| workspace.real.join(path));
-    for path in secrets.chain([private_home]) {
+    for path in secrets {
         draft.keep_secret(&path)?;
     }
     git::overlook_stand_ins(&mut draft);
@@ -68,7 +72,27 @@ pub fn view(layout: &Layout) -> Result<View, SandboxError> {
         hide_sockets(&mut draft, &fs::read("/proc/net/unix").unwrap_or_default());
     }
     draft.exclusions.extend(kernel.exclusions());
-    Ok(draft.finish())
+    Ok(match &layout.staged {
+        Some(staged) => staged::finish(draft, staged),
+        None => draft.finish(),
+    })
+}
+
+/// The git folder of a linked worktree or a submodule, if it lies outside the workspace and names it.
+pub fn outside_repository(workspace: &Path) -> Result<Option<PathBuf>, SandboxError> {
+    Ok(git::outside_folder(&existing(workspace)?.real)?.map(|(folder, _)| folder))
+}
+
+/// The real paths, in the workspace or its outside repository, by which git or whatever reads the
+/// `protected` ones could be made to run code, with each link on the way. They need not exist, and a
+/// folder stands for all that is under it. It changes nothing.
+pub fn guarded_paths(
+    workspace: &Path,
+    protected: &[PathBuf],
+) -> Result<Vec<PathBuf>, SandboxError> {
+    let mut draft = Draft::new(existing(workspace)?.real, home(&system::Account::current()).real);
+    protect(&mut draft, protected)?;
+    Ok(draft.guarded.into_iter().collect())
 }
 
 /// Just enough to run the system's shell.
@@ -78,6 +102,11 @@ pub fn system_only() -> Vec<Mount> {
     let mut mounts = draft.finish().mounts;
     mounts.retain(|mount| !matches!(mount, Mount::Write { .. }));
     mounts
+}
+
+fn protect(draft: &mut Draft, protected: &[PathBuf]) -> Result<(), SandboxError> {
+    git::protect(draft)?;
+    protected.iter().try_for_each(|path| draft.protect(&draft.workspace.join(path)))
 }
 
 fn existing(path: &Path) -> Result<Trace, SandboxError> {
@@ -135,6 +164,11 @@ fn grant(draft: &mut Draft, path: &Path) -> Result<(), SandboxError> {
     }
     if draft.is_private(&found.real) {
         return Err(refuse("the sandbox has its own; name something inside it"));
+    }
+    if draft.is_staged && draft.is_steered(&found) && !draft.is_writable(&found.real) {
+        return Err(refuse(
+            "it leaves the workspace by a link that the command can change; name where it leads",
+        ));
     }
     // Otherwise the command could turn the name into a link, and choose what the next run is granted.
     draft.pin_the_way(&found);
