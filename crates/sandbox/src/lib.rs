@@ -54,6 +54,8 @@ pub enum Mount {
     Read { from: PathBuf, to: PathBuf },
     /// A host file or folder that the command may change.
     Write { from: PathBuf, to: PathBuf },
+    /// A layer, inside the `Write` mount of its copy. One that has been removed is left out.
+    Overlay(Overlay),
     /// A read-only file of this content. It may replace a file inside another mount.
     Text { to: PathBuf, text: String, executable: bool },
     /// Something inside another mount that must not be seen: an empty folder or a blank file takes its place.
@@ -77,6 +79,7 @@ impl Mount {
             | Self::Write { to, .. }
             | Self::Text { to, .. }
             | Self::Link { to, .. } => to,
+            Self::Overlay(layer) => &layer.real,
             Self::Hide { path }
             | Self::Pin { path }
             | Self::Freeze { path }

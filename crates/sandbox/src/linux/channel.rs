@@ -33,6 +33,8 @@ pub struct Plan {
     pub listen: Vec<SocketAddr>,
     pub processes_max: u64,
     pub group: Group,
+    /// How many loans of layers follow this message.
+    pub loans: usize,
 }
 
 /// The process group that the command starts in.
@@ -57,6 +59,8 @@ pub enum Request {
     },
     /// Asks whether the command is stopped at this moment.
     IsStopped,
+    /// Asks for a loan of the layers with these stores.
+    Layers(Vec<PathBuf>),
 }
 
 /// From the init.

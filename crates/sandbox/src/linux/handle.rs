@@ -5,8 +5,9 @@ use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::{Child, ExitStatus};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -16,8 +17,10 @@ use serde::de::DeserializeOwned;
 use super::channel::{self, Event, Request};
 use super::job::Job;
 use super::reservation::Reservation;
+use super::sharing::Loan;
 
 const CONNECT_TIME_MAX: Duration = Duration::from_secs(10);
+const ENDING_MILLISECONDS_MAX: u32 = 10_000;
 
 /// Dropping it kills everything inside, and returns when that is done.
 #[derive(Debug)]
@@ -63,6 +66,10 @@ impl Handle {
         Ok(Self(shared))
     }
 
+    pub(super) fn lender(&self) -> Lender {
+        Lender(Arc::downgrade(&self.0))
+    }
+
     fn connect_to(&self, address: SocketAddr) -> io::Result<TcpStream> {
         let ((), mut sockets) = self.0.ask(&Request::Socket { ipv6: address.is_ipv6() })?;
         let socket = sockets.pop().ok_or(io::ErrorKind::AddrNotAvailable)?;
@@ -77,6 +84,32 @@ impl Drop for Handle {
     fn drop(&mut self) {
         let _ = self.0.channel.shutdown(Shutdown::Write);
         self.0.status.wait();
+    }
+}
+
+/// A sandbox that later ones can borrow layers from, for as long as it runs.
+pub struct Lender(Weak<Shared>);
+
+impl Lender {
+    pub fn is_running(&self) -> bool {
+        self.0.upgrade().is_some_and(|shared| shared.status.get().is_none())
+    }
+
+    /// `None` once nothing is left inside that could use them.
+    pub fn lend(&self, stores: Vec<PathBuf>) -> io::Result<Option<Loan>> {
+        let Some(shared) = self.0.upgrade() else { return Ok(None) };
+        let (answer, far_end) = UnixStream::pair()?;
+        let asked = shared.tell(&Request::Layers(stores), Some(far_end));
+        asked.and_then(|()| Loan::receive(&answer)).map(Some).or_else(|error| {
+            // One that does not answer is most likely ending.
+            for _ in 0..ENDING_MILLISECONDS_MAX {
+                if !self.is_running() {
+                    return Ok(None);
+                }
+                thread::sleep(Duration::from_millis(1));
+            }
+            Err(error)
+        })
     }
 }
 

@@ -12,6 +12,7 @@ use super::channel::{self, Event, Group, Plan};
 use super::failure::During;
 use super::job::Job;
 use super::reservation::Reservation;
+use super::sharing::{Loan, Turn};
 use super::{Handle, inside};
 use crate::{Layer, Sandbox, SandboxError, Spec, Stdio};
 
@@ -30,9 +31,12 @@ pub fn enter_if_child() {
 
 /// Applies every layer and starts the command, or fails naming the step, with nothing run. Blocks.
 pub fn start(spec: Spec) -> Result<Sandbox, SandboxError> {
-    let Spec { command, folder, env, mounts, listen, processes_max, stdio } = spec;
+    let Spec { command, folder, env, mut mounts, listen, processes_max, stdio } = spec;
     let is_piped = matches!(stdio, Stdio::Piped { .. });
     let reservations = Reservation::take_all(&mounts)?;
+    let mut turn = Turn::take(&mut mounts);
+    let loans = (turn.as_mut().map_or(Ok(Vec::new()), |turn| turn.borrow(&mut mounts)))
+        .during(Layer::Launch, "borrow a running sandbox's layers")?;
     let streams = Streams::open(stdio).during(Layer::Launch, "open the command's streams")?;
     let job = if is_piped { None } else { Job::at_terminal() };
     let group = match &job {
@@ -40,9 +44,10 @@ pub fn start(spec: Spec) -> Result<Sandbox, SandboxError> {
         Some(job) if job.yields_to(&command) => Group::Foreground,
         None | Some(_) => Group::Gates,
     };
-    let plan = Plan { command, folder, env, mounts, listen, processes_max, group };
+    let plan =
+        Plan { command, folder, env, mounts, listen, processes_max, group, loans: loans.len() };
     let (channel, mut keeper) = spawn_keeper().during(Layer::Launch, "run this program again")?;
-    let listeners = match hand_over(&channel, &plan, streams.inside) {
+    let listeners = match hand_over(&channel, &plan, streams.inside, loans) {
         Ok(listeners) => listeners,
         Err(error) => {
             drop(channel);
@@ -52,6 +57,9 @@ pub fn start(spec: Spec) -> Result<Sandbox, SandboxError> {
     };
     let handle = Handle::watch(channel, keeper, job, reservations)
         .during(Layer::Launch, "watch the command")?;
+    if let Some(turn) = turn {
+        turn.started(handle.lender());
+    }
     Ok(Sandbox { listeners, stdin: streams.stdin, stdout: streams.stdout, handle })
 }
 
@@ -102,8 +110,10 @@ fn hand_over(
     channel: &UnixStream,
     plan: &Plan,
     streams: [OwnedFd; 3],
+    loans: Vec<Loan>,
 ) -> Result<Vec<TcpListener>, SandboxError> {
     channel::send(channel, plan, &streams.each_ref().map(AsFd::as_fd))
+        .and_then(|()| loans.into_iter().try_for_each(|loan| loan.send(channel)))
         .during(Layer::Launch, "send the plan")?;
     let mut listeners = Vec::new();
     loop {

@@ -9,7 +9,7 @@
 //! The keeper is this program run again with an empty environment, so nothing inside descends from
 //! the gate's memory. It makes the user and PID namespaces and forks the init, which applies the
 //! other layers and starts the command. The init ends when the channel closes, and the kernel then
-//! kills whatever is left inside.
+//! kills whatever is left inside. Meanwhile the keeper removes layers for the command, if it has any.
 
 mod channel;
 mod disk;
@@ -22,6 +22,7 @@ mod kernel;
 mod launch;
 mod remedy;
 mod reservation;
+mod sharing;
 mod sys;
 mod view;
 

@@ -11,6 +11,9 @@ const NEWER_KERNEL: &str = "the sandbox needs Linux 5.19 or later: upgrade the k
 const CONTAINER: &str = "this container does not allow a sandbox inside it: run Lychgate on the \
     host, or start the container with `--security-opt seccomp=unconfined --security-opt \
     apparmor=unconfined --security-opt systempaths=unconfined` (Podman: `--security-opt unmask=ALL`)";
+const OVERLAY: &str = "an ignored folder is shown through overlayfs, which needs $LYCHGATE_HOME on a \
+    local disk (not NFS, or a container's own overlay) and nothing mounted inside the folder: see to \
+    that, or set `workspace = \"live\"` under [sandbox]";
 
 pub fn advice(failure: &Failure) -> String {
     Machine::here().advice(failure)
@@ -64,6 +67,7 @@ impl Machine {
         let unknown = failure.errno == Some(libc::ENOSYS);
         match failure.layer {
             Layer::Namespaces => self.namespace_advice(),
+            Layer::Overlay => OVERLAY.to_owned(),
             _ if unknown && self.old_kernel => NEWER_KERNEL.to_owned(),
             Layer::Landlock if self.old_kernel => NEWER_KERNEL.to_owned(),
             _ if self.in_container && (unknown || failure.errno == Some(libc::EPERM)) => {

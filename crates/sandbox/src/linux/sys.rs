@@ -33,8 +33,8 @@ pub fn unshare(namespaces: c_int) -> io::Result<()> {
 /// Returns the child's id in the parent, and `None` in the child. For the keeper only.
 pub fn fork() -> io::Result<Option<Pid>> {
     #[expect(unsafe_code, reason = "the first process of a PID namespace has to be forked")]
-    // SAFETY: the keeper has one thread, or the kernel would have refused it a user namespace, so
-    // the child inherits no lock that another thread holds.
+    // SAFETY: the keeper is entered before any thread is started and starts none, so the child
+    // inherits no lock that another thread holds.
     check(unsafe { libc::fork() }).map(Pid::from_raw)
 }
 
@@ -91,14 +91,29 @@ pub fn landlock_version() -> io::Result<c_long> {
 
 /// Puts the calling thread and its descendants under a seccomp filter.
 pub fn install_filter(filter: &mut [libc::sock_filter]) -> io::Result<()> {
+    set_filter(filter, 0).map(drop)
+}
+
+/// The same, returning the descriptor on which the calls that it reports arrive. Once a call has been
+/// read from there, only a fatal signal interrupts it.
+pub fn install_reporting_filter(filter: &mut [libc::sock_filter]) -> io::Result<OwnedFd> {
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    let listener = c_int::try_from(set_filter(filter, flags)?).map_err(io::Error::other)?;
+    #[expect(unsafe_code, reason = "the descriptor comes as a number")]
+    // SAFETY: with these flags the kernel returns a descriptor that is new and ours.
+    Ok(unsafe { OwnedFd::from_raw_fd(listener) })
+}
+
+fn set_filter(filter: &mut [libc::sock_filter], flags: libc::c_ulong) -> io::Result<c_long> {
     let len = u16::try_from(filter.len()).map_err(io::Error::other)?;
     let program = libc::sock_fprog { len, filter: filter.as_mut_ptr() };
     #[expect(unsafe_code, reason = "no safe wrapper")]
     // SAFETY: the kernel copies `len` instructions from a slice of that length.
     let result = unsafe {
-        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0_u32, &raw const program)
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
     };
-    check(result).map(drop)
+    check(result)
 }
 
 pub fn set_disposition(signal: c_int, disposition: Disposition) {
@@ -201,6 +216,6 @@ fn signal_set(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
     }
 }
 
-fn check<T: PartialOrd + From<i8>>(result: T) -> io::Result<T> {
+pub fn check<T: PartialOrd + From<i8>>(result: T) -> io::Result<T> {
     if result < T::from(0) { Err(io::Error::last_os_error()) } else { Ok(result) }
 }

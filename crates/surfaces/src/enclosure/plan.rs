@@ -259,7 +259,7 @@ impl Plan {
                 | Mount::Text { .. }
                 | Mount::Freeze { .. }
                 | Mount::Reserve { .. } => &mut read,
-                Mount::Write { .. } => &mut write,
+                Mount::Write { .. } | Mount::Overlay(_) => &mut write,
                 Mount::Hide { .. } => &mut hidden,
                 Mount::Link { .. } | Mount::Pin { .. } => continue,
             };

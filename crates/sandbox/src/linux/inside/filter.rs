@@ -1,14 +1,16 @@
-//! Turns the table of refused calls into one seccomp program.
+//! Turns the table of refused calls into one seccomp program, and writes the one that reports `rmdir`.
 
 use std::io;
 use std::mem::offset_of;
+use std::os::fd::OwnedFd;
 
 use libc::{
     BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW,
-    SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, c_long, seccomp_data, sock_filter,
+    SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_USER_NOTIF, c_long, seccomp_data,
+    sock_filter,
 };
 
-use super::calls::{RULES, Rule, Test};
+use super::calls::{RULES, Test};
 use crate::Layer;
 use crate::linux::failure::{During, Failure};
 use crate::linux::sys;
@@ -29,11 +31,29 @@ const ARCHITECTURE: Option<u32> = if cfg!(target_endian = "big") {
 /// The x32 calls share x86-64's architecture value, and are numbered from here.
 const X32_CALLS: u32 = 0x4000_0000;
 
+/// The calls that remove a folder.
+const REMOVALS: &[(c_long, &[Test])] = &[
+    (libc::SYS_unlinkat, &[Test::HasBits(2, libc::AT_REMOVEDIR)]),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_rmdir, &[]),
+];
+
 /// Puts the calling thread and its descendants under the filter.
 pub fn filter_calls() -> Result<(), Failure> {
     compile()
         .and_then(|mut program| sys::install_filter(&mut program))
         .during(Layer::Seccomp, "install the system call filter")
+}
+
+/// Adds a filter that holds each removal of a folder until it is answered on the returned descriptor.
+/// It need not look at the architecture, since the kernel obeys the strictest filter.
+pub fn report_removals() -> io::Result<OwnedFd> {
+    let mut program = vec![load(offset_of!(seccomp_data, nr))?];
+    for (call, when) in REMOVALS {
+        program.extend(clause(*call, when, SECCOMP_RET_USER_NOTIF)?);
+    }
+    program.push(finish(SECCOMP_RET_ALLOW)?);
+    sys::install_reporting_filter(&mut program)
 }
 
 fn compile() -> io::Result<Vec<sock_filter>> {
@@ -50,18 +70,22 @@ fn compile() -> io::Result<Vec<sock_filter>> {
     ];
     for rule in RULES {
         for call in rule.calls {
-            program.extend(refusal(rule, *call)?);
+            program.extend(clause(
+                *call,
+                rule.when,
+                SECCOMP_RET_ERRNO | rule.errno.cast_unsigned(),
+            )?);
         }
     }
     program.push(finish(SECCOMP_RET_ALLOW)?);
     Ok(program)
 }
 
-/// Starts and, unless it refuses, ends with the call's number in the accumulator. It is built from
+/// Starts and, unless it applies, ends with the call's number in the accumulator. It is built from
 /// its end, so that each test knows how far it is to the way out.
-fn refusal(rule: &Rule, call: c_long) -> io::Result<Vec<sock_filter>> {
-    let mut backwards = vec![finish(SECCOMP_RET_ERRNO | rule.errno.cast_unsigned())?];
-    for test in rule.when.iter().rev() {
+fn clause(call: c_long, when: &[Test], action: u32) -> io::Result<Vec<sock_filter>> {
+    let mut backwards = vec![finish(action)?];
+    for test in when.iter().rev() {
         let (Test::Is(index, _) | Test::IsNoneOf(index, _) | Test::HasBits(index, _)) = test;
         match test {
             Test::Is(_, value) => {
@@ -78,7 +102,7 @@ fn refusal(rule: &Rule, call: c_long) -> io::Result<Vec<sock_filter>> {
         }
         backwards.push(load(offset_of!(seccomp_data, args) + index * size_of::<u64>())?);
     }
-    if !rule.when.is_empty() {
+    if !when.is_empty() {
         backwards.insert(0, load(offset_of!(seccomp_data, nr))?);
     }
     backwards.push(jump(BPF_JEQ, narrow(call)?, 0, backwards.len())?);

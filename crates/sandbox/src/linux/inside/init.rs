@@ -10,20 +10,26 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, WaitOptions, wait};
 
-use super::network;
+use super::{network, overlay};
 use crate::Layer;
 use crate::linux::channel::{self, Event, Group, Plan, Request};
 use crate::linux::failure::{During, Failure, describe};
+use crate::linux::sharing::Roots;
 use crate::linux::sys;
 
-pub fn run(channel: &UnixStream, plan: Plan, streams: [OwnedFd; 3]) -> Result<(), Failure> {
+pub fn run(
+    channel: &UnixStream,
+    plan: Plan,
+    streams: [OwnedFd; 3],
+    layers: &Roots,
+) -> Result<(), Failure> {
     // The kernel drops every other signal to a namespace's first process.
     sys::block_only([libc::SIGCHLD]);
     let children =
         sys::signal_descriptor(libc::SIGCHLD).during(Layer::Launch, "watch for children")?;
     let last = match spawn(plan, streams) {
         Ok(command) => {
-            let served = Init { channel, command, status: None }.serve(&children);
+            let served = Init { channel, command, layers, status: None }.serve(&children);
             // In a PID namespace this reaches exactly the processes inside.
             sys::kill(-1, libc::SIGKILL);
             while retry_on_intr(|| wait(EVERY_CHILD)).is_ok() {}
@@ -54,7 +60,7 @@ fn spawn(plan: Plan, [stdin, stdout, stderr]: [OwnedFd; 3]) -> io::Result<Pid> {
 struct Init<'a> {
     channel: &'a UnixStream,
     command: Pid,
-
+    layers: &'a Roots,
     status: Option<i32>,
 }
 
@@ -112,7 +118,10 @@ impl Init<'_> {
             (Request::IsStopped, Some(asker)) => {
                 let _ = channel::send(&asker, &self.is_stopped(), &[]);
             }
-            (Request::Socket { .. } | Request::IsStopped, None) => {}
+            (Request::Layers(stores), Some(asker)) => {
+                let _ = overlay::lend(self.layers, stores).and_then(|loan| loan.send(&asker));
+            }
+            (Request::Socket { .. } | Request::IsStopped | Request::Layers(_), None) => {}
         }
         Ok(())
     }

@@ -4,8 +4,11 @@ mod access;
 mod calls;
 mod filter;
 mod init;
+mod listener;
 mod network;
+mod overlay;
 mod privileges;
+mod removal;
 mod root;
 mod tree;
 
@@ -25,6 +28,7 @@ pub use filter::filter_calls;
 use super::channel::{self, Event, Group, Plan};
 use super::failure::{During, Failure};
 use super::kernel::Kernel;
+use super::sharing::{Loan, Roots};
 use super::sys::{self, Disposition};
 use crate::{HOST_NAME, Layer};
 
@@ -45,21 +49,39 @@ pub fn keep() -> ! {
 fn launch(channel: &UnixStream, closed: io::Result<()>) -> Result<(), Failure> {
     let (plan, streams) =
         channel::receive::<Plan>(channel).during(Layer::Launch, "read the plan")?;
+    let loans: Vec<_> = (0..plan.loans)
+        .map(|_| Loan::receive(channel))
+        .collect::<io::Result<_>>()
+        .during(Layer::Launch, "read the plan")?;
     closed.during(Layer::Launch, "close inherited descriptors")?;
     let streams = checked(streams).during(Layer::Launch, "take the command's streams")?;
     if plan.group == Group::Detached {
         setsid().during(Layer::Launch, "leave the terminal's session")?;
     }
     let kernel = Kernel::running();
+    let mut layers = Roots::new();
+    for loan in loans {
+        let borrowed = overlay::borrow(loan);
+        layers.extend(borrowed.during(Layer::Overlay, "share a running sandbox's layers")?);
+    }
+    let (remover, referrer) =
+        removal::prepare(&plan.mounts).during(Layer::Files, "open the layers' places")?.unzip();
     enter_user_namespace()?;
     sys::unshare(libc::CLONE_NEWPID).during(Layer::Namespaces, "make a PID namespace")?;
     if let Some(init) = sys::fork().during(Layer::Launch, "start the first process")? {
-        drop(streams);
+        drop((streams, layers, referrer));
+        // Should it fail, the listener closes, and `rmdir` inside fails instead of waiting.
+        let _ = remover.map(|remover| remover.serve());
         let _ = rustix::io::retry_on_intr(|| waitpid(Some(init), WaitOptions::empty()));
         return Ok(());
     }
-    confine(channel, &plan, &streams, kernel)?;
-    init::run(channel, plan, streams)
+    // INVARIANT: nothing inside holds a folder of the host's.
+    drop(remover);
+    confine(channel, &plan, &streams, kernel, &mut layers)?;
+    if let Some(referrer) = &referrer {
+        referrer.refer().during(Layer::Launch, "hand the keeper its listener")?;
+    }
+    init::run(channel, plan, streams, &layers)
 }
 
 /// Applies the remaining layers to the init, from which the command inherits them.
@@ -68,6 +90,7 @@ fn confine(
     plan: &Plan,
     streams: &[OwnedFd; 3],
     kernel: Kernel,
+    layers: &mut Roots,
 ) -> Result<(), Failure> {
     set_parent_process_death_signal(Some(Signal::KILL))
         .during(Layer::Launch, "follow the keeper")?;
@@ -76,7 +99,7 @@ fn confine(
     rustix::system::sethostname(HOST_NAME.as_bytes())
         .during(Layer::Namespaces, "set the host name")?;
     network::open(channel, &plan.listen)?;
-    let writable = root::enter(plan, streams, kernel)?;
+    let writable = root::enter(plan, streams, kernel, layers)?;
     privileges::give_up(plan.processes_max)?;
     set_dumpable_behavior(DumpableBehavior::NotDumpable)
         .during(Layer::Privileges, "shield the first process")?;

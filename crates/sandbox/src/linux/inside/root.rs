@@ -10,10 +10,12 @@ use rustix::fs::{Mode, OFlags, fstat, openat};
 use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
 use rustix::process::{fchdir, pivot_root};
 
+use super::overlay;
 use super::tree::{self, READ_ONLY, Tree, WRITABLE};
 use crate::linux::channel::Plan;
 use crate::linux::failure::{During, Failure};
 use crate::linux::kernel::Kernel;
+use crate::linux::sharing::Roots;
 use crate::linux::sys::{self, Reach};
 use crate::{Layer, Mount};
 
@@ -47,7 +49,14 @@ const RESERVED_PIDS: u64 = 300;
 const PIDS_MAX: u64 = 1 << 22;
 
 /// Builds the root and moves into it. Returns the places that may be written.
-pub fn enter(plan: &Plan, streams: &[OwnedFd], kernel: Kernel) -> Result<Vec<PathBuf>, Failure> {
+///
+/// `layers` comes with the borrowed mounts, and is left with all that were attached.
+pub fn enter(
+    plan: &Plan,
+    streams: &[OwnedFd],
+    kernel: Kernel,
+    layers: &mut Roots,
+) -> Result<Vec<PathBuf>, Failure> {
     mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .during(Layer::Namespaces, "detach from the host's mounts")?;
     let mut mounts = Vec::from_iter(&plan.mounts);
@@ -56,7 +65,7 @@ pub fn enter(plan: &Plan, streams: &[OwnedFd], kernel: Kernel) -> Result<Vec<Pat
     // Everything is taken from the host first, since the new root is built on top of the old.
     let mut sources = Vec::new();
     for mount in &mounts {
-        sources.push(source(mount).during(Layer::Files, Step(mount))?);
+        sources.push(source(mount, layers).during(layer_of(mount), Step(mount))?);
     }
     let devices = devices(streams).during(Layer::Files, "take the host's devices")?;
     let proc = tree::new_file_system("proc", &[], WRITABLE).during(Layer::Files, "mount /proc")?;
@@ -68,7 +77,7 @@ pub fn enter(plan: &Plan, streams: &[OwnedFd], kernel: Kernel) -> Result<Vec<Pat
     let mut tree = Tree::new().during(Layer::Files, "make the new root")?;
     furnish(&tree, devices).during(Layer::Files, "make /dev and /tmp")?;
     for (mount, source) in mounts.iter().zip(sources) {
-        apply(&mut tree, mount, source).during(Layer::Files, Step(mount))?;
+        apply(&mut tree, mount, source, layers).during(layer_of(mount), Step(mount))?;
     }
     attach_proc(&tree, proc, kernel).during(Layer::Files, "mount /proc")?;
     pivot(&tree.into_root()).during(Layer::Files, "move into the new root")?;
@@ -85,7 +94,7 @@ fn rank(mount: &Mount) -> u8 {
     match mount {
         Mount::Link { .. } => 0,
         Mount::Write { .. } => 1,
-        Mount::Read { .. } => 2,
+        Mount::Overlay(_) | Mount::Read { .. } => 2,
         Mount::Pin { .. } => 3,
         Mount::Freeze { .. } | Mount::Reserve { .. } => 4,
         Mount::Text { .. } => 5,
@@ -93,18 +102,37 @@ fn rank(mount: &Mount) -> u8 {
     }
 }
 
-fn source(mount: &Mount) -> io::Result<Option<OwnedFd>> {
+fn layer_of(mount: &Mount) -> Layer {
+    if matches!(mount, Mount::Overlay(_)) { Layer::Overlay } else { Layer::Files }
+}
+
+fn source(mount: &Mount, borrowed: &mut Roots) -> io::Result<Option<OwnedFd>> {
     match mount {
         Mount::Read { from, .. } => tree::copy_of_host(from, READ_ONLY).map(Some),
         Mount::Write { from, .. } => tree::copy_of_host(from, WRITABLE).map(Some),
+        Mount::Overlay(layer) => {
+            borrowed.remove(&layer.store).map_or_else(|| overlay::mount(layer), Ok).map(Some)
+        }
         _ => Ok(None),
     }
 }
 
-fn apply(tree: &mut Tree, mount: &Mount, source: Option<OwnedFd>) -> io::Result<()> {
+fn apply(
+    tree: &mut Tree,
+    mount: &Mount,
+    source: Option<OwnedFd>,
+    layers: &mut Roots,
+) -> io::Result<()> {
     match mount {
         Mount::Read { to, .. } | Mount::Write { to, .. } => {
             tree.attach(&source.ok_or(io::ErrorKind::NotFound)?, to)
+        }
+        Mount::Overlay(layer) => {
+            let root = source.ok_or(io::ErrorKind::NotFound)?;
+            if tree.cover(&root, &layer.real)? {
+                layers.insert(layer.store.clone(), root);
+            }
+            Ok(())
         }
         Mount::Text { to, text, executable } => tree.write(to, text, *executable),
         Mount::Hide { path } => tree.hide(path),
@@ -135,12 +163,12 @@ fn furnish(tree: &Tree, devices: Vec<(&str, OwnedFd)>) -> io::Result<()> {
     for (path, device) in devices {
         tree.attach(&device, Path::new(path))?;
     }
-    let options = [("ptmxmode", "0666"), ("mode", "0620")];
+    let options = [("ptmxmode", Some("0666")), ("mode", Some("0620"))];
     let terminals = tree::new_file_system("devpts", &options, libc::MOUNT_ATTR_NOSUID)?;
     tree.attach(&terminals, Path::new("/dev/pts"))?;
     for path in SCRATCH {
         tree.attach(
-            &tree::new_file_system("tmpfs", &[("mode", "1777")], WRITABLE)?,
+            &tree::new_file_system("tmpfs", &[("mode", Some("1777"))], WRITABLE)?,
             Path::new(path),
         )?;
     }
@@ -187,6 +215,7 @@ impl fmt::Display for Step<'_> {
                 write!(formatter, "mount {from:?} at {to:?}")
             }
             Mount::Read { to, .. } | Mount::Write { to, .. } => write!(formatter, "mount {to:?}"),
+            Mount::Overlay(layer) => write!(formatter, "mount a layer over {:?}", layer.real),
             Mount::Text { to, .. } | Mount::Link { to, .. } => write!(formatter, "make {to:?}"),
             Mount::Hide { path } => write!(formatter, "hide {path:?}"),
             Mount::Pin { path } | Mount::Freeze { path } | Mount::Reserve { path, .. } => {

@@ -17,7 +17,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 use rustix::mount::{
     FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, fsconfig_create,
-    fsconfig_set_string, fsmount, fsopen, move_mount, open_tree,
+    fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, move_mount, open_tree,
 };
 
 use crate::linux::sys::{self, Reach};
@@ -39,7 +39,7 @@ pub struct Tree {
 
 impl Tree {
     pub fn new() -> io::Result<Self> {
-        let root = new_file_system("tmpfs", &[("mode", "0755")], WRITABLE)?;
+        let root = new_file_system("tmpfs", &[("mode", Some("0755"))], WRITABLE)?;
         move_mount(&root, "", CWD, "/", MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
         let backstage = entry(&root, "proc".as_ref(), FileType::Directory)?;
         entry(&backstage, "blank".as_ref(), FileType::RegularFile)?;
@@ -56,6 +56,11 @@ impl Tree {
             if is_folder(&fstat(mount)?) { FileType::Directory } else { FileType::RegularFile };
         let (folder, name) = self.make_parent(path)?;
         mount_on(mount, &entry(&folder, name, kind)?)
+    }
+
+    /// Mounts on a folder, unless that has gone. Returns whether it did.
+    pub fn cover(&self, mount: &OwnedFd, path: &Path) -> io::Result<bool> {
+        self.existing(path)?.map_or(Ok(false), |place| mount_on(mount, &place).map(|()| true))
     }
 
     pub fn write(&mut self, path: &Path, text: &str, executable: bool) -> io::Result<()> {
@@ -174,13 +179,16 @@ pub fn open_on_host(path: &Path) -> io::Result<OwnedFd> {
 
 pub fn new_file_system(
     kind: &str,
-    options: &[(&str, &str)],
+    options: &[(&str, Option<&str>)],
     attributes: u64,
 ) -> io::Result<OwnedFd> {
     let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     fsconfig_set_string(&context, "source", kind)?;
     for (key, value) in options {
-        fsconfig_set_string(&context, *key, *value)?;
+        match value {
+            Some(value) => fsconfig_set_string(&context, *key, *value)?,
+            None => fsconfig_set_flag(&context, *key)?,
+        }
     }
     fsconfig_create(&context)?;
     let attributes =

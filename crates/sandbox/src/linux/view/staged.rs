@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
 use super::git;
+use crate::linux::sharing::point_of;
 use crate::{Mount, SandboxError, Staged, View};
 
 const EXCLUSION: &str = "a change that is allowed into the workspace can hold code that is later \
@@ -46,6 +47,12 @@ pub fn finish(draft: Draft, staged: &Staged) -> View {
     for (real, copy) in &staged.copies {
         view.mounts.push(Mount::Write { from: copy.clone(), to: real.clone() });
     }
+    for layer in staged.layers.iter().filter(|layer| point_of(layer).is_some()) {
+        if !secrets.iter().any(|secret| layer.real.starts_with(secret)) {
+            view.mounts.push(Mount::Overlay(layer.clone()));
+            hide_under(&mut view, &secrets, &layer.real, &layer.real);
+        }
+    }
     for (inside, real) in &staged.objects {
         view.mounts.push(Mount::Read { from: real.clone(), to: inside.clone() });
         hide_under(&mut view, &secrets, real, inside);
@@ -58,6 +65,12 @@ pub fn finish(draft: Draft, staged: &Staged) -> View {
 fn hide_under(view: &mut View, secrets: &[PathBuf], real: &Path, inside: &Path) {
     for secret in secrets {
         let Ok(rest) = secret.strip_prefix(real) else { continue };
+        if secrets
+            .iter()
+            .any(|other| other != secret && secret.starts_with(other) && other.starts_with(real))
+        {
+            continue;
+        }
         if secret.exists() {
             view.mounts.push(Mount::Hide { path: inside.iter().chain(rest).collect() });
         } else {

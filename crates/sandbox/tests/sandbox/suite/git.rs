@@ -18,11 +18,11 @@ cases![
     credentials_in_the_config_are_left_out,
 ];
 
-const INIT: &str =
+pub const INIT: &str =
     "git init -q -b main; git config user.name A; git config user.email a@example.com
     echo 1 > a; git add .; git commit -qm first";
 
-fn repository() -> Project {
+pub fn repository() -> Project {
     let project = Project::new();
     project.outside(INIT);
     project

@@ -11,10 +11,12 @@ macro_rules! cases {
 
 mod files;
 mod git;
+mod layers;
 mod network;
 mod probe;
 mod processes;
 mod project;
+mod staged;
 mod terminal;
 mod toolchains;
 
@@ -34,8 +36,10 @@ pub fn main() -> ExitCode {
     let modules = [
         files::CASES,
         git::CASES,
+        layers::CASES,
         network::CASES,
         processes::CASES,
+        staged::CASES,
         terminal::CASES,
         toolchains::CASES,
     ];

@@ -15,6 +15,36 @@ pub fn main(what: &[&str]) {
     }
 }
 
+/// Puts this thread and its descendants under a seccomp listener, as WSL does. Returns its descriptor.
+pub fn take_the_listener() -> libc::c_long {
+    rustix::thread::set_no_new_privs(true).unwrap();
+    let code = u16::try_from(libc::BPF_RET).unwrap();
+    let mut allow = libc::sock_filter { code, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW };
+    let program = libc::sock_fprog { len: 1, filter: &raw mut allow };
+    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    #[expect(unsafe_code, reason = "no safe wrapper")]
+    // SAFETY: the kernel copies one instruction.
+    let listener = unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) };
+    assert!(listener >= 0);
+    listener
+}
+
+/// Has a signal handled, with `SA_RESTART`, several thousand times a second.
+fn start_ticking() {
+    extern "C" fn tick(_: libc::c_int) {}
+    let period = libc::timeval { tv_sec: 0, tv_usec: 200 };
+    let timer = libc::itimerval { it_interval: period, it_value: period };
+    #[expect(unsafe_code, reason = "std cannot handle a signal")]
+    // SAFETY: the handler does nothing, and the kernel reads one timer.
+    unsafe {
+        libc::signal(libc::SIGALRM, tick as extern "C" fn(libc::c_int) as libc::sighandler_t);
+        assert_eq!(
+            libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &raw const timer, 0_usize),
+            0
+        );
+    }
+}
+
 fn attempt(what: &[&str]) -> io::Result<()> {
     match what {
         ["tcp", address] => TcpStream::connect(address)?.write_all(b"from inside"),
@@ -28,6 +58,12 @@ fn attempt(what: &[&str]) -> io::Result<()> {
             UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?).map(drop)
         }
         ["rename", from, to] => fs::rename(from, to),
+        ["rmdir", path] => fs::remove_dir(path),
+        ["remove-tree", path] => fs::remove_dir_all(path),
+        ["rmdir-under-signals"] => {
+            start_ticking();
+            (0..5_000).try_for_each(|_| fs::create_dir("d").and_then(|()| fs::remove_dir("d")))
+        }
         ["serve", address] => {
             let listener = TcpListener::bind(address)?;
             println!("ready");

@@ -8,7 +8,7 @@ use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use lychgate_sandbox::{Layout, Mount, Sandbox, Spec, Stdio, exit_like, start, view};
+use lychgate_sandbox::{Layout, Mount, Sandbox, Spec, Staged, Stdio, exit_like, start, view};
 
 pub struct Project {
     pub home: PathBuf,
@@ -38,6 +38,15 @@ impl Project {
             fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
         }
         path
+    }
+
+    /// Copies the workspace as it is now, to be seen in its place. Returns the copy.
+    pub fn stage(&mut self) -> PathBuf {
+        self.outside("cp -a . ~/.lychgate/copy");
+        let copy = self.home.join(".lychgate/copy");
+        let copies = [(self.layout.workspace.clone(), copy.clone())].into();
+        self.layout.staged = Some(Staged { copies, ..Staged::default() });
+        copy
     }
 
     /// This program is there as `probe`.
