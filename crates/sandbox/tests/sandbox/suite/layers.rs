@@ -26,7 +26,7 @@ cases![
 ];
 
 /// A staged repository with one layer, which holds `top` and `pkg/file`. Also returns its store.
-fn layered(path: &str) -> (Project, PathBuf) {
+pub fn layered(path: &str) -> (Project, PathBuf) {
     let mut project = Project::new();
     project.outside(INIT);
     let copy = project.stage();

@@ -10,6 +10,8 @@ use std::{env, thread};
 
 use lychgate_sandbox::{Layout, Mount, Sandbox, Spec, Staged, Stdio, exit_like, start, view};
 
+use super::layers::layered;
+
 pub struct Project {
     pub home: PathBuf,
     pub layout: Layout,
@@ -138,7 +140,7 @@ pub fn start_ready(spec: Spec) -> Sandbox {
     sandbox
 }
 
-/// The least that `lychgate run` does.
+/// The least that `lychgate run` does. With `LAYER` set, that folder is a layer of a staged workspace.
 pub fn gate(command: &[&str]) -> ! {
     extern "C" fn survive(_: libc::c_int) {}
     for signal in [libc::SIGINT, libc::SIGQUIT] {
@@ -148,7 +150,8 @@ pub fn gate(command: &[&str]) -> ! {
             libc::signal(signal, survive as extern "C" fn(libc::c_int) as libc::sighandler_t)
         };
     }
-    let spec = Project::new().spec(command, Stdio::Inherit);
+    let project = env::var("LAYER").map_or_else(|_| Project::new(), |path| layered(&path).0);
+    let spec = project.spec(command, Stdio::Inherit);
     let sandbox = thread::spawn(|| start(spec)).join().unwrap().unwrap();
     exit_like(sandbox.handle.wait().unwrap())
 }

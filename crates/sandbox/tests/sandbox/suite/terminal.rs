@@ -17,6 +17,7 @@ use super::project::{Project, eventually, finish, suite};
 cases![
     interrupt_and_quit_reach_the_command,
     suspend_and_fg_work,
+    a_layer_can_be_removed_while_the_gate_is_suspended,
     a_command_can_suspend_itself,
     a_command_can_ignore_suspend,
     a_background_job_waits_for_the_terminal,
@@ -143,6 +144,16 @@ fn suspend_and_fg_work() {
         eventually(|| terminal.foreground_catches(libc::SIGTSTP));
     }
     terminal.press("\x04").see_status(4);
+}
+
+fn a_layer_can_be_removed_while_the_gate_is_suspended() {
+    let script = "(trap \"\" TSTP; echo ready; until test -e go; do sleep 0.01; done; \
+        rm -r deps && echo removed) & read a; exit $a";
+    let mut terminal = Terminal::open();
+    terminal.press(&format!("LAYER=deps $SUITE --gate sh -c '{script}'\n")).see("ready");
+    terminal.press("\x1a").see_status(128 + libc::SIGTSTP);
+    Project::new().file(".lychgate/copy/go", "");
+    terminal.see("removed").press("fg\n4\n").see_status(4);
 }
 
 fn a_command_can_suspend_itself() {
