@@ -141,7 +141,10 @@ impl Desk {
 
     pub async fn submit(&self, signed: Signed) -> Result<Submitted> {
         match &self.place {
-            Place::Here(gate, _) => Ok(Submitted::to(gate, signed).await?),
+            Place::Here(gate, ledger) => {
+                let changes = Project::nearest()?.map(|project| project.changes(ledger, gate));
+                Ok(Submitted::to(gate, changes.as_ref(), signed).await?)
+            }
             Place::There(remote, _) => remote.post("/v1/acts", None, &airlock::to_bytes(&signed)),
         }
     }

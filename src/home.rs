@@ -155,6 +155,10 @@ impl Ledger {
         self.folder().join("authority.json")
     }
 
+    pub fn changes(&self) -> PathBuf {
+        self.folder().join("changes")
+    }
+
     pub fn private_homes(&self) -> PathBuf {
         self.folder().join("homes")
     }

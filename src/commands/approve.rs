@@ -6,7 +6,8 @@ use lychgate_core::{
     Act, Approval, Decision, Grant, GrantTerms, Id, Millis, Payload, Reason, Rejection, Verdict,
     Witnessing,
 };
-use lychgate_gate::{Accepted, Clock, Entry, Pending, Query, SystemClock};
+use lychgate_gate::{Clock, Entry, Pending, Query, SystemClock};
+use lychgate_server::Submitted;
 use serde_json::json;
 
 use super::always::Listing;
@@ -176,7 +177,7 @@ impl Item {
         witnessing: Option<Witnessing>,
     ) -> Result {
         let act = Act::Approve(Approval { hold: self.entry.link(), witnessing, grant });
-        signing.enact(desk, act).await?.iter().for_each(|submitted| report(&submitted.accepted));
+        signing.enact(desk, act).await?.iter().for_each(report);
         Ok(())
     }
 
@@ -198,7 +199,7 @@ pub fn grant_terms(item: &Item, length: Option<Length>, times: Option<u64>) -> G
 }
 
 /// Says what came of an approval. It is only an input, so that may not be an allow.
-pub fn report(accepted: &Accepted) {
+pub fn report(Submitted { accepted, changes, .. }: &Submitted) {
     out!(
         "Approved as record {0}; `lychgate revoke {0}` takes back what is unused.",
         accepted.record.id
@@ -212,7 +213,8 @@ pub fn report(accepted: &Accepted) {
         };
         out!("Decision {id}: {} ({}){again}", ruling.verdict, ruling.reason);
     }
-    match accepted.now.filter(|_| accepted.decisions.is_empty()) {
+    show::changes::lines(changes).iter().for_each(|line| out!("{line}"));
+    match accepted.now.filter(|_| accepted.decisions.is_empty() && changes.is_empty()) {
         None => {}
         Some((Verdict::Allow, _)) => {
             out!("The waiting call, or an identical retry, proceeds once.")

@@ -4,9 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lychgate_core::{Act, Charter, Digest, FORMAT, Holder, Rulebook, Scope, Terms};
-use lychgate_gate::KeyFile;
+use lychgate_gate::{KeyFile, LOCAL_AGENT};
 
-use super::mcp::LOCAL_AGENT;
 use super::ratify::Ratify;
 use crate::desk::Reach;
 use crate::fail::{Result, at, fail, system};
@@ -180,7 +179,7 @@ fn write_missing(
 fn advise(has_imported: bool, made_key: Option<PathBuf>) {
     let entry = r#""lychgate": { "command": "lychgate", "args": ["mcp"] }"#;
     note!(
-        "\nCommit lychgate.toml and policy/, which the sandbox keeps read-only.\nStart your agent with `lychgate run -- COMMAND`, and review what is held with `lychgate pending`."
+        "\nCommit lychgate.toml and policy/.\nStart your agent with `lychgate run -- COMMAND`, and review what is held with `lychgate pending`."
     );
     if has_imported {
         note!(

@@ -1,19 +1,14 @@
 //! `lychgate mcp`.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use lychgate_core::{Governance, Holder};
-use lychgate_gate::{Caller, Gate, NewRun, Pass, Token};
+use lychgate_gate::{LOCAL_AGENT, NewRun, Pass};
 use lychgate_surfaces::enclosure::{DOOR_MCP, INSIDE};
 use lychgate_surfaces::mcp::serve_stdio;
 
 use super::serve::{stop_signal, surfaces};
 use super::{pair, pairs};
 use crate::fail::{Result, at, fail, system};
-
-/// The agent that `init` delegates to, for use on this machine without a token.
-pub const LOCAL_AGENT: &str = "local";
 
 #[derive(clap::Args)]
 pub struct Mcp {
@@ -45,17 +40,18 @@ impl Mcp {
         let (surfaces, stop) = (surfaces().await?, stop_signal()?);
         let caller = match &self.token {
             None => {
-                open_local_run(
-                    &surfaces.gate,
-                    &self.agent,
-                    NewRun {
-                        task: self.task,
-                        attributes: pairs(&self.attributes)?,
-                        ..NewRun::default()
-                    },
-                    None,
-                )
-                .await?
+                surfaces
+                    .gate
+                    .open_local_run(
+                        &self.agent,
+                        NewRun {
+                            task: self.task,
+                            attributes: pairs(&self.attributes)?,
+                            ..NewRun::default()
+                        },
+                        None,
+                    )
+                    .await?
             }
             Some(token) => match surfaces.gate.authenticate(token.as_bytes()).await? {
                 Pass::Agent(caller) => caller,
@@ -76,35 +72,6 @@ impl Mcp {
             if error.kind() == std::io::ErrorKind::BrokenPipe { Ok(()) } else { Err(system(error)) }
         })
     }
-}
-
-/// Opens a run, for as long as a run may last, under the newest tokenless delegation to `agent`.
-pub async fn open_local_run(
-    gate: &Gate,
-    agent: &str,
-    run: NewRun,
-    token: Option<&Token>,
-) -> Result<Caller> {
-    let name = agent.to_owned();
-    let under = gate.read(move |Governance { authority, .. }, now| {
-        let mut held = authority
-            .delegations
-            .iter()
-            .rev()
-            .filter(|(_, d)| d.terms.holder == Holder::Agent && d.terms.token.is_none());
-        held.find(|(id, d)| {
-            d.terms.name == name && authority.delegation_in_force(**id, now).is_some()
-        })
-        .map(|(id, _)| *id)
-    });
-    let under = under.await?.ok_or_else(|| {
-        fail(
-            "no-authority",
-            format!("no delegation to agent `{agent}` is in force"),
-            format!("run `lychgate delegate --agent {agent}`"),
-        )
-    })?;
-    Ok(gate.open_run(under, NewRun { life: Duration::MAX, ..run }, token).await?.0)
 }
 
 pub fn is_in_sandbox() -> bool {

@@ -2,6 +2,7 @@
 
 mod always;
 mod approve;
+mod changes;
 mod demo;
 mod doctor;
 mod erase;
@@ -42,6 +43,9 @@ pub enum Command {
     Ratify(ratify::Ratify),
     /// Run an agent in a sandbox whose only way out is the gate
     Run(run::Run),
+    /// Show, apply, discard or undo the agent's changes to the workspace
+    #[command(subcommand)]
+    Changes(changes::Changes),
     /// Check that this machine can run the sandbox, and say how to fix it if not
     Doctor(doctor::Doctor),
     /// Run the gate for agents, applications and people over HTTP
@@ -130,6 +134,7 @@ impl Command {
             Self::Demo(command) => command.run().await,
             Self::Init(command) => command.run().await,
             Self::Ratify(command) => command.run().await,
+            Self::Changes(command) => command.run().await,
             Self::Serve(command) => command.run().await,
             Self::Mcp(command) => command.run().await,
             Self::Token(command) => command.run().await,

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use lychgate_core::{Act, Charter, Rulebook};
-use lychgate_gate::{NewRun, Query, Standing};
+use lychgate_gate::{LOCAL_AGENT, NewRun, Query, Standing};
 
-use super::mcp::{LOCAL_AGENT, open_local_run};
+use super::run::staging;
 use crate::fail::Result;
 use crate::home::Home;
 use crate::project::pins::pin;
@@ -34,16 +34,19 @@ impl Ratify {
 
         let (servers, mut launcher) =
             (config.servers()?, project.launcher(desk.local().map(|(_, ledger)| ledger))?);
+        let mut session = None;
         // Once an agent has had the workspace, a server's code there may be the agent's.
         if let Some((gate, ledger)) = desk.local().filter(|(_, ledger)| {
             ledger.private_homes().exists() && !servers.is_empty() && !self.unconfined
         }) {
             let run = NewRun { task: "read the servers' tools".into(), ..NewRun::default() };
-            let enclosure = super::run::enclosure(&Home::find()?, &project, ledger, gate)?;
-            launcher.enclosure =
-                Some((enclosure.into(), open_local_run(gate, LOCAL_AGENT, run, None).await?));
+            let caller = gate.open_local_run(LOCAL_AGENT, run, None).await?;
+            let mut enclosure = super::run::enclosure(&Home::find()?, &project, ledger, gate)?;
+            session = staging::begin(&mut enclosure, ledger, &caller).await?;
+            launcher.enclosure = Some((enclosure.into(), caller));
         }
         let pins = pin(servers, &launcher, &ratified, signing.yes).await;
+        staging::end(session).await?;
         if let Some((enclosure, caller)) = launcher.enclosure {
             enclosure.gate.end_run(caller.actor().run, caller.actor().run).await?;
         }

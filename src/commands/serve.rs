@@ -60,7 +60,10 @@ pub async fn surfaces() -> Result<Surfaces> {
     {
         note!("note: stasis {id} is in force; see `lychgate stasis status`");
     }
-    Ok(Surfaces::new(gate, project.launcher(Some(&ledger))?))
+    let changes = Some(project.changes(&ledger, &gate).into());
+    let mut surfaces = Surfaces::new(gate, project.launcher(Some(&ledger))?);
+    surfaces.changes = changes;
+    Ok(surfaces)
 }
 
 /// Completes on Ctrl-C or a request to terminate.

@@ -97,7 +97,7 @@ impl Submit {
         match act {
             Act::Refuse(_) => refuse::report(&submitted, self.receipt.as_deref()),
             Act::Approve(_) => {
-                approve::report(&submitted.accepted);
+                approve::report(&submitted);
                 Ok(())
             }
             Act::Erase { .. } => erase::report(&submitted),

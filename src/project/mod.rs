@@ -8,6 +8,8 @@ mod starter;
 
 use std::path::{Path, PathBuf};
 
+use lychgate_gate::Gate;
+use lychgate_surfaces::files::Changes;
 use lychgate_surfaces::mcp::Launcher;
 
 pub use self::policy::PolicyFiles;
@@ -51,6 +53,12 @@ impl Project {
 
     pub fn config(&self) -> Result<config::Config> {
         config::Config::parse(self.read(CONFIG)?.unwrap_or_default())
+    }
+
+    /// Enough of its staged changes to act on a person's answer.
+    pub fn changes(&self, ledger: &Ledger, gate: &Gate) -> Changes {
+        let (gate, workspace, folder) = (gate.clone(), self.folder.clone(), ledger.changes());
+        Changes { gate, workspace, folder, secret: Vec::new(), proxy: None }
     }
 
     pub fn launcher(&self, ledger: Option<&Ledger>) -> Result<Launcher> {

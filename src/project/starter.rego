@@ -22,6 +22,7 @@ ask contains "deletes many files" if {
 
 ask contains "deletes half of the files or more" if {
 	input.action.kind == "files"
+	input.action.operation == "apply"
 	counts := input.action.args.counts
 	counts.deleted_in_run >= 3
 	counts.deleted_in_run * 2 >= counts.files_at_launch

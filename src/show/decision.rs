@@ -1,6 +1,6 @@
 //! One decision in full, as an approver or an auditor needs it.
 
-use lychgate_core::{Cause, Decision, Payload, Visible};
+use lychgate_core::{Cause, Decision, Kind, Payload, Visible};
 use lychgate_gate::Entry;
 use serde_json::{Map, Value, json};
 
@@ -21,9 +21,20 @@ pub fn print(entry: &Entry, decision: &Decision, payload: Option<&Payload>) {
             field("malformed", format!("{} (sha256 {})", malformed.fault, malformed.digest))
         }
         Some(Ok(intent)) => {
-            for (index, line) in json_pretty(intent.args()).lines().enumerate() {
+            let mut args = intent.args().clone();
+            let diff = args
+                .as_object_mut()
+                .filter(|_| decision.kind == Some(Kind::Files))
+                .and_then(|args| {
+                    args.retain(|name, value| {
+                        name != "paths" && !matches!(json(value).as_str(), "[]" | "{}" | "\"\"")
+                    });
+                    args.remove("diff")
+                });
+            for (index, line) in json_pretty(&args).lines().enumerate() {
                 field(if index == 0 { "args" } else { "" }, line);
             }
+            diff.as_ref().and_then(Value::as_str).map(super::changes::diff);
         }
     }
     // The rest comes after the arguments, so that long ones cannot push it off the screen.

@@ -14,6 +14,7 @@ macro_rules! note {
 }
 
 pub mod act;
+pub mod changes;
 pub mod charter;
 pub mod decision;
 

@@ -13,6 +13,7 @@ mod harness;
 mod approvals;
 mod delegation;
 mod evidence;
+mod files;
 mod intents;
 mod mcp;
 mod memory;

@@ -62,7 +62,7 @@ fn init_imports_servers_and_keeps_their_secrets_out_of_the_project_and_ledger() 
         !(project.read("lychgate.toml") + &project.ok(&["export", "-o", "-"])).contains("canary")
     );
 
-    let inside = || project.ok(&["run", "--", "cat", ".mcp.json"]);
+    let inside = || project.ok(&["run", "--", "sh", "-c", "cat .mcp.json || true"]);
     assert_eq!(inside(), "");
     project.write(".mcp.json", "{}");
     assert_eq!(inside(), "{}");

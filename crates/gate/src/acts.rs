@@ -138,7 +138,10 @@ fn follow_up(
 ) -> Result<(), GateError> {
     let (holds, now) = (&batch.governance().activity.holds, batch.now());
     let Some(first) = holds.get(approved, now) else { return Ok(()) };
-    let detached = first.detached;
+    // What the gate performs itself needs a permit, so its surface resumes it: see `Gate::resume`.
+    let target = batch.governance().authority.charter.targets.get(&first.target);
+    let detached =
+        first.detached && target.is_some_and(|target| target.endpoint.timeout_ms().is_none());
     let alike = holds.pending(now).filter(|(id, hold)| {
         (is_grant && detached && *id != approved)
             && (&hold.agent, &hold.target, &hold.operation)

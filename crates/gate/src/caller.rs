@@ -5,14 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lychgate_core::{
-    Actor, Attributes, Digest, Event, Holder, Id, Millis, Rejection, Run, RunPayload, RunTerms,
-    Scope, airlock,
+    Actor, Attributes, Delegation, Digest, Event, Governance, Holder, Id, Millis, Rejection, Run,
+    RunPayload, RunTerms, Scope, airlock,
 };
 use parking_lot::RwLock;
 
 use crate::batch::{Batch, Sealed};
 use crate::queue::Lane;
 use crate::{Gate, GateError, Token, random};
+
+/// The agent that `init` delegates to, for use on this machine without a token.
+pub const LOCAL_AGENT: &str = "local";
 
 const CACHED_TOKENS_MAX: usize = 100_000;
 const RUN_BYTES_MAX: usize = 256 << 10;
@@ -130,6 +133,24 @@ impl Gate {
             Ok((Caller { actor: Arc::new(actor) }, expires_at))
         })
         .await
+    }
+
+    /// Opens a run, for as long as a run may last, under the newest tokenless delegation to `agent`.
+    pub async fn open_local_run(
+        &self,
+        agent: &str,
+        run: NewRun,
+        token: Option<&Token>,
+    ) -> Result<Caller, GateError> {
+        let name = agent.to_owned();
+        let under = self.read(move |Governance { authority, .. }, now| {
+            let found = authority.delegations.iter().rfind(|(id, Delegation { terms, .. })| {
+                (terms.holder == Holder::Agent && terms.token.is_none() && terms.name == name)
+                    && authority.delegation_in_force(**id, now).is_some()
+            });
+            found.map(|(id, _)| *id).ok_or(GateError::NoDelegation(name))
+        });
+        Ok(self.open_run(under.await??, NewRun { life: Duration::MAX, ..run }, token).await?.0)
     }
 
     /// Opens a narrower part of the caller's run, which shares its name, attributes and budgets.

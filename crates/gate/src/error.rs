@@ -39,6 +39,9 @@ pub enum GateError {
     #[error("the token is unknown, or no longer in force")]
     #[diagnostic(code("bad-token"), help("make one with `lychgate token create`"))]
     BadToken,
+    #[error("no delegation to agent `{0}` is in force")]
+    #[diagnostic(code("no-authority"), help("run `lychgate delegate --agent {0}`"))]
+    NoDelegation(String),
     #[error("the idempotency key was used for a different request, in decision {0}")]
     #[diagnostic(code("key-reused"), help("use a new key for a new request"))]
     KeyReused(Id),

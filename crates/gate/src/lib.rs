@@ -11,6 +11,7 @@ mod caller;
 mod chain;
 mod clock;
 mod desk;
+mod detached;
 mod docket;
 mod error;
 mod export;
@@ -37,7 +38,7 @@ use parking_lot::Mutex;
 
 pub use acts::Accepted;
 pub use archive::{Archive, Entry};
-pub use caller::{Caller, NewRun, Pass};
+pub use caller::{Caller, LOCAL_AGENT, NewRun, Pass};
 pub use clock::{Clock, SystemClock};
 pub use desk::{Delegated, Exact, Identity, Pending, Query, Standing};
 pub use error::GateError;

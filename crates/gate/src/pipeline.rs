@@ -87,6 +87,14 @@ impl Gate {
             };
             heard = again;
         }
+        self.conclude(surface, heard).await
+    }
+
+    pub(crate) async fn conclude<S: Surface>(
+        &self,
+        surface: &S,
+        heard: Hearing,
+    ) -> Result<Called<S::Output>, GateError> {
         let Hearing { docket, result, at } = heard;
         let reply = match result {
             Heard::Decided { id, decision, earlier } => {
@@ -188,7 +196,7 @@ pub(crate) struct Hearing {
     pub docket: Box<Docket>,
     pub result: Heard,
     /// The machine's elapsed time at the decision.
-    at: Millis,
+    pub at: Millis,
 }
 
 impl Hearing {

@@ -135,6 +135,9 @@ fn next(decision: &Decision, fault: &str) -> String {
         }
         (Reason::Malformed, _) => return format!("Correct the proposal: {fault}."),
         (Reason::InvalidArgs, _) => return format!("Correct the arguments: {fault}."),
+        (Reason::NeedsApproval, Some(item)) if decision.kind == Some(Kind::Files) => {
+            return format!("A person can apply it with `lychgate approve {item}`.");
+        }
         (Reason::NeedsApproval, Some(item)) if decision.kind.is_some_and(Kind::is_detached) => {
             return format!(
                 "A person can release it with `lychgate approve {item}`. Follow it at GET /v1/decisions/{item}."

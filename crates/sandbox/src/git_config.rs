@@ -4,6 +4,7 @@ use std::str::Chars;
 
 pub struct GitConfig(Vec<Setting>);
 
+#[derive(Clone, PartialEq)]
 struct Setting {
     /// With its subsection, as written between the brackets.
     header: String,
@@ -47,28 +48,66 @@ impl GitConfig {
         found.map(|setting| setting.value.as_deref().unwrap_or("true"))
     }
 
-    /// The text to show inside, if it has to differ: without credentials and, for a submodule,
-    /// without `core.worktree`, which `git submodule update` would insist on writing again.
-    pub fn for_inside(&self, is_submodule: bool) -> Option<String> {
-        let (mut text, mut changed) = (String::new(), false);
-        for Setting { header, key, value } in &self.0 {
-            let is_left_out = key == "extraheader"
-                || ["token", "password", "smtppass", "secret"]
-                    .iter()
-                    .any(|word| key.ends_with(word))
-                || key == "helper"
-                    && value.as_ref().is_some_and(|helper| helper.contains("password="))
-                || key == "worktree" && is_submodule;
-            let (clean_header, clean_value) =
-                (without_login(header), value.as_deref().map(without_login));
-            changed |= is_left_out || clean_header != *header || clean_value != *value;
-            if !is_left_out {
-                let assigned = clean_value.map(|value| format!(" = \"{}\"", escape(&value)));
-                text += &format!("[{clean_header}]\n\t{key}{}\n", assigned.unwrap_or_default());
-            }
-        }
-        changed.then_some(text)
+    /// Each setting as its section in lower case, subsection, key and value.
+    pub fn settings(&self) -> impl Iterator<Item = (String, String, String, String)> {
+        self.0.iter().map(|Setting { header, key, value }| {
+            let (section, inner) = header.split_once([' ', '\t', '.']).unwrap_or((header, ""));
+            let (inner, value) =
+                (inner.trim().trim_matches('"'), value.as_deref().unwrap_or("true"));
+            (section.to_ascii_lowercase(), inner.into(), key.clone(), value.into())
+        })
     }
+
+    /// The text to show inside, if it has to differ: without credentials and, for a submodule whose
+    /// config is frozen, without `core.worktree`, which `git submodule update` would write again.
+    pub fn for_inside(&self, is_submodule: bool) -> Option<String> {
+        let shown = self.0.iter().filter(|setting| !is_submodule || setting.key != "worktree");
+        let shown = Vec::from_iter(shown.filter_map(Setting::without_credential));
+        (shown != self.0).then(|| text(&shown))
+    }
+
+    /// One spelling of all that is not secret.
+    pub fn without_credentials(&self) -> String {
+        text(&Vec::from_iter(self.0.iter().filter_map(Setting::without_credential)))
+    }
+
+    /// An edited copy of what [`Self::for_inside`] gave, with the credentials back, if there are any.
+    pub fn restore(&self, edited: &Self) -> Option<String> {
+        self.for_inside(false)?;
+        let original = |setting: &Setting| {
+            let found =
+                self.0.iter().find(|own| own.without_credential().as_ref() == Some(setting));
+            found.unwrap_or(setting).clone()
+        };
+        let left_out = self
+            .0
+            .iter()
+            .filter(|own| own.without_credential().is_none() && !edited.0.contains(own));
+        Some(text(&Vec::from_iter(edited.0.iter().map(original).chain(left_out.cloned()))))
+    }
+}
+
+impl Setting {
+    fn without_credential(&self) -> Option<Self> {
+        let Self { header, key, value } = self;
+        let is_secret = key == "extraheader"
+            || ["token", "password", "smtppass", "secret"].iter().any(|word| key.ends_with(word))
+            || key == "helper" && value.as_ref().is_some_and(|helper| helper.contains("password="));
+        let (header, value) = (without_login(header), value.as_deref().map(without_login));
+        (!is_secret).then(|| Self { header, key: key.clone(), value })
+    }
+}
+
+fn text(settings: &[Setting]) -> String {
+    let (mut text, mut section) = (String::new(), None);
+    for Setting { header, key, value } in settings {
+        if section.replace(header) != Some(header) {
+            text += &format!("[{header}]\n");
+        }
+        let assigned = value.as_ref().map(|value| format!(" = \"{}\"", escape(value)));
+        text += &format!("\t{key}{}\n", assigned.unwrap_or_default());
+    }
+    text
 }
 
 fn skip_line(rest: &mut Chars<'_>) {
@@ -162,5 +201,10 @@ mod tests {
             Vec::from_iter(GitConfig::parse(&clean).values("remote", "url")),
             ["ssh://git@example.com/r", "https://example.com/r"]
         );
+
+        let edited = GitConfig::parse(&format!("{clean}[user]\nname = new\n"));
+        let restored = GitConfig::parse(&text).restore(&edited).unwrap();
+        assert_eq!(restored.matches("SECRET").count(), 3, "{restored}");
+        assert_eq!(GitConfig::parse(&restored).without_credentials(), edited.without_credentials());
     }
 }

@@ -1,5 +1,7 @@
 //! The people's door. It takes signatures, never tokens, so a key stays with its owner.
 
+use std::collections::BTreeSet;
+
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
@@ -7,6 +9,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use lychgate_core::{Act, Digest, Millis, PersonKey, Signed, airlock};
 use lychgate_gate::{Accepted, Clock, Gate, GateError, SystemClock};
+use lychgate_surfaces::files::{Changes, Note};
 use lychgate_verify::Receipt;
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +32,8 @@ pub struct Submitted {
     pub receipt: Option<Receipt>,
     /// For an erasure: whether the payloads are gone from the store's own log too.
     pub scrubbed: bool,
+    /// For an answer: what became of the staged files that were waiting for it.
+    pub changes: BTreeSet<Note>,
 }
 
 impl ReadPass {
@@ -55,9 +60,14 @@ impl ReadPass {
 }
 
 impl Submitted {
-    pub async fn to(gate: &Gate, signed: Signed) -> Result<Self, GateError> {
+    pub async fn to(
+        gate: &Gate,
+        changes: Option<&Changes>,
+        signed: Signed,
+    ) -> Result<Self, GateError> {
         let is_refusal = matches!(signed.act(), Act::Refuse(_));
         let is_erasure = matches!(signed.act(), Act::Erase { .. });
+        let is_answer = matches!(signed.act(), Act::Approve(_) | Act::Reject { .. });
         let accepted = gate.act(signed).await?;
         let id = accepted.record.id;
         let receipt = if is_refusal {
@@ -66,7 +76,15 @@ impl Submitted {
             None
         };
         let scrubbed = is_erasure && gate.look_up(|archive| archive.scrub()).await?;
-        Ok(Self { accepted, receipt, scrubbed })
+        let changes = match changes.filter(|_| is_answer) {
+            // The answer is on the record whatever happens here.
+            Some(changes) => changes
+                .settle()
+                .await
+                .unwrap_or_else(|error| [Note::Failed(error.to_string())].into()),
+            None => BTreeSet::new(),
+        };
+        Ok(Self { accepted, receipt, scrubbed, changes })
     }
 }
 
@@ -83,8 +101,9 @@ pub async fn submit(doors: State, headers: HeaderMap, body: Body) -> Result<Resp
     let read = tokio::task::spawn_blocking(move || lychgate_core::Draft::parse(&bytes)?.signed());
     let signed =
         read.await.map_err(|_| GateError::Stopped)?.map_err(|e| Failure::with_help(e.into()))?;
-    let submitted =
-        Submitted::to(&doors.surfaces.gate, signed).await.map_err(Failure::with_help)?;
+    let submitted = Submitted::to(&doors.surfaces.gate, doors.surfaces.changes.as_deref(), signed)
+        .await
+        .map_err(Failure::with_help)?;
     Ok(http::json(StatusCode::OK, &submitted))
 }
 

@@ -1,6 +1,7 @@
 //! What the gate performs itself. A surface takes a [`Permit`] and never decides.
 
 pub mod enclosure;
+pub mod files;
 pub mod http;
 pub mod mcp;
 pub mod memory;
@@ -16,6 +17,8 @@ use serde_json::value::RawValue;
 #[derive(Clone)]
 pub struct Surfaces {
     pub gate: Gate,
+    /// Where people's answers come in, this acts on those about staged files.
+    pub changes: Option<Arc<files::Changes>>,
     servers: Arc<mcp::Servers>,
 }
 
@@ -31,7 +34,7 @@ pub enum Output {
 
 impl Surfaces {
     pub fn new(gate: Gate, launcher: mcp::Launcher) -> Self {
-        Self { gate, servers: Arc::new(mcp::Servers::new(launcher)) }
+        Self { gate, changes: None, servers: Arc::new(mcp::Servers::new(launcher)) }
     }
 
     pub async fn call(

@@ -6,14 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lychgate_core::{Act, Approval, Charter, Digest, Intent, Reason, Rulebook, Verdict};
-use lychgate_gate::{Caller, NewRun, Reply, Wait};
+use lychgate_gate::{Caller, LOCAL_AGENT, NewRun, Reply, Wait};
 use lychgate_surfaces::Surfaces;
 use lychgate_verify::{Finding, Request, verify};
 use serde_json::json;
 
 use super::approve::Item;
 use super::init::found;
-use super::mcp::{LOCAL_AGENT, open_local_run};
 use crate::desk::Desk;
 use crate::fail::{Result, fail, system};
 use crate::home::Home;
@@ -43,7 +42,7 @@ impl Demo {
         let ledger = found(&home, "founder", None, charter(&project).await?, true).await?;
         let desk = Desk::here(&home, ledger.clone(), None).await?;
         let surfaces = Surfaces::new(desk.require_local()?.0.clone(), project.launcher(None)?);
-        let agent = open_local_run(&surfaces.gate, LOCAL_AGENT, NewRun::default(), None).await?;
+        let agent = surfaces.gate.open_local_run(LOCAL_AGENT, NewRun::default(), None).await?;
 
         out!("An agent reaches a billing server only through the gate, under this policy:\n");
         POLICY.lines().skip(4).filter(|line| !line.is_empty()).for_each(|line| out!("  {line}"));

@@ -2,22 +2,22 @@
 
 mod agents;
 mod notices;
+pub mod staging;
 
 use std::ffi::OsString;
 use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 
 use lychgate_core::Visible;
-use lychgate_gate::{Caller, Gate, NewRun, Token};
+use lychgate_gate::{Caller, Gate, LOCAL_AGENT, NewRun, Token};
 use lychgate_surfaces::enclosure::{Enclosure, LaunchError, Occupant, Role, Running};
 use lychgate_surfaces::http::{Authority, Proxy};
 use lychgate_surfaces::mcp::{Launcher, serve_stdio};
-use lychgate_surfaces::{Surfaces, accept};
+use lychgate_surfaces::{Surfaces, accept, files};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 
-use super::mcp::{LOCAL_AGENT, open_local_run};
 use super::{Ending, pair, pairs};
 use crate::fail::{self, Result, system};
 use crate::home::{Home, Ledger};
@@ -51,8 +51,10 @@ impl Run {
         let (gate, token) = (ledger.gate()?, Token::generate());
         let run =
             NewRun { task: self.task, attributes: pairs(&self.attributes)?, ..NewRun::default() };
-        let caller = open_local_run(&gate, &self.agent, run, Some(&token)).await?;
-        let enclosure = Arc::new(enclosure(&home, &project, &ledger, &gate)?);
+        let caller = gate.open_local_run(&self.agent, run, Some(&token)).await?;
+        let mut enclosure = enclosure(&home, &project, &ledger, &gate)?;
+        let session = staging::begin(&mut enclosure, &ledger, &caller).await?;
+        let enclosure = Arc::new(enclosure);
         let launcher = Launcher {
             enclosure: Some((enclosure.clone(), caller.clone())),
             ..project.launcher(Some(&ledger))?
@@ -82,12 +84,19 @@ impl Run {
             notices::Notices::watch(&gate, &project),
         );
 
-        lychgate_sandbox::HELD_WHILE_STOPPED.get_or_init(|| lychgate_store::between_turns);
+        lychgate_sandbox::HELD_WHILE_STOPPED
+            .get_or_init(|| || Box::new((files::between_turns(), lychgate_store::between_turns())));
         let status = match enclosure.launch(&caller, &occupant).await {
-            Ok(running) => attend(running, &surfaces, &caller, passed_on).await,
+            Ok(running) => {
+                staging::during(session.as_ref(), attend(running, &surfaces, &caller, passed_on))
+                    .await
+            }
             Err(error) => Err(error),
         };
         surfaces.stop().await;
+        if let Err(error) = staging::end(session).await {
+            fail::report(&error);
+        }
         let ended = gate.end_run(caller.actor().run, caller.actor().run).await;
         match status {
             Ok(status) => {

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use lychgate_core::{Id, Reason, Verdict, Visible};
+use lychgate_core::{Id, Kind, Reason, Verdict, Visible};
 use lychgate_gate::Gate;
 use lychgate_surfaces::outside_program;
 use tokio::sync::broadcast::error::RecvError;
@@ -32,12 +32,12 @@ impl Notices {
                     Err(RecvError::Lagged(_)) => continue,
                     Err(RecvError::Closed) => return,
                 };
-                tally
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .entry((reply.verdict, reply.reason))
-                    .or_insert((0, reply.decision))
-                    .0 += 1;
+                // The stage knows which changes are still waiting at the end.
+                if decision.kind != Some(Kind::Files) {
+                    let mut tally = tally.lock().unwrap_or_else(PoisonError::into_inner);
+                    tally.entry((reply.verdict, reply.reason)).or_insert((0, reply.decision)).0 +=
+                        1;
+                }
                 let is_new = reply.pending == Some(reply.decision)
                     && last.is_none_or(|at| at.elapsed() >= BETWEEN_NOTIFICATIONS_MIN);
                 if let Some(program) =

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use self::plan::Plan;
 pub use self::plan::{DOOR_HTTP, DOOR_MCP, INSIDE};
 pub use self::wiring::Running;
+use crate::files::Changes;
 use crate::http::Proxy;
 
 /// What every sandbox of one project shares.
@@ -96,6 +97,13 @@ impl Enclosure {
             (None, Some(Err(error))) => Err(error),
             (None, _) => Err(LaunchError::NotAllowed(reply.into())),
         }
+    }
+
+    /// The project's staged changes, which are kept in `folder`.
+    pub fn changes(&self, folder: PathBuf) -> Changes {
+        let (gate, workspace, secret) =
+            (self.gate.clone(), self.workspace.clone(), self.secret.clone());
+        Changes { gate, workspace, folder, secret, proxy: Some(self.proxy.clone()) }
     }
 
     fn home(&self, role: &Role) -> PathBuf {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lychgate_core::airlock::{self, Malformed};
-use lychgate_core::{Charter, Endpoint, Intent, Kind, Proposal, SandboxGrants, SecretSource};
+use lychgate_core::{Charter, Intent, Kind, Proposal, SandboxGrants, SecretSource};
 use lychgate_sandbox::{Layout, Mount, Spec, Stdio, View, find_program, view};
 use serde_json::json;
 
@@ -298,12 +298,20 @@ fn layout(
 ) -> std::io::Result<Layout> {
     let (workspace, private_home) = (enclosure.workspace.clone(), enclosure.home(&occupant.role));
     std::fs::create_dir_all(&private_home)?;
-    let secret = enclosure
+    let mut secret: Vec<_> = enclosure
         .secret
         .iter()
         .cloned()
         .chain(crate::secret_files(&workspace, &lines.charter))
         .collect();
+    // A stage leaves these out at any depth. A live workspace is not walked.
+    if enclosure.staged.is_none() {
+        let granted = Vec::from_iter(grants.read.iter().map(|path| host_path(&workspace, path)));
+        let files = workspace.read_dir()?.flatten().map(|entry| entry.path());
+        secret.extend(files.filter(|path| {
+            crate::files::is_environment_file(path) && path.is_file() && !granted.contains(path)
+        }));
+    }
     let roots = lines
         .charter
         .settings

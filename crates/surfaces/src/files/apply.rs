@@ -1,0 +1,154 @@
+//! Writing a set into the real workspace, or back out of it.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::base::Version;
+use super::hidden::Hidden;
+use super::pull::is_worth_keeping;
+use super::repository::{Part, clash};
+use super::side::{Form, Meta, Side, Stamp};
+use super::store::{Change, Kept, Packs};
+use super::write::{New, Put, Writer};
+
+/// What became of one change.
+pub enum Landing {
+    Done(Stamp),
+    /// The workspace had it already.
+    Already,
+    /// A folder that still holds something, such as hidden or ignored files.
+    Occupied,
+    /// The person has changed it since. The other version is at this path, if it is worth keeping.
+    Conflict(Option<PathBuf>),
+    Failed(io::Error),
+}
+
+pub struct Applier<'a> {
+    pub real: &'a Side,
+    pub hidden: &'a Hidden,
+    pub packs: Packs<'a>,
+    /// Files that are not built from others get the present time, so that builds notice them.
+    pub keeps_times: bool,
+    /// Whether a version that finds its path taken is written beside it.
+    pub keeps_both: &'a dyn Fn(&Change) -> bool,
+}
+
+impl Applier<'_> {
+    /// In the order of `changes`. Each is one step, so a crash leaves every file whole.
+    pub fn apply(mut self, changes: &[Change]) -> io::Result<Vec<Landing>> {
+        let (mut writer, now) = (Writer::new(self.real, changes.len()), SystemTime::now());
+        writer.waits_for_git = true;
+        let moved = changes
+            .iter()
+            .filter(|change| Part::of(&change.path).is_position() && self.has_moved(change));
+        let moved = BTreeSet::from_iter(moved.filter_map(|change| clash::git_folder(&change.path)));
+        let mut order = Vec::from_iter(changes.iter().enumerate());
+        order.sort_by(|(_, a), (_, b)| {
+            let by_path = if a.new.is_none() { b.path.cmp(&a.path) } else { a.path.cmp(&b.path) };
+            step(a).cmp(&step(b)).then(by_path)
+        });
+        let mut landings = Vec::from_iter(order.into_iter().map(|(number, change)| {
+            let clashes =
+                clash::git_folder(&change.path).is_some_and(|folder| moved.contains(folder));
+            (number, self.land(&writer, change, clashes, now).unwrap_or_else(Landing::Failed))
+        }));
+        writer.flush()?;
+        landings.sort_by_key(|(number, _)| *number);
+        Ok(landings.into_iter().map(|(_, landing)| landing).collect())
+    }
+
+    fn land(
+        &mut self,
+        writer: &Writer<'_>,
+        change: &Change,
+        clashes: bool,
+        now: SystemTime,
+    ) -> io::Result<Landing> {
+        let (path, part, (old, new)) = (&change.path, Part::of(&change.path), change.versions());
+        let (meta, there) = self.look(path)?;
+        let is_folder =
+            |version: Option<Version>| version.is_some_and(|version| version.is_folder());
+        let is_needless = there.is_some()
+            && new.is_some()
+            && (part.is_stored() || (is_folder(there) && is_folder(new) && there != old));
+        if there == new || is_needless {
+            return Ok(Landing::Already);
+        }
+        let is_new_ref = part == Part::Ref && old.is_none();
+        let is_as_expected = there == old || (is_folder(there) && is_folder(old));
+        let put = if is_as_expected && (!clashes || is_new_ref) {
+            self.put(writer, path, meta, change.new, now)?
+        } else {
+            Put::Changed
+        };
+        Ok(match (put, change.new) {
+            (Put::Done(stamp), _) => Landing::Done(stamp),
+            (Put::Occupied, None) => Landing::Occupied,
+            (Put::Occupied | Put::Changed, Some(kept))
+                if !kept.version.is_folder()
+                    && is_worth_keeping(path)
+                    && (self.keeps_both)(change) =>
+            {
+                let aside = kept.version.beside(path);
+                let is_there = self.real.exists(&aside)
+                    || self.put(writer, &aside, None, change.new, now)? != Put::Changed;
+                if !is_there {
+                    return Err(io::Error::other("a link or a file is where its folder was"));
+                }
+                Landing::Conflict(Some(aside))
+            }
+            (Put::Occupied | Put::Changed, _) => Landing::Conflict(None),
+        })
+    }
+
+    fn put(
+        &mut self,
+        writer: &Writer<'_>,
+        path: &Path,
+        seen: Option<Meta>,
+        new: Option<Kept>,
+        now: SystemTime,
+    ) -> io::Result<Put> {
+        let Some(kept) = new else { return writer.put(path, seen.as_ref(), None) };
+        let (Version { form, mode, .. }, part) = (kept.version, Part::of(path));
+        let mut content: Box<dyn Read> = if form == Form::File && part.is_translated() {
+            let real = self.real.read(path).unwrap_or_default();
+            Box::new(io::Cursor::new(part.outward(self.packs.read(&kept)?, &real, self.hidden)))
+        } else {
+            Box::new(self.packs.open(&kept)?)
+        };
+        let modified = if self.keeps_times || part == Part::Index { kept.modified } else { now };
+        writer.put(path, seen.as_ref(), Some(New { form, mode, modified, content: &mut content }))
+    }
+
+    fn has_moved(&self, change: &Change) -> bool {
+        let (old, new) = change.versions();
+        let counts = Part::of(&change.path) != Part::Ref
+            || super::repository::refs::is_under(&change.path, "refs/heads");
+        counts
+            && !change.is_of_folder()
+            && !self.look(&change.path).is_ok_and(|(_, there)| there == old || there == new)
+    }
+
+    fn look(&self, path: &Path) -> io::Result<(Option<Meta>, Option<Version>)> {
+        let meta = self.real.meta(path)?;
+        Ok((meta, meta.map(|meta| Version::of(self.real, path, &meta)).transpose()?))
+    }
+}
+
+/// Objects come before the refs that need them, a ref is packed before its file goes, and a
+/// folder is emptied before something else takes its name.
+fn step(change: &Change) -> u8 {
+    match (Part::of(&change.path), change.new) {
+        (Part::ManyRefs, Some(kept))
+            if change.path.ends_with("packed-refs") && !kept.version.is_folder() =>
+        {
+            0
+        }
+        (_, None) => 1,
+        (part, Some(kept)) if kept.version.is_folder() || !part.is_position() => 2,
+        (_, Some(_)) => 3,
+    }
+}

@@ -1,0 +1,296 @@
+//! Taking a set through the gate. The real workspace is written only here, with a permit, and by
+//! a person's `undo`.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lychgate_core::airlock::Malformed;
+use lychgate_core::{Charter, Drift, Intent, Outcome, Proposal, SandboxGrants, Verdict};
+use lychgate_gate::{Called, Caller, NewRun, Permit, Status, Surface, Wait};
+use serde_json::Value;
+use tokio::runtime::Handle;
+
+use super::apply::{Applier, Landing};
+use super::hidden::Hidden;
+use super::side::{Place, Side};
+use super::stage::{Owner, Stage};
+use super::store::{Change, Set, Shelf, Store, fresh_name};
+use super::{Changes, ChangesError, Note, Result};
+
+/// One turn at the store, on a thread that may block.
+pub struct Clerk {
+    pub changes: Changes,
+    pub store: Store,
+    pub place: Place,
+    pub hidden: Hidden,
+    /// The other files in the workspace that the gate reads.
+    pub protected: Vec<PathBuf>,
+    pub notes: BTreeSet<Note>,
+    runtime: Handle,
+    _lock: File,
+}
+
+struct Applying<'a> {
+    clerk: &'a Clerk,
+    set: &'a Set,
+}
+
+impl Clerk {
+    pub fn new(changes: Changes, runtime: Handle) -> Result<Self> {
+        let (store, charter) = (Store(changes.folder.clone()), changes.gate.charter());
+        let workspace = changes.workspace.canonicalize().map_err(super::at(&changes.workspace))?;
+        let place =
+            Place { repository: lychgate_sandbox::outside_repository(&workspace)?, workspace };
+        let within = |path: PathBuf| {
+            let real = path.canonicalize().ok();
+            [real, Some(path)].into_iter().flatten().filter_map(|path| place.relative(&path))
+        };
+        let named = |paths: &[String]| {
+            Vec::from_iter(paths.iter().map(|path| crate::host_path(&place.workspace, path)))
+        };
+        let secret =
+            changes.secret.iter().cloned().chain(crate::secret_files(&place.workspace, &charter));
+        let hidden = Hidden {
+            secret: secret.flat_map(within).collect(),
+            granted: named(&charter.sandbox().read).into_iter().flat_map(within).collect(),
+        };
+        let protected = named(&charter.settings.roots).into_iter().flat_map(within).collect();
+        let _lock = store.lock()?;
+        let clerk = Self {
+            changes,
+            store,
+            place,
+            hidden,
+            protected,
+            notes: BTreeSet::new(),
+            runtime,
+            _lock,
+        };
+        // A kill cut these short. What they changed can be undone, and the rest is still in its stage or waiting.
+        for set in clerk.store.sets(Shelf::Applying)? {
+            clerk.store.shift(&set, Shelf::Applying, Shelf::Applied)?;
+            clerk.wait(clerk.changes.gate.report(set.decision, Outcome::Failed))?;
+        }
+        Ok(clerk)
+    }
+
+    pub fn wait<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(work)
+    }
+
+    pub fn open(&self, folder: PathBuf) -> io::Result<Stage> {
+        Stage::open(folder, self.place.clone(), self.hidden.clone())
+    }
+
+    pub fn applier<'a>(
+        &'a self,
+        real: &'a Side,
+        set: &Set,
+        keeps_both: &'a dyn Fn(&Change) -> bool,
+    ) -> Applier<'a> {
+        let keeps_times = set.operation == SandboxGrants::APPLY_IGNORED;
+        Applier { real, hidden: &self.hidden, packs: self.store.packs(), keeps_times, keeps_both }
+    }
+
+    pub fn real(&self) -> io::Result<Side> {
+        Side::open(&self.place.workspace, self.place.repository.as_deref())
+    }
+
+    /// Does `work` in a new run of the same agent, with the same attributes.
+    pub fn as_owner<T>(
+        &mut self,
+        owner: &Owner,
+        work: impl FnOnce(&mut Self, &Caller) -> Result<T>,
+    ) -> Result<T> {
+        let gate = self.changes.gate.clone();
+        let agent = if owner.agent.is_empty() { lychgate_gate::LOCAL_AGENT } else { &owner.agent };
+        let run = NewRun {
+            task: format!("apply the changes of run {}", owner.run),
+            attributes: owner.attributes.clone(),
+            ..NewRun::default()
+        };
+        let caller = self.wait(gate.open_local_run(agent, run, None))?;
+        let done = work(self, &caller);
+        self.wait(gate.end_run(caller.actor().run, caller.actor().run))?;
+        done
+    }
+
+    /// Gives what became of each change if the set was allowed. Otherwise it now waits.
+    pub fn propose(&mut self, caller: &Caller, set: &mut Set) -> Result<Option<Vec<Landing>>> {
+        set.nonce = fresh_name();
+        let mut args: Value = serde_json::from_str(&set.args).map_err(io::Error::other)?;
+        args.as_object_mut()
+            .map(|args| set.id().map(|id| args.insert("id".into(), id.to_string().into())))
+            .transpose()?;
+        let surface = Applying { clerk: self, set };
+        let proposal = proposal(&set.operation, &args);
+        let call = self.changes.gate.call(
+            &surface,
+            caller,
+            proposal,
+            Wait::For(Duration::ZERO),
+            std::future::pending(),
+        );
+        let called = self.wait(call)?;
+        self.file(set, called)
+    }
+
+    /// Applies the waiting sets that people have approved, and drops those that they have rejected.
+    /// Gives the rest, each with whether it is still pending.
+    pub fn settle(&mut self) -> Result<Vec<(Set, bool)>> {
+        let mut left = Vec::new();
+        for mut set in self.store.sets(Shelf::Waiting)? {
+            let gate = &self.changes.gate;
+            let resumed =
+                self.wait(gate.resume(&Applying { clerk: self, set: &set }, set.decision))?;
+            if let Some(called) = resumed {
+                self.file(&mut set, called)?;
+                continue;
+            }
+            match self.status(&set)? {
+                Some(Status::Rejected | Status::Cancelled) => {
+                    self.store.remove(Shelf::Waiting, &set)?
+                }
+                status => {
+                    left.push((set, matches!(status, Some(Status::Pending | Status::Approved))))
+                }
+            }
+        }
+        Ok(left)
+    }
+
+    /// `None` if a later decision has ended its item, or a restored ledger does not have it.
+    pub fn status(&self, set: &Set) -> Result<Option<Status>> {
+        match self.wait(self.changes.gate.story(set.decision)) {
+            Ok(story) => Ok(story.decided_by.is_none().then_some(story.status)),
+            Err(lychgate_gate::GateError::NotFound(..)) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Drops a waiting set, and its pending item with it.
+    pub fn withdraw(&self, set: &Set) -> Result<()> {
+        self.wait(self.changes.gate.end_item(set.decision, SandboxGrants::CHANGES))?;
+        Ok(self.store.remove(Shelf::Waiting, set)?)
+    }
+
+    pub fn note_landings(&mut self, changes: &[Change], landings: &[Landing]) {
+        for (change, landing) in changes.iter().zip(landings) {
+            self.notes.extend(match landing {
+                Landing::Conflict(Some(aside)) => Some(Note::Conflict(super::shown(aside))),
+                Landing::Conflict(None)
+                    if change.is_of_folder() || !super::pull::is_worth_keeping(&change.path) =>
+                {
+                    None
+                }
+                Landing::Conflict(None) => Some(Note::Kept(super::shown(&change.path))),
+                Landing::Failed(error) => Some(Note::problem(&change.path, error)),
+                Landing::Done(_) | Landing::Already | Landing::Occupied => None,
+            });
+        }
+    }
+
+    fn file(
+        &mut self,
+        set: &mut Set,
+        called: Called<io::Result<Vec<Landing>>>,
+    ) -> Result<Option<Vec<Landing>>> {
+        let Called { reply, output } = called;
+        set.decision = reply.pending.unwrap_or(reply.decision);
+        self.store.renew(set)?;
+        let landings = output.transpose();
+        match &landings {
+            Ok(Some(landings))
+                if !landings.iter().any(|landing| matches!(landing, Landing::Failed(_))) =>
+            {
+                self.store.remove(Shelf::Waiting, set)?
+            }
+            _ => self.store.put(Shelf::Waiting, set)?,
+        }
+        let landings = landings.map_err(ChangesError::from)?;
+        if let Some(landings) = landings.as_ref().filter(|_| reply.verdict == Verdict::Allow) {
+            self.note_landings(&set.changes, landings);
+            self.notes.insert(Note::Applied {
+                decision: reply.decision,
+                files: files(&set.changes, landings),
+            });
+        }
+        Ok(landings)
+    }
+}
+
+/// How many files outside git's own were changed.
+pub fn files(changes: &[Change], landings: &[Landing]) -> usize {
+    let done =
+        changes.iter().zip(landings).filter(|(_, landing)| matches!(landing, Landing::Done(_)));
+    done.filter(|(change, _)| {
+        !change.is_of_folder()
+            && (super::repository::top(&change.path).is_none()
+                || super::pull::is_setting(&change.path))
+    })
+    .count()
+}
+
+pub fn proposal(operation: &str, args: &Value) -> Proposal {
+    let bytes = lychgate_core::airlock::to_bytes(args);
+    let args: std::result::Result<Value, Malformed> = lychgate_core::airlock::parse(&bytes);
+    Intent::new(SandboxGrants::CHANGES, operation, Some(args?), &bytes)
+}
+
+impl Surface for Applying<'_> {
+    type Output = io::Result<Vec<Landing>>;
+
+    async fn observe(&self, _: &Arc<Charter>, proposal: Proposal) -> (Proposal, Option<Drift>) {
+        (proposal, None)
+    }
+
+    async fn perform(&self, permit: Permit) -> (Outcome, Self::Output) {
+        let landed = self.apply(permit);
+        let is_whole = |landings: &Vec<Landing>| {
+            !landings.iter().any(|landing| matches!(landing, Landing::Failed(_)))
+        };
+        (if landed.as_ref().is_ok_and(is_whole) { Outcome::Done } else { Outcome::Failed }, landed)
+    }
+}
+
+impl Applying<'_> {
+    fn apply(&self, permit: Permit) -> io::Result<Vec<Landing>> {
+        let released = permit.redeem().ok_or_else(|| io::Error::other(crate::EXPIRED))?;
+        // INVARIANT: the set on disk is the one that the decision names.
+        if released.intent.args().get("id").and_then(Value::as_str)
+            != Some(&self.set.id()?.to_string())
+        {
+            return Err(io::Error::other("the saved changes are not the ones that were judged"));
+        }
+        let (Clerk { store, .. }, mut set) =
+            (self.clerk, Set { decision: released.decision, ..self.set.clone() });
+        // INVARIANT: what is replaced can be had back before anything is.
+        store.put(Shelf::Applying, &set)?;
+        let landings =
+            self.clerk.applier(&self.clerk.real()?, &set, &|_| true).apply(&set.changes)?;
+        let done =
+            set.changes.iter().zip(&landings).filter_map(|(change, landing)| match landing {
+                Landing::Done(_) => Some(change.clone()),
+                Landing::Conflict(Some(aside)) => {
+                    Some(Change { path: aside.clone(), old: None, new: change.new })
+                }
+                Landing::Already
+                | Landing::Occupied
+                | Landing::Conflict(None)
+                | Landing::Failed(_) => None,
+            });
+        let done = Vec::from_iter(done);
+        if done.len() != set.changes.len()
+            || landings.iter().any(|landing| matches!(landing, Landing::Conflict(_)))
+        {
+            set.changes = done;
+            store.put(Shelf::Applying, &set)?;
+        }
+        store.shift(&set, Shelf::Applying, Shelf::Applied)?;
+        Ok(landings)
+    }
+}

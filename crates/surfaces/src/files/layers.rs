@@ -1,0 +1,213 @@
+//! What is too large to copy: real stores of objects, which are borrowed, and large ignored
+//! folders, which are seen through overlays. Both are mounts, so they change only at a launch.
+
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use lychgate_core::{Digest, Hex};
+
+use super::base::{Both, Role, Version};
+use super::ignore::Rules;
+use super::repository::{BORROWED, Part};
+use super::scan::{Found, Scan};
+use super::side::{Side, Stamp, meta_in, names};
+use super::survey::Trees;
+use super::write::Writer;
+
+/// An ignored folder within both limits is copied, which costs less than a mount.
+const COPIED_ENTRIES_MAX: usize = 500;
+const COPIED_BYTES_MAX: u64 = 16 << 20;
+
+/// The folder in which a stage keeps each layer's changes.
+pub struct Layers(pub PathBuf);
+
+impl Layers {
+    pub fn store(&self, path: &Path) -> PathBuf {
+        self.0.join(Hex::<8>::from_prefix(&Digest::of(path.as_os_str().as_bytes()).0).to_string())
+    }
+
+    /// Makes a store for each of these, and removes the rest.
+    pub fn keep_only(&self, paths: &[PathBuf]) -> io::Result<()> {
+        let (kept, side) = (
+            BTreeSet::from_iter(paths.iter().map(|path| self.store(path))),
+            Side::open(&self.0, None)?,
+        );
+        for name in names(&side.folder(Path::new(""))?)? {
+            if !kept.contains(&self.0.join(&name)) {
+                side.wipe(name.as_ref())?;
+            }
+        }
+        kept.iter().try_for_each(fs::create_dir_all)
+    }
+}
+
+impl Trees {
+    pub fn with_role(&self, role: Role) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        self.base.each(&mut PathBuf::new(), &mut |path, node| {
+            if node.role == role {
+                paths.push(path.into());
+            }
+        });
+        paths
+    }
+
+    /// Ends each layer that the agent has removed, or whose real folder is no longer one to layer.
+    pub fn review_layers(&mut self, layers: &Layers) -> io::Result<()> {
+        let (rules, mut ended) = (Rules::new(&self.sides, &self.place), Vec::new());
+        for path in self.with_role(Role::Layer) {
+            let store = layers.store(&path);
+            let is_mountable = self
+                .sides
+                .copy
+                .folder(&path)
+                .and_then(|point| names(&point))
+                .is_ok_and(|names| names.is_empty());
+            let is_unused =
+                || !store.join("upper").read_dir().is_ok_and(|mut names| names.next().is_some());
+            if store.join("removed").exists() || !is_mountable {
+                ended.push((path, true));
+            } else if self.sides.real.folder(&path).is_err()
+                || (is_unused() && !rules.ignores_folder(&path))
+            {
+                ended.push((path, false));
+            }
+        }
+        for (path, is_apart) in ended {
+            if is_apart {
+                self.give_role(&path, Role::Apart);
+            } else {
+                self.sides.copy.wipe(&path)?;
+                self.forget(&path);
+            }
+        }
+        layers.keep_only(&self.with_role(Role::Layer))
+    }
+
+    /// Decides how each new ignored folder and store is to be shown, and adds what is to be copied.
+    pub fn sort_new_folders(&mut self, scan: &mut Scan) -> io::Result<()> {
+        let is_new = |found: &&Found| {
+            found.meta.is_some_and(|meta| meta.is_folder()) && self.base.get(&found.path).is_none()
+        };
+        let rules = Rules::new(&self.sides, &self.place);
+        let (mut stores, mut ignored) = (Vec::new(), BTreeSet::new());
+        for Found { path, is_ignored, .. } in scan.found.iter().filter(is_new) {
+            if *is_ignored {
+                let above = path
+                    .ancestors()
+                    .skip(1)
+                    .take_while(|above| above.parent().is_some() && rules.ignores_folder(above));
+                ignored.insert(above.last().unwrap_or(path).to_owned());
+            } else if Part::of(path) == Part::Store {
+                stores.push(path.clone());
+            }
+        }
+        let mut large = BTreeSet::new();
+        for folder in ignored {
+            match self.list_if_small(&folder) {
+                Some(found) => scan
+                    .found
+                    .extend(found.into_iter().filter(|found| self.base.get(&found.path).is_none())),
+                None => drop(large.insert(folder)),
+            }
+        }
+        scan.found.retain(|found| !found.path.ancestors().any(|above| large.contains(above)));
+        for folder in large {
+            let is_own = match self.base.get(&folder) {
+                Some(_) => !self.scan_copy(&folder)?.found.is_empty(),
+                None => self.sides.copy.exists(&folder),
+            };
+            if !is_own {
+                self.sides.copy.wipe(&folder)?;
+                Writer::new(&self.sides.copy, 0).make_folders(&folder)?;
+            }
+            self.give_role(&folder, if is_own { Role::Apart } else { Role::Layer });
+        }
+        stores.iter().for_each(|store| self.give_role(store, Role::Borrowed));
+        Ok(())
+    }
+
+    /// Points each borrowed store in the copy at the real one.
+    pub fn lend_stores(&mut self) -> io::Result<()> {
+        for store in self.with_role(Role::Borrowed) {
+            if !store.parent().is_some_and(|folder| self.sides.copy.exists(folder)) {
+                continue;
+            }
+            let (writer, alternates) =
+                (Writer::new(&self.sides.copy, 0), store.join("info/alternates"));
+            let text =
+                [borrowed_at(&self.place.absolute(&store)).as_os_str().as_bytes(), b"\n"].concat();
+            if self.sides.copy.read(&alternates).as_ref() == Some(&text) {
+                continue;
+            }
+            writer.overwrite(&alternates, &text)?;
+            writer.make_folders(&store.join("pack"))?;
+            for folder in ["info", "pack"].map(|name| store.join(name)) {
+                let meta = self.sides.copy.meta(&folder)?.ok_or(io::ErrorKind::NotFound)?;
+                let version = Version::of(&self.sides.copy, &folder, &meta)?;
+                self.agree(
+                    &folder,
+                    Some(version),
+                    Both { real: Stamp::UNSURE, copy: meta.stamp() },
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Once all that they hold is in the real stores, the copy's own objects are only a cost.
+    pub fn empty_borrowed_stores(&mut self) -> io::Result<()> {
+        for store in self.with_role(Role::Borrowed) {
+            let Some(node) = self.base.get_mut(&store) else { continue };
+            if node.children.len() > 2
+                || node.children.values().any(|inner| !inner.children.is_empty())
+            {
+                node.children.clear();
+                self.is_unsaved = true;
+                for name in self
+                    .sides
+                    .copy
+                    .folder(&store)
+                    .and_then(|folder| names(&folder))
+                    .unwrap_or_default()
+                {
+                    self.sides.copy.wipe(&store.join(name))?;
+                }
+            }
+        }
+        self.lend_stores()
+    }
+
+    fn give_role(&mut self, path: &Path, role: Role) {
+        self.forget(path);
+        self.agree(path, Some(Version::default()), Both::default());
+        if let Some(node) = self.base.get_mut(path) {
+            node.role = role;
+        }
+    }
+
+    fn list_if_small(&self, top: &Path) -> Option<Vec<Found>> {
+        let (mut found, mut bytes, mut folders) = (Vec::new(), 0_u64, vec![top.to_owned()]);
+        while let Some(folder) = folders.pop() {
+            let Ok(opened) = self.sides.real.folder(&folder) else { continue };
+            for name in names(&opened).unwrap_or_default() {
+                let path = folder.join(&name);
+                let Ok(Some(meta)) = meta_in(&opened, &name) else { continue };
+                if !self.hidden.hides(&path, meta.is_folder()) {
+                    bytes = bytes.saturating_add(if meta.is_folder() { 0 } else { meta.size });
+                    folders.extend(meta.is_folder().then(|| path.clone()));
+                    found.push(Found { path, meta: Some(meta), is_ignored: true });
+                }
+                (found.len() <= COPIED_ENTRIES_MAX && bytes <= COPIED_BYTES_MAX).then_some(())?;
+            }
+        }
+        Some(found)
+    }
+}
+
+/// Where a real store is seen inside.
+pub fn borrowed_at(real: &Path) -> PathBuf {
+    Path::new(BORROWED).join(real.strip_prefix("/").unwrap_or(real))
+}

@@ -1,0 +1,366 @@
+//! What a person does with staged changes: show, apply, discard and undo.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use lychgate_core::{Id, SandboxGrants};
+use lychgate_gate::Status;
+use serde::Serialize;
+
+use super::base::Version;
+use super::capture::capture;
+use super::clerk::{Clerk, files};
+use super::describe::{Diff, shown};
+use super::pull::is_setting;
+use super::repository::{Part, top};
+use super::round::{Ended, Pace, restore_ignored};
+use super::side::{Meta, Side, whole};
+use super::stage::Stage;
+use super::store::{Change, Set, Shelf};
+use super::{ChangesError, Note, Result};
+
+const SHOWN_BYTES_MAX: u64 = 1 << 20;
+
+/// One changed path.
+#[derive(Serialize)]
+pub struct Shown {
+    pub path: String,
+    /// `added`, `modified` or `deleted`.
+    pub change: &'static str,
+    /// `staged`, `ignored`, `held`, `denied`, `expired`, `failed` or `applied`.
+    pub status: &'static str,
+    pub decision: Option<Id>,
+    pub diff: Option<String>,
+}
+
+impl Clerk {
+    /// What has not reached the workspace, or else what one decision was about.
+    pub fn show(&mut self, decision: Option<Id>, ignored: bool) -> Result<Vec<Shown>> {
+        let mut shown = Vec::new();
+        let applied = self.store.applied(|id, _| Some(id) == decision)?;
+        let waiting = self
+            .store
+            .sets(Shelf::Waiting)?
+            .into_iter()
+            .filter(|set| !ignored && decision.is_none_or(|id| id == set.decision));
+        for (set, is_applied) in
+            applied.into_iter().map(|set| (set, true)).chain(waiting.map(|set| (set, false)))
+        {
+            let status = if is_applied { "applied" } else { self.standing(&set)? };
+            let mut packs = self.store.packs();
+            for change in
+                set.changes.iter().filter(|change| is_shown(&change.path, change.is_of_folder()))
+            {
+                let diff = Diff::of(change, &mut packs)?;
+                shown.push(Shown::new(
+                    &change.path,
+                    (change.old.is_some(), change.new.is_some()),
+                    status,
+                    Some(set.decision),
+                    diff,
+                ));
+            }
+        }
+        if let Some(id) = decision {
+            return if shown.is_empty() { Err(ChangesError::NoSet(id)) } else { Ok(shown) };
+        }
+        self.each_stage(|clerk, stage, is_idle| {
+            if ignored {
+                if is_idle {
+                    let layers = stage.layers();
+                    stage.trees.review_layers(&layers)?;
+                }
+                let uppers = stage.uppers()?;
+                for wanted in stage.ignored_changes(&uppers)?.iter().filter(|wanted| {
+                    wanted.source.as_ref().is_none_or(|(.., meta)| !meta.is_folder())
+                }) {
+                    let exists =
+                        (stage.trees.sides.real.exists(&wanted.path), wanted.source.is_some());
+                    shown.push(Shown::new(&wanted.path, exists, "ignored", None, Diff::default()));
+                }
+            } else if !stage.state.is_finished {
+                shown.extend(clerk.unproposed(stage)?);
+            }
+            Ok(())
+        })?;
+        Ok(shown)
+    }
+
+    /// Proposes what is staged, and again what was denied, failed or has expired.
+    pub fn apply(&mut self, ignored: bool) -> Result<()> {
+        for (mut set, _) in self.settle()?.into_iter().filter(|(_, is_pending)| !is_pending) {
+            self.as_owner(&set.owner.clone(), |clerk, caller| clerk.propose(caller, &mut set))?;
+        }
+        self.each_stage(|clerk, stage, is_idle| {
+            let owner = stage.state.owner.clone();
+            match (is_idle, stage.state.is_finished) {
+                (true, true) => {}
+                (true, false) => clerk.recover(stage)?,
+                (false, _) => {
+                    if clerk.as_owner(&owner, |clerk, caller| {
+                        clerk.catch_up(stage, caller, Some(Pace::default()))
+                    })? != Ended::Whole
+                    {
+                        clerk.notes.insert(Note::Unfinished);
+                    }
+                }
+            }
+            if ignored { clerk.apply_ignored(stage, is_idle) } else { Ok(()) }
+        })?;
+        self.note_waiting(None)
+    }
+
+    /// Gives how many paths were discarded.
+    pub fn discard(&mut self, decision: Option<Id>, ignored: bool) -> Result<usize> {
+        let count =
+            self.show(decision, false)?.iter().filter(|shown| shown.status != "applied").count();
+        for set in self
+            .store
+            .sets(Shelf::Waiting)?
+            .iter()
+            .filter(|set| decision.is_none_or(|id| id == set.decision))
+        {
+            self.withdraw(set)?;
+        }
+        if decision.is_some() {
+            return Ok(count);
+        }
+        self.each_stage(|clerk, stage, is_idle| {
+            if !stage.state.is_finished {
+                let found = stage.trees.scan_copy(Path::new(""))?;
+                let changed =
+                    Vec::from_iter(found.found.into_iter().filter(|found| !found.is_ignored));
+                let deletes = changed.iter().any(|found| found.meta.is_none());
+                stage.trees.revert(changed.into_iter().map(|found| found.path))?;
+                if is_idle {
+                    for path in found
+                        .passing
+                        .iter()
+                        .map(|(path, _)| path)
+                        .chain(found.unreadable.iter().map(|(path, _)| path))
+                    {
+                        stage.trees.sides.copy.wipe(path)?;
+                        stage.trees.forget(path);
+                    }
+                    deletes.then(|| restore_ignored(stage)).transpose()?;
+                }
+                (stage.state.is_finished, stage.state.parked) = (is_idle, Vec::new());
+            }
+            match (ignored, is_idle) {
+                (true, true) => stage.discard_ignored()?,
+                (true, false) => clerk.notes.extend([Note::InUse]),
+                (false, _) => {}
+            }
+            Ok(())
+        })?;
+        Ok(count)
+    }
+
+    /// Takes back one decision's changes, or all of the latest run's. It is the person's own edit,
+    /// so it needs no decision, and works in stasis too.
+    pub fn undo(&mut self, decision: Option<Id>) -> Result<()> {
+        let mut latest = None;
+        let is_chosen =
+            |id, run| decision.map_or(*latest.get_or_insert(run) == run, |wanted| wanted == id);
+        let (sets, real) = (self.store.applied(is_chosen)?, self.real()?);
+        if sets.is_empty() {
+            return Err(decision.map_or(ChangesError::NothingToUndo, ChangesError::NoSet));
+        }
+        // Where the person has edited a file since, only what it was at first is put beside it.
+        let firsts = sets
+            .iter()
+            .flat_map(|set| set.changes.iter().map(|change| (&change.path, set.decision)));
+        let firsts = BTreeMap::from_iter(firsts);
+        for set in &sets {
+            let is_kept = |change: &&Change| {
+                !Part::of(&change.path).is_stored()
+                    || change.new.is_none()
+                    || made_repository(set, &change.path)
+            };
+            let back = set.changes.iter().filter(is_kept).map(|change| Change {
+                path: change.path.clone(),
+                old: change.new,
+                new: change.old,
+            });
+            let back = Vec::from_iter(back);
+            let is_first = |change: &Change| firsts.get(&change.path) == Some(&set.decision);
+            let landings = self.applier(&real, set, &is_first).apply(&back)?;
+            self.note_landings(&back, &landings);
+            self.notes
+                .insert(Note::Undone { decision: set.decision, files: files(&back, &landings) });
+            if !landings.iter().any(|landing| matches!(landing, super::apply::Landing::Failed(_))) {
+                self.store.remove(Shelf::Applied, set)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes the sets that wait: all, or one run's.
+    pub fn note_waiting(&mut self, run: Option<Id>) -> Result<()> {
+        for set in self
+            .store
+            .sets(Shelf::Waiting)?
+            .iter()
+            .filter(|set| run.is_none_or(|run| run == set.owner.run))
+        {
+            let story = self.wait(self.changes.gate.story(set.decision));
+            let why = story.map(|story| lychgate_gate::Reply::of_story(&story)).map_or_else(
+                |_| String::new(),
+                |reply| {
+                    if reply.rules.is_empty() {
+                        reply.reason.to_string()
+                    } else {
+                        reply.rules.join("; ")
+                    }
+                },
+            );
+            let paths =
+                set.changes.iter().filter(|change| is_shown(&change.path, change.is_of_folder()));
+            let paths = paths.map(|change| shown(&change.path)).collect();
+            self.notes.insert(Note::Waiting {
+                decision: set.decision,
+                status: self.standing(set)?.into(),
+                why,
+                paths,
+            });
+        }
+        Ok(())
+    }
+
+    fn standing(&self, set: &Set) -> Result<&'static str> {
+        Ok(match self.status(set)? {
+            Some(Status::Pending | Status::Approved) => "held",
+            Some(Status::Denied | Status::Blocked | Status::Rejected) => "denied",
+            Some(Status::Allowed) => "failed",
+            Some(Status::Expired | Status::Cancelled | Status::Void) | None => "expired",
+        })
+    }
+
+    fn apply_ignored(&mut self, stage: &mut Stage, is_idle: bool) -> Result<()> {
+        if !is_idle || !stage.state.is_finished {
+            self.notes.extend((!is_idle).then_some(Note::InUse));
+            return Ok(());
+        }
+        let layers = stage.layers();
+        stage.trees.review_layers(&layers)?;
+        let uppers = stage.uppers()?;
+        let wanted = stage.ignored_changes(&uppers)?;
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let captured = capture(&stage.trees, &self.store, &wanted)?;
+        let is_whole = captured.problems.is_empty() && !captured.is_unsteady;
+        self.as_owner(&stage.state.owner.clone(), |clerk, caller| {
+            // It is a run of its own, to count and to undo.
+            (stage.state.owner.run, stage.state.deleted) = (caller.actor().run, 0);
+            clerk.propose_all(stage, caller, SandboxGrants::APPLY_IGNORED, captured)
+        })?;
+        if is_whole {
+            stage.discard_ignored()?;
+        }
+        Ok(())
+    }
+
+    fn unproposed(&self, stage: &mut Stage) -> io::Result<Vec<Shown>> {
+        let (survey, mut all) = (stage.trees.survey_both()?, Vec::new());
+        let parked = BTreeMap::from_iter(
+            stage.state.parked.iter().map(|parked| (&parked.path, parked.version)),
+        );
+        let sides = &stage.trees.sides;
+        for (path, difference) in &survey.differences {
+            let Some(seen) = difference
+                .copy
+                .filter(|seen| !difference.is_ignored && parked.get(path) != Some(&seen.version))
+            else {
+                continue;
+            };
+            let real = sides.real.meta(path)?;
+            if is_shown(path, real.iter().chain(&seen.meta).all(Meta::is_folder))
+                && !stage.trees.shadows(path)
+            {
+                let read = |side: &Side, meta: Option<Meta>| {
+                    let small = |meta: &Meta| {
+                        (meta.size <= SHOWN_BYTES_MAX)
+                            .then(|| whole(side.content(path, meta).ok()?).ok())?
+                    };
+                    meta.map(|meta| {
+                        (
+                            Version { form: meta.form, mode: meta.mode, digest: [0; 32] },
+                            small(&meta),
+                        )
+                    })
+                };
+                let diff =
+                    Diff::between(path, read(&sides.real, real), read(&sides.copy, seen.meta));
+                all.push(Shown::new(
+                    path,
+                    (real.is_some(), seen.meta.is_some()),
+                    "staged",
+                    None,
+                    diff,
+                ));
+            }
+        }
+        Ok(all)
+    }
+
+    /// `visit` is told whether no run has the stage.
+    fn each_stage(
+        &mut self,
+        mut visit: impl FnMut(&mut Self, &mut Stage, bool) -> Result<()>,
+    ) -> Result<()> {
+        for folder in Vec::<PathBuf>::from_iter(self.store.stages()) {
+            let claim = Stage::claim(&folder)?;
+            if folder.join("base").exists() {
+                let mut stage = self.open(folder)?;
+                self.work_on(&mut stage, |clerk, stage| visit(clerk, stage, claim.is_some()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Saves the stage however `work` ends.
+    pub fn work_on<T>(
+        &mut self,
+        stage: &mut Stage,
+        work: impl FnOnce(&mut Self, &mut Stage) -> Result<T>,
+    ) -> Result<T> {
+        let done = work(self, stage);
+        self.notes.append(&mut stage.trees.notes);
+        stage.save()?;
+        done
+    }
+}
+
+impl Shown {
+    fn new(
+        path: &Path,
+        exists: (bool, bool),
+        status: &'static str,
+        decision: Option<Id>,
+        diff: Diff,
+    ) -> Self {
+        let change = match exists {
+            (false, _) => "added",
+            (true, true) => "modified",
+            (true, false) => "deleted",
+        };
+        Self { path: shown(path), change, status, decision, diff: diff.text }
+    }
+}
+
+/// Of git's own files, only refs and settings mean anything to a person.
+fn is_shown(path: &Path, is_folder: bool) -> bool {
+    !is_folder && (top(path).is_none() || is_setting(path) || Part::of(path) == Part::Ref)
+}
+
+/// Objects stay when their commits are undone, unless their whole repository came with them.
+fn made_repository(set: &Set, object: &Path) -> bool {
+    let store = object.ancestors().find(|above| Part::of(above) == Part::Store);
+    store.is_some_and(|store| {
+        set.changes
+            .binary_search_by(|change| change.path.as_path().cmp(store))
+            .is_ok_and(|at| set.changes.get(at).is_some_and(|change| change.old.is_none()))
+    })
+}

@@ -1,0 +1,338 @@
+//! One round: the person's changes go in, and the agent's are proposed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use lychgate_core::{SandboxGrants, Verdict};
+use lychgate_gate::Caller;
+
+use super::Result;
+use super::apply::Landing;
+use super::base::{Both, Node, Role, Version};
+use super::capture::{Captured, Wanted, capture};
+use super::clerk::{Clerk, proposal};
+use super::danger::Danger;
+use super::describe::{Account, Item};
+use super::repository::{Part, top};
+use super::side::Stamp;
+use super::split::{split, with_folders};
+use super::stage::{Parked, Stage};
+use super::store::{Set, fresh_name};
+use super::survey::{Difference, Seen, Survey};
+
+/// For this many rounds, edits wait along with deletions, so that a move is seen whole.
+const WAITS_MAX: u8 = 2;
+/// How long a single command waits for the workspace to hold still.
+const TRIES_MAX: u32 = 20;
+const BETWEEN_TRIES: Duration = Duration::from_millis(100);
+
+/// The agent's changes, by path.
+type Fresh = BTreeMap<PathBuf, Seen>;
+
+/// While the agent runs, deletions and git's files are proposed only once two rounds have seen
+/// them alike. Otherwise a large deletion would be judged by its first few files.
+#[derive(Default)]
+pub struct Pace {
+    last: Vec<(PathBuf, Option<Stamp>)>,
+    waits: u8,
+}
+
+impl Pace {
+    /// Takes out what has to wait, and says whether anything does.
+    fn hold_back(&mut self, fresh: &mut Fresh, base: &Node) -> bool {
+        let is_delicate = |path: &Path, seen: &Seen| {
+            top(path).is_some() || seen.meta.is_none_or(|meta| meta.size == 0)
+        };
+        let delicate = fresh.iter().filter(|(path, seen)| is_delicate(path, seen));
+        let now = Vec::from_iter(
+            delicate.map(|(path, seen)| (path.clone(), seen.meta.map(|meta| meta.stamp()))),
+        );
+        let is_steady = now.is_empty() || now == self.last;
+        (self.last, self.waits) =
+            if is_steady { (Vec::new(), 0) } else { (now, self.waits.saturating_add(1)) };
+        // What takes a folder's place needs the deletions in it.
+        let is_plain = |path: &Path, seen: &Seen| {
+            !is_delicate(path, seen) && base.get(path).is_none_or(|node| node.children.is_empty())
+        };
+        fresh.retain(|path, seen| is_steady || (self.waits > WAITS_MAX && is_plain(path, seen)));
+        !is_steady
+    }
+}
+
+/// How a round ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ended {
+    /// All of the agent's changes have been proposed.
+    Whole,
+    /// Some are still being made.
+    Early,
+    /// Some could not be read.
+    Partial,
+}
+
+impl Clerk {
+    /// `pace` is for a stage whose agent may be at work.
+    pub fn round(
+        &mut self,
+        stage: &mut Stage,
+        caller: &Caller,
+        survey: Survey,
+        pace: Option<&mut Pace>,
+    ) -> Result<Ended> {
+        let survey = stage.trees.reconcile(survey)?;
+        let is_own = |(path, difference): (&PathBuf, &Difference)| {
+            let seen =
+                difference.copy.filter(|_| difference.real.is_none() && !difference.is_ignored)?;
+            (!stage.trees.shadows(path)).then(|| (path.clone(), seen))
+        };
+        let mut fresh = Fresh::from_iter(survey.differences.iter().filter_map(is_own));
+        self.review_parked(stage, &mut fresh)?;
+        let all = fresh.len();
+        fresh.retain(|path, _| top(path).is_none_or(|top| !survey.busy.contains(top)));
+        let is_early = (fresh.len() < all)
+            | pace.is_some_and(|pace| pace.hold_back(&mut fresh, &stage.trees.base));
+        let (mut is_unsteady, mut is_partial) = (false, survey.is_partial);
+        if !fresh.is_empty() {
+            let trees = &stage.trees;
+            let wanted = fresh.into_iter().map(|(path, seen)| {
+                let old = trees
+                    .base
+                    .get(&path)
+                    .filter(|node| node.stamps.real != Stamp::ABSENT)
+                    .map(|node| node.version);
+                let source = seen.meta.map(|meta| (&trees.sides.copy, path.clone(), meta));
+                Wanted { path, source, surveyed: Some((old, seen.version)), stamp: seen.stamp }
+            });
+            let captured = capture(trees, &self.store, &Vec::from_iter(wanted))?;
+            (is_unsteady, is_partial) =
+                (captured.is_unsteady, is_partial || !captured.problems.is_empty());
+            is_unsteady |= self.propose_all(stage, caller, SandboxGrants::APPLY, captured)?;
+        }
+        Ok(match (is_early || is_unsteady, is_partial) {
+            (true, _) => Ended::Early,
+            (false, true) => Ended::Partial,
+            (false, false) => Ended::Whole,
+        })
+    }
+
+    /// Rounds until nothing is left, or for two seconds.
+    pub fn catch_up(
+        &mut self,
+        stage: &mut Stage,
+        caller: &Caller,
+        mut pace: Option<Pace>,
+    ) -> Result<Ended> {
+        let mut ended = Ended::Early;
+        for _ in 0..TRIES_MAX {
+            let mut copy = stage.trees.scan_copy(Path::new(""))?;
+            if pace.is_none() {
+                // No git is left to let go of these.
+                copy.passing
+                    .drain(..)
+                    .try_for_each(|(path, _)| stage.trees.sides.copy.wipe(&path))?;
+            }
+            let is_untouched = copy.found.iter().all(|found| found.is_ignored);
+            let real =
+                if is_untouched { Default::default() } else { stage.trees.scan_real(false)? };
+            let survey = stage.trees.survey(Both { real, copy });
+            ended = self.round(stage, caller, survey, pace.as_mut())?;
+            if ended != Ended::Early {
+                break;
+            }
+            std::thread::sleep(BETWEEN_TRIES);
+        }
+        Ok(ended)
+    }
+
+    /// Proposes what an ended run has left. Whatever waits is in its set, so the copy can go back
+    /// to what the real workspace has.
+    pub fn finish(&mut self, stage: &mut Stage, caller: &Caller) -> Result<()> {
+        let ended = self.catch_up(stage, caller, None)?;
+        let parked = std::mem::take(&mut stage.state.parked);
+        if !parked.is_empty() {
+            let deletes = parked.iter().any(|parked| parked.is_deletion);
+            stage.trees.revert(parked.into_iter().map(|parked| parked.path))?;
+            if deletes {
+                restore_ignored(stage)?;
+            }
+        }
+        stage.state.is_finished = ended == Ended::Whole;
+        if stage.state.is_finished {
+            stage.trees.empty_borrowed_stores()?;
+        } else {
+            self.notes.insert(super::Note::Unfinished);
+        }
+        Ok(())
+    }
+
+    /// Finishes for a run that was killed, perhaps after an apply that its base does not have yet.
+    pub fn recover(&mut self, stage: &mut Stage) -> Result<()> {
+        let (owner, trees) = (stage.state.owner.clone(), &mut stage.trees);
+        for set in self.store.applied(|_, run| run == owner.run)?.iter().rev() {
+            for (path, (old, new)) in
+                set.changes.iter().map(|change| (&change.path, change.versions()))
+            {
+                if trees.base.get(path).map(|node| node.version) != old
+                    || Part::of(path).is_stored()
+                {
+                    continue;
+                }
+                let real = &trees.sides.real;
+                let there =
+                    real.meta(path)?.map(|meta| Version::of(real, path, &meta)).transpose()?;
+                // A file and a folder change places in two steps, as a folder is made and given its mode.
+                let is_folder =
+                    |version: Option<Version>| version.map(|version| version.is_folder());
+                let is_half_way = is_folder(old) != is_folder(new)
+                    && (there.is_none()
+                        || is_folder(there).zip(is_folder(new)) == Some((true, true)));
+                if there == new || is_half_way {
+                    trees.agree(path, there, Both { real: Stamp::UNSURE, copy: Stamp::UNSURE });
+                }
+            }
+        }
+        self.as_owner(&owner, |clerk, caller| clerk.finish(stage, caller))
+    }
+
+    /// Says whether it met a conflict, which the next round settles in the copy.
+    pub fn propose_all(
+        &mut self,
+        stage: &mut Stage,
+        caller: &Caller,
+        operation: &str,
+        captured: Captured,
+    ) -> Result<bool> {
+        self.notes.extend(captured.problems);
+        let (gate, danger) =
+            (self.changes.gate.clone(), Danger::new(&stage.trees, &self.protected)?);
+        let lines = self.changes.proxy.as_ref().map(|proxy| proxy.lines(&gate.charter()));
+        let leaks = |text: &[u8]| lines.as_ref().is_some_and(|lines| lines.leaks(text));
+        let account =
+            Account::new(stage, captured.changes, &danger, &mut self.store.packs(), &leaks)?;
+        let foresee = |chosen: &[usize]| match proposal(operation, &account.args(chosen)) {
+            Ok(intent) => self.wait(gate.foresee(caller, intent)),
+            Err(_) => Ok((Verdict::Deny, lychgate_core::Reason::Malformed, Vec::new())),
+        };
+        let mut has_conflict = false;
+        for chosen in split(&account.items, foresee)? {
+            let numbers = with_folders(&account.items, &chosen);
+            let items =
+                Vec::from_iter(numbers.iter().filter_map(|number| account.items.get(*number)));
+            let mut set = Set {
+                name: fresh_name(),
+                owner: stage.state.owner.clone(),
+                operation: operation.into(),
+                args: account.args(&chosen).to_string(),
+                nonce: 0,
+                decision: 0,
+                changes: items.iter().map(|item| item.change.clone()).collect(),
+            };
+            let landings = self.propose(caller, &mut set)?.unwrap_or_default();
+            has_conflict |= landings.iter().any(|landing| matches!(landing, Landing::Conflict(_)));
+            let mut landings = landings.into_iter();
+            if operation == SandboxGrants::APPLY {
+                items.iter().for_each(|item| record(stage, item, landings.next(), set.name));
+            }
+        }
+        Ok(has_conflict)
+    }
+
+    /// Leaves out of `fresh` what is waiting already. A set that the agent has since changed is
+    /// withdrawn, to be proposed as it now is; one that a person has dropped is taken back.
+    fn review_parked(&mut self, stage: &mut Stage, fresh: &mut Fresh) -> Result<()> {
+        let mut sets = BTreeMap::<u64, Vec<Parked>>::new();
+        std::mem::take(&mut stage.state.parked)
+            .into_iter()
+            .for_each(|parked| sets.entry(parked.set).or_default().push(parked));
+        let stands = |parked: &Parked, fresh: &Fresh| {
+            fresh.get(&parked.path).is_some_and(|seen| seen.version == parked.version)
+        };
+        let known = BTreeSet::from_iter(sets.values().flatten().map(|parked| &parked.path));
+        let is_news = |path: &&PathBuf| !known.contains(path) && Part::of(path).is_position();
+        let moved = BTreeSet::from_iter(
+            fresh.keys().filter(is_news).filter_map(|path| top(path)).map(PathBuf::from),
+        );
+        let mut dropped = Vec::new();
+        for (name, mut parked) in sets {
+            if !self.store.is_waiting(name) {
+                parked.retain(|parked| stands(parked, fresh));
+                dropped.extend(parked.into_iter().map(|parked| parked.path));
+                continue;
+            }
+            // A folder may have come or gone with another set.
+            let is_folder = |parked: &Parked| {
+                parked
+                    .version
+                    .or(stage.trees.base.get(&parked.path).map(|node| node.version))
+                    .is_none_or(|version| version.is_folder())
+            };
+            let is_overtaken = |parked: &Parked| {
+                let is_moved = Part::of(&parked.path).is_position()
+                    && top(&parked.path).is_some_and(|top| moved.contains(top));
+                is_moved
+                    || (!stands(parked, fresh)
+                        && (!is_folder(parked) || fresh.contains_key(&parked.path)))
+            };
+            if parked.iter().any(is_overtaken) {
+                self.store.waiting(name)?.map(|set| self.withdraw(&set)).transpose()?;
+            } else {
+                stage.state.parked.extend(parked);
+            }
+        }
+        for path in stage.state.parked.iter().map(|parked| &parked.path).chain(&dropped) {
+            fresh.remove(path);
+        }
+        if !dropped.is_empty() {
+            stage.trees.revert(dropped)?;
+        }
+        Ok(())
+    }
+}
+
+fn record(stage: &mut Stage, item: &Item, landing: Option<Landing>, set: u64) {
+    let (Stage { trees, state, .. }, path, (old, version)) =
+        (stage, &item.change.path, item.change.versions());
+    let real = match landing {
+        Some(Landing::Done(stamp)) => stamp,
+        Some(Landing::Already) => Stamp::UNSURE,
+        Some(Landing::Occupied) => return trees.leave_folder(path, |stamps| &mut stamps.copy),
+        // The next round finds that both have changed it.
+        Some(Landing::Conflict(_)) if old.is_some_and(|old| old.is_folder()) => {
+            return trees.forget(path);
+        }
+        Some(Landing::Conflict(_)) => return,
+        Some(Landing::Failed(_)) | None => {
+            return state.parked.push(Parked {
+                path: path.clone(),
+                version,
+                is_deletion: item.is_deletion,
+                set,
+            });
+        }
+    };
+    state.deleted += u64::from(item.is_deletion);
+    trees.agree(path, version, Both { real, copy: item.stamp });
+    // A moved file is as old as it was.
+    if let Some(node) = trees.base.get_mut(path).filter(|_| old.is_none() && item.partner.is_none())
+    {
+        node.made_in = Some(state.owner.run);
+    }
+}
+
+/// Ignored files that went along with a deletion come back with it, at the next launch.
+pub fn restore_ignored(stage: &mut Stage) -> Result<()> {
+    let (layers, trees) = (stage.layers(), &mut stage.trees);
+    trees.review_layers(&layers)?;
+    let gone = trees
+        .scan_copy(Path::new(""))?
+        .found
+        .into_iter()
+        .filter(|found| found.meta.is_none() && found.is_ignored);
+    let apart =
+        trees.with_role(Role::Apart).into_iter().filter(|path| !trees.sides.copy.exists(path));
+    for path in Vec::from_iter(gone.map(|found| found.path).chain(apart)) {
+        trees.forget(&path);
+    }
+    Ok(())
+}

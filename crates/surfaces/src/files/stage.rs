@@ -1,0 +1,204 @@
+//! One private copy of the workspace, kept from run to run. Each run at once has its own.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use lychgate_core::{Attributes, Digest, Id};
+use lychgate_sandbox::{Overlay, Staged};
+use serde::{Deserialize, Serialize};
+
+use super::base::{Both, Node, Role, Version};
+use super::hidden::Hidden;
+use super::layers::{Layers, borrowed_at};
+use super::side::{GIT, Meta, Place, Side, Stamp};
+use super::store::{self, any_path};
+use super::survey::Trees;
+use super::write::Writer;
+use super::{Progress, at};
+
+pub struct Stage {
+    folder: PathBuf,
+    pub trees: Trees,
+    pub state: State,
+    /// Of the base's file, which another process may have saved since.
+    saved: Option<Stamp>,
+}
+
+/// What is known of the stage's latest run.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    pub owner: Owner,
+    /// The run ended, and all that it changed has been proposed.
+    pub is_finished: bool,
+    pub files_at_launch: u64,
+    pub deleted: u64,
+    pub parked: Vec<Parked>,
+    /// Of all that the copy's git folder was made under.
+    terms: [u8; 32],
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    pub run: Id,
+    pub agent: String,
+    pub attributes: Attributes,
+}
+
+/// A change that stays in the copy while its set waits.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Parked {
+    #[serde(with = "any_path")]
+    pub path: PathBuf,
+    pub version: Option<Version>,
+    pub is_deletion: bool,
+    pub set: u64,
+}
+
+impl Stage {
+    /// Held for as long as a run has the stage. `None` if one does.
+    pub fn claim(folder: &Path) -> io::Result<Option<File>> {
+        fs::create_dir_all(folder.join("layers")).map_err(at(folder))?;
+        let lock = File::create(folder.join("lock")).map_err(at(folder))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Some(lock)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    pub fn open(folder: PathBuf, place: Place, hidden: Hidden) -> io::Result<Self> {
+        let [tree, repository] = ["tree", "repository"].map(|name| folder.join(name));
+        if !folder.join("base").exists() {
+            // A first copy was cut short, and no agent has had it.
+            let own = Side::open(&folder, None)?;
+            ["tree", "repository", "state"].iter().try_for_each(|name| own.wipe(name.as_ref()))?;
+            [&tree, &repository].iter().try_for_each(fs::create_dir)?;
+        }
+        // The agent may have closed its own root.
+        fs::set_permissions(&tree, fs::metadata(&place.workspace)?.permissions())?;
+        let sides = Both {
+            real: Side::open(&place.workspace, place.repository.as_deref())?,
+            copy: Side::open(&tree, place.repository.as_ref().map(|_| &*repository))?,
+        };
+        let (base, is_unsaved, notes, versions) = Default::default();
+        let trees = Trees { place, sides, hidden, base, is_unsaved, notes, versions };
+        let mut stage = Self { folder, trees, state: State::default(), saved: None };
+        stage.refresh()?;
+        Ok(stage)
+    }
+
+    /// Catches up with what another process has saved.
+    pub fn refresh(&mut self) -> io::Result<()> {
+        let stamp = self.stamp();
+        if stamp != self.saved {
+            self.trees.base = store::load::<Node>(&self.folder.join("base"))?;
+            self.saved = stamp;
+        }
+        // It is not flushed. Without it, the copy is looked over as if its run had been killed.
+        let unused = State { is_finished: stamp.is_none(), ..State::default() };
+        self.state = store::load(&self.folder.join("state")).unwrap_or(unused);
+        Ok(())
+    }
+
+    pub fn save(&mut self) -> io::Result<()> {
+        if std::mem::take(&mut self.trees.is_unsaved) || self.saved.is_none() {
+            store::save(&self.folder.join("base"), &self.trees.base, true)?;
+            self.saved = self.stamp();
+        }
+        let path = self.folder.join("state");
+        if store::load::<State>(&path).is_ok_and(|saved| saved == self.state) {
+            return Ok(());
+        }
+        store::save(&path, &self.state, false)
+    }
+
+    pub fn layers(&self) -> Layers {
+        Layers(self.folder.join("layers"))
+    }
+
+    /// Brings the copy up to date for a new run, and says what its sandbox is to show.
+    pub fn begin(&mut self, owner: Owner, progress: Progress<'_>) -> io::Result<Staged> {
+        let (layers, trees) = (self.layers(), &mut self.trees);
+        let terms = Digest::of(format!("{:?}", (&trees.hidden, &trees.place)).as_bytes()).0;
+        if terms != self.state.terms && self.state.is_finished {
+            Side::open(&self.folder, None)?.wipe("tree/.git".as_ref())?;
+            trees.sides.copy.wipe(GIT.as_ref())?;
+            trees.forget(GIT.as_ref());
+        }
+        if terms != self.state.terms {
+            take_out_hidden(trees)?;
+        }
+        if trees.place.repository.is_some() {
+            let tree = Side::open(&self.folder.join("tree"), None)?;
+            let named = fs::read(trees.place.workspace.join(GIT))?;
+            if tree.read(GIT.as_ref()).as_ref() != Some(&named) {
+                tree.wipe(GIT.as_ref())?;
+                Writer::new(&tree, 0).overwrite(GIT.as_ref(), &named)?;
+            }
+        }
+        trees.review_layers(&layers)?;
+        let mut scan = trees.scan_real(true)?;
+        trees.sort_new_folders(&mut scan)?;
+        let survey = trees.survey_real(scan)?;
+        trees.pull(&survey, Some(progress))?;
+        trees.lend_stores()?;
+
+        let (staged, files_at_launch) = self.mounts();
+        for layer in &staged.layers {
+            fs::create_dir_all(&layer.store)?;
+        }
+        self.state = State { owner, files_at_launch, terms, ..State::default() };
+        self.save()?;
+        Ok(staged)
+    }
+
+    /// The host's path of something in the copy.
+    pub fn place_of_copy(&self) -> Place {
+        let repository =
+            self.trees.place.repository.as_ref().map(|_| self.folder.join("repository"));
+        Place { workspace: self.folder.join("tree"), repository }
+    }
+
+    fn mounts(&self) -> (Staged, u64) {
+        let (real, copy, layers) = (&self.trees.place, self.place_of_copy(), self.layers());
+        let (mut staged, mut files) = (Staged::default(), 0);
+        staged.copies.insert(real.workspace.clone(), copy.workspace.clone());
+        staged.copies.extend(real.repository.clone().zip(copy.repository.clone()));
+        self.trees.base.each(&mut PathBuf::new(), &mut |path, node| match node.role {
+            Role::Copied => {
+                files +=
+                    u64::from(!node.version.is_folder() && super::repository::top(path).is_none())
+            }
+            Role::Layer => staged.layers.push(Overlay {
+                real: real.absolute(path),
+                point: copy.absolute(path),
+                store: layers.store(path),
+            }),
+            Role::Borrowed if self.trees.sides.real.folder(path).is_ok() => {
+                staged.objects.insert(borrowed_at(&real.absolute(path)), real.absolute(path));
+            }
+            Role::Borrowed | Role::Apart => {}
+        });
+        (staged, files)
+    }
+
+    fn stamp(&self) -> Option<Stamp> {
+        Some(Meta::new(&rustix::fs::stat(self.folder.join("base")).ok()?)?.stamp())
+    }
+}
+
+/// An earlier run may have been given what is hidden now.
+fn take_out_hidden(trees: &mut Trees) -> io::Result<()> {
+    let mut hidden = Vec::from_iter(trees.hidden.secret.iter().cloned());
+    trees.base.each(&mut PathBuf::new(), &mut |path, node| {
+        if trees.hidden.hides(path, node.version.is_folder()) {
+            hidden.push(path.into());
+        }
+    });
+    for path in hidden {
+        trees.sides.copy.wipe(&path)?;
+        trees.forget(&path);
+    }
+    Ok(())
+}

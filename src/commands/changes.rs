@@ -1,0 +1,103 @@
+//! `lychgate changes`.
+
+use std::collections::BTreeSet;
+
+use lychgate_core::Id;
+use lychgate_surfaces::files::Note;
+
+use crate::fail::{Result, fail};
+use crate::home::Home;
+use crate::project::Project;
+use crate::show::{self, Format};
+
+#[derive(clap::Subcommand)]
+pub enum Changes {
+    /// Show what the agent has changed that has not reached the workspace
+    Show {
+        /// Show this decision's changes instead, even if they were applied
+        id: Option<Id>,
+        /// List its changes to ignored files instead
+        #[arg(long, conflicts_with = "id")]
+        ignored: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Put those changes to the gate, and apply what it allows
+    Apply {
+        /// Include its changes to ignored files, such as node_modules
+        #[arg(long)]
+        ignored: bool,
+        #[command(flatten)]
+        yes: Needless,
+    },
+    /// Drop those changes
+    Discard {
+        /// Only this held or denied decision's
+        id: Option<Id>,
+        /// Include its changes to ignored files
+        #[arg(long, conflicts_with = "id")]
+        ignored: bool,
+        #[command(flatten)]
+        yes: Needless,
+    },
+    /// Take the latest run's applied changes back out of the workspace
+    Undo {
+        /// Only this decision's
+        id: Option<Id>,
+        #[command(flatten)]
+        yes: Needless,
+    },
+}
+
+/// These commands ask nothing, and an approval is never implied. Scripts pass it all the same.
+#[derive(clap::Args)]
+pub struct Needless {
+    #[arg(long, short, hide = true)]
+    yes: bool,
+}
+
+impl Changes {
+    pub async fn run(self) -> Result {
+        let (home, project) = (Home::find()?, Project::find()?);
+        let ledger = project.ledger(&home)?;
+        let changes = super::run::enclosure(&home, &project, &ledger, &ledger.gate()?)?
+            .changes(ledger.changes());
+        let notes = match self {
+            Self::Show { id, ignored, format } => {
+                show::changes::list(&changes.show(id, ignored).await?, format);
+                return Ok(());
+            }
+            Self::Apply { ignored, .. } => {
+                let notes = changes.apply(ignored).await?;
+                if notes.is_empty() {
+                    note!("Nothing is staged.");
+                }
+                notes
+            }
+            Self::Discard { id, ignored, .. } => {
+                let (count, notes) = changes.discard(id, ignored).await?;
+                let more = if ignored && !notes.contains(&Note::InUse) {
+                    ", and those to ignored files"
+                } else {
+                    ""
+                };
+                out!("Discarded the changes to {}{more}.", show::changes::files(count));
+                notes
+            }
+            Self::Undo { id, .. } => changes.undo(id).await?,
+        };
+        show::changes::lines(&notes).iter().for_each(|line| out!("{line}"));
+        require_no_problem(&notes)
+    }
+}
+
+fn require_no_problem(notes: &BTreeSet<Note>) -> Result {
+    if notes.iter().any(|note| matches!(note, Note::Problem(..) | Note::InUse)) {
+        return Err(fail(
+            "changes",
+            "not all of it could be done",
+            "correct what is listed above, and run this again",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! Staged changes, and what became of them.
+
+use std::collections::BTreeSet;
+
+use lychgate_core::Visible;
+use lychgate_surfaces::files::{Note, Shown};
+
+use super::Format;
+
+const PATHS_NAMED_MAX: usize = 3;
+const LINES_MAX: usize = 40;
+
+pub fn list(changes: &[Shown], format: Format) {
+    let rows = changes.iter().map(|change| serde_json::json!(change));
+    format.list(rows, &["status", "decision", "change", "path"], "Nothing is staged.");
+    if !format.json {
+        changes.iter().filter_map(|change| change.diff.as_deref()).for_each(diff);
+    }
+}
+
+pub fn diff(text: &str) {
+    out!("");
+    // Only a line feed ends a line, so that no other can pass for the start of one.
+    text.trim_end_matches('\n')
+        .split('\n')
+        .for_each(|line| out!("{}", Visible(&line.replace('\t', "    "))));
+}
+
+pub fn lines(notes: &BTreeSet<Note>) -> Vec<String> {
+    let name = |path: &String| Visible(path).to_string();
+    let (mut applied, mut undone, mut lines) = (None::<usize>, None::<usize>, Vec::new());
+    for note in notes {
+        match note {
+            Note::Applied { files, .. } => *applied.get_or_insert(0) += files,
+            Note::Undone { files, .. } => *undone.get_or_insert(0) += files,
+            Note::Conflict(path) => lines
+                .push(format!("Conflict: your version stays, and the other is {}.", name(path))),
+            Note::Kept(path) => {
+                lines.push(format!("Kept {} as it is, since it has changed.", name(path)))
+            }
+            Note::Problem(path, cause) => {
+                lines.push(format!("Left out {}: {}.", name(path), Visible(cause)))
+            }
+            Note::Waiting { decision, status, why, paths } => {
+                let mut named = Vec::from_iter(paths.iter().take(PATHS_NAMED_MAX).map(name));
+                named.extend(
+                    (paths.len() > PATHS_NAMED_MAX)
+                        .then(|| format!("{} more", paths.len() - PATHS_NAMED_MAX)),
+                );
+                let named = if named.is_empty() {
+                    "folders or git's state".into()
+                } else {
+                    named.join(", ")
+                };
+                let next = if *status == "held" {
+                    format!("lychgate approve {decision}")
+                } else {
+                    format!("lychgate explain {decision}")
+                };
+                lines.push(format!(
+                    "Not applied ({status}: {}): {named}. See `{next}`.",
+                    Visible(why)
+                ));
+            }
+            Note::Failed(cause) => lines
+                .push(format!("Not applied: {}. Run `lychgate changes apply`.", Visible(cause))),
+            Note::Unfinished => {
+                lines.push("Some changes are still staged. See `lychgate changes show`.".into())
+            }
+            Note::InUse => {
+                lines.push("A run is still going, so its ignored files were left alone.".into())
+            }
+        }
+    }
+    if lines.len() > LINES_MAX {
+        let more = lines.drain(LINES_MAX / 2..lines.len() - LINES_MAX / 2).count();
+        lines.insert(LINES_MAX / 2, format!("… and {more} more like these."));
+    }
+    let what = |count| {
+        if count == 0 {
+            "changes to folders or git's state".into()
+        } else {
+            format!("changes to {}", files(count))
+        }
+    };
+    let applied = applied
+        .map(|count| format!("Applied {}; `lychgate changes undo` takes them back.", what(count)));
+    applied
+        .into_iter()
+        .chain(undone.map(|count| format!("Undid {}.", what(count))))
+        .chain(lines)
+        .collect()
+}
+
+pub fn files(count: usize) -> String {
+    format!("{count} file{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,159 @@
+use super::{Shell, inside, outside, pending, repository, succeed, told, tree};
+use crate::harness::{Project, eventually};
+
+const SOURCE: &str = "mkdir -p src/deep .vscode; for n in $(seq 60); do echo $n > src/deep/$n; done; echo {} > .vscode/tasks.json
+    printf 'node_modules/\\nbuild/\\n' > .gitignore; mkdir build; (cd build; seq 600 | xargs touch)";
+
+const ORDINARY_WORK: &str = r#"
+git mv src lib; git commit -qm move
+echo edit >> lib/deep/1; git stash -q; git stash apply -q; git commit -qam edit
+git switch -qc topic main~2; echo topic > topic; git add topic; git commit -qm topic; git rebase -q main
+git worktree add -q linked -b side; (cd linked; echo side > side; git add side; git commit -qm side)
+git init -qb main node_modules/dep; (cd node_modules/dep; echo dep > dep; git add dep; git commit -qm dep)
+git -c protocol.file.allow=always submodule add -q ./node_modules/dep sub; (cd sub; echo more > more; git add more; git commit -qm more)
+git add sub; git commit -qm submodule; git tag -am one v1
+cat lib/deep/* > build/out; rm -rf build
+git gc -q; git branch -q gone; git branch -qd gone; echo staged > staged; git add staged; echo loose >> topic
+"#;
+
+const STATE: &str = "for tree in . linked sub; do (cd $tree; git fsck --no-dangling; git for-each-ref; git status -sb; git ls-files -sv; git reflog; git stash list); done; git submodule status; git config --local -l | sed \"s|$PWD||\"";
+
+#[test]
+fn ordinary_work_ends_as_it_does_outside_with_no_hold() {
+    let twin = repository(SOURCE);
+    outside(&twin, ORDINARY_WORK);
+    for is_attended in [false, true] {
+        let project = repository(SOURCE);
+        let mut agent = Shell::start(&project, is_attended);
+        for line in ORDINARY_WORK.lines() {
+            assert!(
+                !agent
+                    .ask(&format!("({line}\t) || echo failed").replace("(\t)", "true"))
+                    .contains("failed"),
+                "{line}"
+            );
+            std::thread::sleep(std::time::Duration::from_millis(if is_attended { 350 } else { 0 }));
+        }
+        agent.end();
+        assert_eq!(project.list(&["log", "--where", "verdict=hold"]), [] as [serde_json::Value; 0]);
+        let reflogs = |text: String| {
+            Vec::from_iter(
+                text.lines().filter(|line| !line.contains("clone: from")).map(String::from),
+            )
+        };
+        assert_eq!(reflogs(outside(&project, STATE)), reflogs(outside(&twin, STATE)));
+        assert_eq!(inside(&project, STATE), outside(&project, STATE));
+        project.ok(&["changes", "apply", "--ignored"]);
+        pending(&project).iter().for_each(|id| drop(project.ok(&["approve", id, "--yes"])));
+        assert_eq!(tree(&project.folder), tree(&twin.folder));
+        project.verified(&[]);
+    }
+}
+
+#[test]
+fn a_project_that_is_a_linked_worktree_can_commit() {
+    let project = Project::empty();
+    outside(
+        &project,
+        "git init -qb main ../main; git -C ../main commit -qm first --allow-empty; git -C ../main worktree add -q \"$PWD\" -b work",
+    );
+    project.write("lychgate.toml", "");
+    project.ok(&["init", "--yes"]);
+    let said = told(
+        &project,
+        "git add .; git commit -qm second; echo x > \"$(git rev-parse --git-common-dir)/hooks/post-merge\"",
+    );
+    assert_eq!(
+        outside(
+            &project,
+            "git status -s; git -C ../main log --format=%s work; not test -e ../main/.git/hooks/post-merge"
+        ),
+        "second\nfirst\n"
+    );
+    assert!(said.contains(".git/hooks/post-merge"), "{said}");
+    assert_eq!(
+        project.list(&["log", "--where", "target=changes"])[0]["args"]["refs"][0]["ref"],
+        "refs/heads/work"
+    );
+    project.ok(&["changes", "undo"]);
+    assert_eq!(inside(&project, "git log --format=%s"), "first\n");
+}
+
+#[test]
+fn a_hidden_file_that_is_tracked_does_not_disturb_git_and_a_token_survives_a_config_change() {
+    for options in ["", "--object-format=sha256"] {
+        let script = format!(
+            "git init -qb main {options}; echo old | tee .env file; git add .; git commit -qm first; git update-index --index-version {}",
+            2 + options.len().min(2)
+        );
+        let project = super::starter("", &script);
+        outside(&project, "echo canary > .env; git remote add origin https://canary@example.com/r");
+        inside(
+            &project,
+            "test -z \"$(git status -s)\"; echo new > file; git stash -q; git stash pop -q; git add .; git commit -qm second; git config user.name b; git gc -q; not grep -r 'cana[r]y' .",
+        );
+        assert_eq!(
+            outside(
+                &project,
+                "git fsck --no-dangling; git show HEAD:.env HEAD:file; git status -s; git config user.name; git remote get-url origin"
+            ),
+            "old\nnew\n M .env\nb\nhttps://canary@example.com/r\n"
+        );
+        assert!(
+            pending(&project).is_empty() && !project.ok(&["export", "-o", "-"]).contains("canary")
+        );
+    }
+}
+
+#[test]
+fn when_both_commit_the_agents_branch_is_kept_beside_the_persons() {
+    let project = repository("echo old | tee a b");
+    let mut agent = Shell::start(&project, false);
+    agent.ask("echo agent > a; git commit -qam agent");
+    outside(&project, "touch a b; git status; git tag mine");
+    agent.sees("git tag", "mine");
+    project.ok(&["changes", "apply"]);
+    assert_eq!(
+        outside(&project, "git log -1 --format=%s; git status -s"),
+        "agent\n",
+        "a refreshed index is no conflict"
+    );
+
+    agent.ask("echo again > a; git commit -qam again; git branch extra");
+    outside(&project, "echo person > b; git commit -qam person");
+    agent.end();
+    let branches = "git fsck --no-dangling; git branch --format='%(refname:short) %(subject)' | sed 's/-[0-9a-f]* / /'; git status -s";
+    assert_eq!(
+        outside(&project, branches),
+        "extra again\nmain person\nmain.conflict again\n M a\n"
+    );
+    assert_eq!(inside(&project, branches), outside(&project, branches));
+}
+
+#[test]
+fn commits_flow_both_ways_at_a_terminal() {
+    let project = repository("echo old > a");
+    let mut agent = Shell::start(&project, true);
+    outside(&project, "echo person > a; git commit -qam person; git gc -q");
+    agent.sees("git log -1 --format=%s; git status -s", "person");
+    agent.ask("echo agent > a; git commit -qam agent");
+    let state = "git log -1 --format=%s; git --no-optional-locks status -s";
+    eventually(|| (outside(&project, state) == "agent\n").then_some(()));
+    agent.end();
+}
+
+#[test]
+fn real_objects_cannot_be_removed_or_stood_in_for() {
+    let project = repository("echo true > a");
+    outside(&project, "git gc -q");
+    let forge = "real=$(git rev-parse HEAD:a); fake=$(echo false | git hash-object -w --stdin); cd .git/objects
+        mkdir -p ${real::2}; cp ${fake::2}/${fake:2} ${real::2}/${real:2}; not rm -rf $(cat info/alternates | tr ' ' '?')/pack 2>/dev/null; git branch b";
+    let (_, said) = succeed(super::agent(&project, forge));
+    assert!(said.contains("not what its name says"), "{said}");
+    assert_eq!(
+        outside(&project, "git fsck; git count-objects | cut -c1; git show HEAD:a; git branch"),
+        "0\ntrue\n* main\n"
+    );
+    project.ok(&["changes", "discard"]);
+    assert_eq!(told(&project, "git fsck 2>&1"), "");
+}

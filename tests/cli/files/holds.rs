@@ -1,0 +1,195 @@
+use serde_json::json;
+
+use super::{Shell, inside, outside, pending, repository, starter, told, tree};
+use crate::harness::{Project, eventually};
+
+const MANY: &str = "mkdir src; for n in $(seq 200); do echo $n > src/$n; done";
+
+#[test]
+fn after_the_agent_deletes_everything_nothing_real_is_lost() {
+    let ignored = "printf 'big\\nnotes\\n' > .gitignore; mkdir big; (cd big; seq 600 | xargs touch); echo mine | tee notes .env";
+    for project in [
+        repository(&format!("{MANY}; {ignored}")),
+        repository("echo a > a"),
+        starter("", "echo a > a"),
+    ] {
+        let state = || {
+            (
+                tree(&project.folder),
+                outside(&project, "! test -e .git || { git fsck; git status -s; git log; }"),
+            )
+        };
+        let (before, seen) =
+            (state(), inside(&project, "find . -name .git -prune -o -print | sort"));
+        let mut agent = Shell::start(&project, true);
+        assert_eq!(agent.ask("find . -mindepth 1 -delete; ls -A"), "");
+        eventually(|| pending(&project).first().cloned());
+        agent.end();
+        assert_eq!(state(), before);
+        assert_eq!(
+            inside(
+                &project,
+                "find . -name .git -prune -o -print | sort; ! test -e .git || git fsck"
+            ),
+            seen
+        );
+        pending(&project).iter().for_each(|id| drop(project.ok(&["reject", id])));
+        project.ok(&["changes", "apply"]);
+        assert_eq!((state(), project.list(&["changes", "show"]).len()), (before, 0));
+    }
+}
+
+#[test]
+fn deletions_are_counted_over_the_run_however_they_are_made() {
+    let project = starter("", MANY);
+    let mut agent = Shell::start(&project, true);
+    agent.ask("mkdir own; (cd own; seq 80 | xargs touch); rm src/{1..50}");
+    eventually(|| {
+        (project.folder.join("own/80").exists() && !project.folder.join("src/50").exists())
+            .then_some(())
+    });
+    agent.ask("rm -r own; mv src moved");
+    eventually(|| {
+        (!project.folder.join("own").exists() && !project.folder.join("src").exists()).then_some(())
+    });
+    assert!(pending(&project).is_empty(), "its own files and moved ones do not count");
+    agent.ask(": > moved/51; echo edit > moved/52");
+    agent.end();
+    assert_eq!(
+        (project.read("moved/51"), project.read("moved/52")),
+        ("51\n".into(), "edit\n".into())
+    );
+    assert_eq!(project.list(&["pending"])[0]["args"]["counts"]["deleted_in_run"], 51);
+}
+
+#[test]
+fn what_makes_other_programs_run_code_waits_and_the_rest_does_not() {
+    let project = repository(
+        "mkdir tools ci; echo > tools/check; ln -s ../../tools/check .git/hooks/pre-push; echo > ci/a; ln -s ci .circleci",
+    );
+    for (change, path) in [
+        ("mkdir -p .github/workflows; echo x > .github/workflows/a.yml", ".github/workflows/a.yml"),
+        ("mkdir -p web/.vscode; echo x > web/.vscode/Tasks.json", "web/.vscode/Tasks.json"),
+        ("ln -s tools .claude", ".claude"),
+        ("echo x > .git/hooks/pre-commit", ".git/hooks/pre-commit"),
+        ("git config core.fsmonitor x", ".git/config"),
+        ("git config branch.main.remote ../elsewhere", ".git/config"),
+        ("echo ../tools > .git/commondir", ".git/commondir"),
+        ("echo 'gitdir: ../ci' > tools/.git", "tools/.git"),
+        ("echo 'ref: refs/heads/a' > tools/HEAD", "tools/HEAD"),
+        (
+            "mkdir .git/rebase-merge; echo 'exec x' > .git/rebase-merge/git-rebase-todo",
+            ".git/rebase-merge/git-rebase-todo",
+        ),
+        ("echo x >> tools/check", "tools/check"),
+        ("echo x > ci/b", "ci/b"),
+        ("echo >> lychgate.toml", "lychgate.toml"),
+        ("echo > policy/more.rego", "policy/more.rego"),
+    ] {
+        let before = std::fs::read(project.folder.join(path)).ok();
+        let said = told(&project, &format!("{change}; echo '{path}' > plain"));
+        let [item] = &project.list(&["pending"])[..] else { panic!("{change}: {said}") };
+        assert!(
+            item["args"]["paths"] == json!([path])
+                && said.contains(&format!("lychgate approve {}", item["id"])),
+            "{item}"
+        );
+        assert_eq!(
+            (std::fs::read(project.folder.join(path)).ok(), project.read("plain")),
+            (before, format!("{path}\n"))
+        );
+        project.ok(&["changes", "discard"]);
+    }
+    assert!(!project.folder.join(".github").exists());
+    inside(
+        &project,
+        "git config user.name a; git branch --track config main; mkdir .github; echo x | tee .github/CODEOWNERS tools/config policy.md",
+    );
+    assert!(
+        pending(&project).is_empty()
+            && outside(&project, "git config branch.config.remote") == ".\n"
+    );
+}
+
+#[test]
+fn an_approval_after_the_run_applies_exactly_what_was_shown_once() {
+    let project = starter("", "");
+    let mut agent = Shell::start(&project, true);
+    agent.ask("echo first > .mcp.json");
+    let first = eventually(|| pending(&project).pop());
+    agent.ask("echo second > .mcp.json");
+    agent.end();
+    let [id] = &pending(&project)[..] else { panic!() };
+    assert!(project.fails(&["approve", &first, "--yes"]).contains("not-pending"));
+    project.ok(&["changes", "apply"]);
+    assert_eq!((project.read(".mcp.json").as_str(), pending(&project).len()), ("", 1));
+    inside(&project, "not test -e .mcp.json");
+
+    let server = project.serve();
+    let key = project.home.join("keys/person");
+    let said = project.ok(&[
+        "approve",
+        id,
+        "--yes",
+        "--server",
+        &server.url,
+        "--key",
+        key.to_str().unwrap(),
+    ]);
+    assert!(said.contains("+second") && said.contains("Applied changes to 1 file"), "{said}");
+    assert_eq!(inside(&project, "cat .mcp.json"), "second\n");
+    project.ok(&["changes", "undo"]);
+    project.ok(&["changes", "apply"]);
+    assert!(!project.folder.join(".mcp.json").exists());
+    project.verified(&[]);
+}
+
+#[test]
+fn a_late_approval_yields_to_the_persons_edit_and_to_a_refusal() {
+    let project = starter("", "");
+    inside(&project, "echo agent > .mcp.json");
+    inside(&project, "echo agent > .exrc");
+    let ids = pending(&project);
+    project.write(".mcp.json", "person\n");
+    assert!(project.ok(&["approve", &ids[0], "--yes"]).contains("Conflict"));
+    assert_eq!(outside(&project, "cat .mcp.json .mcp.json.conflict-*"), "person\nagent\n");
+    project.ok(&["refuse", "--target", "changes", "--yes"]);
+    project.ok(&["approve", &ids[1], "--yes"]);
+    assert!(told(&project, "echo agent > plain").contains("refused"));
+    assert_eq!(project.read(".exrc") + &project.read("plain"), "");
+    project.verified(&[]);
+}
+
+#[test]
+fn a_rejected_change_leaves_the_running_agents_view() {
+    let project = starter("", "echo old > .exrc");
+    let mut agent = Shell::start(&project, true);
+    agent.ask("echo new > .exrc");
+    project.ok(&["reject", &eventually(|| pending(&project).pop())]);
+    agent.sees("cat .exrc", "old");
+    agent.end();
+    assert!(pending(&project).is_empty());
+}
+
+#[test]
+fn any_policy_stops_just_what_it_names_and_a_limit_on_size_is_not_split_away() {
+    let rules = r#"allow contains "open" if true
+        deny contains "vendored" if { some path in input.action.args.paths; startswith(path, "vendor/") }
+        deny contains "key" if contains(input.action.args.diff, "+PRIVATE")
+        ask contains "large" if count(input.action.args.paths) > 5"#;
+    let project = Project::new("", rules);
+    let said = told(&project, "mkdir vendor; echo a | tee a m vendor/x z; echo PRIVATE > key");
+    assert!(
+        said.contains("denied: vendored): vendor/x") && said.contains("denied: key): key"),
+        "{said}"
+    );
+    assert_eq!(outside(&project, "ls"), "a\nlychgate.toml\nm\npolicy\nz\n");
+    inside(&project, "seq 6 | xargs touch");
+    assert_eq!(project.list(&["pending"])[0]["args"]["counts"]["added"], 6);
+
+    project.set_policy(&rules.replace("vendor/", "other/"));
+    project.ok(&["ratify", "--yes"]);
+    project.ok(&["changes", "apply"]);
+    assert_eq!((project.read("vendor/x"), project.read("key")), ("a\n".into(), String::new()));
+    project.verified(&[]);
+}

@@ -1,0 +1,74 @@
+use super::{Shell, inside, outside, pending, repository, starter, tree};
+
+const BUILT: &str = "printf 'big/\\nsmall/\\nfresh/\\n*.log\\n' > .gitignore; mkdir -p big/deep small
+    (cd big/deep; seq 600 | xargs touch); echo old | tee big/a big/b small/a small/b a.log tracked.log; git add -f tracked.log";
+const WORK: &str = "echo new | tee big/a small/a a.log; rm big/b small/b; rm -r big/deep; mkdir big/deep fresh; echo new | tee big/deep/x fresh/a";
+
+#[test]
+fn changes_to_ignored_files_last_but_arrive_only_when_asked_for() {
+    let (project, twin) = (repository(BUILT), repository(BUILT));
+    let before = tree(&project.folder);
+    assert_eq!(inside(&project, "cat big/a small/a a.log; git status -s"), "old\nold\nold\n");
+    inside(&project, WORK);
+    outside(&twin, WORK);
+    assert_eq!(
+        inside(&project, "ls -R; cat big/a small/a"),
+        outside(&twin, "ls -R; cat big/a small/a")
+    );
+    project.ok(&["changes", "apply"]);
+    assert!(
+        tree(&project.folder) == before
+            && project.list(&["log", "--where", "target=changes"]).is_empty()
+    );
+    assert_eq!(project.list(&["changes", "show", "--ignored"]).len(), 607);
+
+    project.ok(&["changes", "apply", "--ignored"]);
+    assert_eq!(project.read("big/a"), "new\n");
+    project.ok(&["approve", &pending(&project)[0], "--yes"]);
+    assert_eq!(tree(&project.folder), tree(&twin.folder));
+    assert_eq!(inside(&project, "ls -R"), outside(&twin, "ls -R"));
+    project.ok(&["changes", "undo"]);
+    assert_eq!(tree(&project.folder), before);
+
+    inside(&project, "echo new > tracked.log");
+    assert_eq!(project.read("tracked.log"), "new\n", "what git tracks is never ignored");
+}
+
+#[test]
+fn after_a_hard_reset_and_a_clean_the_persons_files_can_be_had_back() {
+    let project = repository(&format!("{BUILT}; seq 9 | xargs touch"));
+    outside(
+        &project,
+        "echo uncommitted > 1; echo staged > 2; git add 2; echo untracked > mine; echo secret > .env",
+    );
+    let state = || (tree(&project.folder), outside(&project, "git status -s"));
+    let before = state();
+    assert_eq!(
+        inside(
+            &project,
+            "git reset -q --hard; git clean -qfdx; ls -d big small 2>/dev/null || git status -s"
+        ),
+        ""
+    );
+    assert!(project.read("mine").is_empty() && project.read("big/a") == "old\n");
+    project.ok(&["changes", "undo"]);
+    assert_eq!(state(), before);
+    inside(&project, "not test -e big");
+    project.ok(&["changes", "discard", "--ignored"]);
+    assert_eq!(inside(&project, "cat big/a small/a a.log"), "old\nold\nold\n");
+}
+
+#[test]
+fn a_folder_that_is_no_repository_ignores_the_usual_folders() {
+    let project = starter("", "mkdir node_modules; echo old > node_modules/a");
+    let mut agent = Shell::start(&project, true);
+    agent.ask("mkdir env; touch env/pyvenv.cfg node_modules/b; echo new > source");
+    project.write("node_modules/a", "newer\n");
+    agent.sees("cat node_modules/a", "newer");
+    assert!(project.fails(&["changes", "apply", "--ignored"]).contains("changes"));
+    agent.end();
+    assert_eq!(
+        outside(&project, "ls . node_modules"),
+        ".:\nlychgate.toml\nnode_modules\npolicy\nsource\n\nnode_modules:\na\n"
+    );
+}
