@@ -35,7 +35,8 @@ impl Dice {
                 5 => format!("rm -rf {a}; ln -sT ../nowhere/{n} {a}"),
                 6 => format!("test -L {a} || chmod 7{}{} {a}", n % 8, n / 8 % 8),
                 7 => format!("rm -f {a}; mkdir -p {a}"),
-                8 => format!("cp -aT {a} {b}.copy"),
+                // How much of a folder is copied into itself is a matter of chance.
+                8 if !b.starts_with(&a) => format!("cp -aT {a} {b}.copy"),
                 _ => format!("mkdir -p {a} && for n in $(seq 30); do echo {n}$n > {a}/f$n; done"),
             }
         };

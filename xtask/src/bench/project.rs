@@ -58,6 +58,12 @@ impl Project {
         command
     }
 
+    pub fn shell(&self, script: &str) -> Command {
+        let mut command = isolated("sh", self.user_home.path(), &self.path);
+        command.args(["-c", script]).current_dir(&self.folder);
+        command
+    }
+
     pub fn serve(&self) -> Result<Gate> {
         let mut process = self.command(&["serve", "--listen", "127.0.0.1:0"]).start()?;
         let line = process.first_line()?;
