@@ -163,6 +163,10 @@ impl Ledger {
         self.folder().join("homes")
     }
 
+    pub fn mirrors(&self) -> PathBuf {
+        self.folder().join("git")
+    }
+
     pub fn variables_path(&self) -> PathBuf {
         self.folder().join("variables.json")
     }

@@ -162,7 +162,7 @@ fn write_missing(
     if let Some(variables) = variables.filter(|variables| !variables.is_empty()) {
         ledger.set_variables(&ledger.variables()?.into_iter().chain(variables).collect())?;
         note!(
-            "Values from {MCP_JSON} that may be secrets are kept in {}",
+            "Imported values that may be secrets are kept in {}",
             ledger.variables_path().display()
         );
     }

@@ -108,6 +108,12 @@ pub enum Command {
     Verify(verify::Verify),
     /// Remove chosen payloads for good, by a signed record
     Erase(erase::Erase),
+    /// What git runs in place of `ssh` inside a sandbox
+    #[command(hide = true)]
+    GitSsh {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        words: Vec<String>,
+    },
 }
 
 pub enum Ending {
@@ -118,7 +124,11 @@ pub enum Ending {
 
 impl Command {
     pub async fn run(self) -> Result<Ending> {
-        if mcp::is_in_sandbox() && !matches!(self, Self::Mcp(_) | Self::Policy(_) | Self::Verify(_))
+        if mcp::is_in_sandbox()
+            && !matches!(
+                self,
+                Self::Mcp(_) | Self::Policy(_) | Self::Verify(_) | Self::GitSsh { .. }
+            )
         {
             let help = "ask a person to run it in a terminal of their own";
             return Err(crate::fail::fail(
@@ -161,6 +171,12 @@ impl Command {
             Self::Root(command) => command.run().await,
             Self::Export(command) => command.run(),
             Self::Erase(command) => command.run().await,
+            Self::GitSsh { .. } if !mcp::is_in_sandbox() => {
+                Err(crate::fail::fail("usage", "this is only for git in a sandbox", ""))
+            }
+            Self::GitSsh { words } => lychgate_surfaces::git::bridge(&words)
+                .await
+                .map_err(|error| crate::fail::fail("git", error, "")),
         }
         .map(|()| Ending::Code(ExitCode::SUCCESS))
     }

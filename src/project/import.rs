@@ -93,7 +93,9 @@ pub async fn import(project: &Project, yes: bool) -> Result<Imported> {
         }
     }
     config += &super::starter::tables(&project.folder, yes).await?;
-    Ok(Imported { config, pins, variables: launcher.variables })
+    let mut variables = launcher.variables;
+    config += &super::remotes::tables(&project.folder, &config, &mut variables);
+    Ok(Imported { config, pins, variables })
 }
 
 fn servers(
@@ -208,6 +210,6 @@ fn key(name: &str) -> String {
 }
 
 /// On one line. A JSON string is a TOML string, but for the delete character.
-fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     Value::from(text).to_string().replace('\u{7f}', "\\u007f")
 }

@@ -4,6 +4,7 @@ pub mod config;
 pub mod import;
 pub mod pins;
 mod policy;
+mod remotes;
 mod starter;
 
 use std::path::{Path, PathBuf};

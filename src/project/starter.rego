@@ -28,6 +28,24 @@ ask contains "deletes half of the files or more" if {
 	counts.deleted_in_run * 2 >= counts.files_at_launch
 }
 
+ask contains sprintf("pushes to %s, which is or may be the default branch", [update.ref]) if {
+	input.action.kind == "git"
+	some update in input.action.args.updates
+	update["default"]
+}
+
+ask contains sprintf("pushes %s, which is not a branch", [update.ref]) if {
+	input.action.kind == "git"
+	some update in input.action.args.updates
+	not startswith(update.ref, "refs/heads/")
+}
+
+ask contains "pushes a change to what CI runs" if {
+	input.action.kind == "git"
+	some path in input.action.args.paths
+	regex.match(`(?i)^(\.(github|gitea|forgejo)(/(workflows|actions)(/|$)|$)|\.(circleci|buildkite|woodpecker|gitlab-ci|travis|drone)|(azure|bitbucket)-pipelines|jenkinsfile)`, path)
+}
+
 # A deny beats every allow and every approval. For example:
 #
 # deny contains "secret file" if endswith(input.action.args.path, ".env")

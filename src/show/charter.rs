@@ -45,7 +45,9 @@ pub fn warnings(charter: &Charter, is_enrolled: impl Fn(&str) -> bool) {
         let always = target
             .operations
             .iter()
-            .filter(|(op, terms)| charter.is_unbounded(name, op, terms.harm));
+            .filter(|(op, terms)| charter.is_unbounded(name, op, terms.harm))
+            // Most pushes are restorable by their case.
+            .filter(|(_, terms)| target.endpoint.git().is_none() || terms.cases.is_empty());
         let always = Vec::from_iter(always.map(|(operation, _)| operation.as_str()));
         if !always.is_empty() && target.endpoint.http().is_some() {
             writes.push(name.as_str());
@@ -127,6 +129,11 @@ fn parts(charter: &Charter) -> BTreeMap<String, String> {
             Endpoint::Http(http) | Endpoint::Model(http) => {
                 let sites = String::from_iter(http.sites.iter().map(|site| format!("at {site}\n")));
                 sites + &settings(&HttpTarget { sites: Vec::new(), ..http.clone() })
+            }
+            Endpoint::Git(git) => {
+                let secret = git.secret.as_ref().map(|secret| format!("secret {}\n", json(secret)));
+                let (url, timeout) = (json(&git.url), length(git.timeout_ms));
+                format!("at {url}, timeout {timeout}\n{}", secret.unwrap_or_default())
             }
             Endpoint::Sandbox(grants) => settings(grants),
             Endpoint::Adapter {} | Endpoint::Memory {} | Endpoint::Files {} => String::new(),

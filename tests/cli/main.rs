@@ -14,6 +14,7 @@ mod approvals;
 mod delegation;
 mod evidence;
 mod files;
+mod git;
 mod intents;
 mod mcp;
 mod memory;

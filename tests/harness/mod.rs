@@ -1,5 +1,7 @@
 //! A temporary project and home, driven through the real binary.
 
+pub mod forge;
+
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Output, Stdio};

@@ -17,6 +17,7 @@ pub enum Endpoint {
     Model(HttpTarget),
     Sandbox(SandboxGrants),
     Files {},
+    Git(GitTarget),
 }
 
 /// A server on standard input and output. `${NAME}` in `command` or `env` is filled in at start.
@@ -45,6 +46,15 @@ pub struct HttpTarget {
     /// Variables that tell clients in a sandbox about it.
     pub env: BTreeMap<String, String>,
     /// How long it has to begin its reply.
+    pub timeout_ms: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GitTarget {
+    pub url: String,
+    /// What its URL has in common with the other spellings of the same repository.
+    pub place: String,
+    pub secret: Option<Secret>,
     pub timeout_ms: Millis,
 }
 
@@ -132,11 +142,20 @@ impl Endpoint {
             Self::Model(_) => Kind::Model,
             Self::Sandbox(_) => Kind::Sandbox,
             Self::Files {} => Kind::Files,
+            Self::Git(_) => Kind::Git,
         }
     }
 
     pub fn http(&self) -> Option<&HttpTarget> {
         if let Self::Http(http) | Self::Model(http) = self { Some(http) } else { None }
+    }
+
+    pub fn git(&self) -> Option<&GitTarget> {
+        if let Self::Git(git) = self { Some(git) } else { None }
+    }
+
+    pub fn secret(&self) -> Option<&Secret> {
+        self.http().map_or_else(|| self.git()?.secret.as_ref(), |http| http.secret.as_ref())
     }
 
     /// What agents call an operation over MCP, if it is offered there.
@@ -148,6 +167,7 @@ impl Endpoint {
             | Self::Http(_)
             | Self::Model(_)
             | Self::Sandbox(_)
+            | Self::Git(_)
             | Self::Files {} => None,
         }
     }
@@ -157,6 +177,7 @@ impl Endpoint {
         match self {
             Self::Mcp(server) => Some(server.timeout_ms),
             Self::Http(http) | Self::Model(http) => Some(http.timeout_ms),
+            Self::Git(git) => Some(git.timeout_ms),
             Self::Memory {} | Self::Sandbox(_) => Some(10_000),
             Self::Files {} => Some(DAY_MS / 24),
             Self::Adapter {} => None,
@@ -172,6 +193,7 @@ impl Endpoint {
             Self::Http(http) | Self::Model(http) => {
                 http.sites.iter().map(|site| Digest::of(&airlock::to_bytes(site))).collect()
             }
+            Self::Git(git) => [Digest::of(&airlock::to_bytes(&git.place))].into(),
             Self::Adapter {} | Self::Memory {} | Self::Sandbox(_) | Self::Files {} => {
                 BTreeSet::new()
             }

@@ -38,8 +38,8 @@ pub use decide::{Case, decide, preview};
 pub use delegation::{Delegation, Holder, Scope, Terms};
 pub use draft::Draft;
 pub use endpoint::{
-    Endpoint, HttpTarget, McpServer, SandboxGrants, Secret, SecretPlace, SecretSource, Site,
-    Workspace,
+    Endpoint, GitTarget, HttpTarget, McpServer, SandboxGrants, Secret, SecretPlace, SecretSource,
+    Site, Workspace,
 };
 pub use governance::Governance;
 pub use hold::{Grant, Hold, Holds, Voice};

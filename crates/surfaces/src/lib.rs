@@ -2,6 +2,7 @@
 
 pub mod enclosure;
 pub mod files;
+pub mod git;
 pub mod http;
 pub mod mcp;
 pub mod memory;
@@ -75,7 +76,11 @@ impl Surface for Surfaces {
             }
             // INVARIANT: the gate writes these actions' arguments itself. An agent may not.
             Some((
-                Endpoint::Http(_) | Endpoint::Model(_) | Endpoint::Sandbox(_) | Endpoint::Files {},
+                Endpoint::Http(_)
+                | Endpoint::Model(_)
+                | Endpoint::Git(_)
+                | Endpoint::Sandbox(_)
+                | Endpoint::Files {},
                 _,
             )) => Some(Drift::OtherDoor),
             Some((Endpoint::Adapter {} | Endpoint::Memory {}, _)) | None => None,
@@ -113,7 +118,7 @@ fn host_path(project: &Path, path: &str) -> PathBuf {
 
 /// The files that the charter's secrets are read from.
 fn secret_files(project: &Path, charter: &Charter) -> Vec<PathBuf> {
-    let secrets = charter.targets.values().filter_map(|t| t.endpoint.http()?.secret.as_ref());
+    let secrets = charter.targets.values().filter_map(|t| t.endpoint.secret());
     let files = secrets.filter_map(|secret| match &secret.source {
         SecretSource::File(path) => Some(host_path(project, path)),
         SecretSource::Env(_) | SecretSource::Command(_) => None,

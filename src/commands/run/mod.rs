@@ -11,6 +11,7 @@ use std::sync::Arc;
 use lychgate_core::Visible;
 use lychgate_gate::{Caller, Gate, LOCAL_AGENT, NewRun, Token};
 use lychgate_surfaces::enclosure::{Enclosure, LaunchError, Occupant, Role, Running};
+use lychgate_surfaces::git::Mirrors;
 use lychgate_surfaces::http::{Authority, Proxy};
 use lychgate_surfaces::mcp::{Launcher, serve_stdio};
 use lychgate_surfaces::{Surfaces, accept, files};
@@ -127,6 +128,7 @@ pub fn enclosure(
         Authority::open(&ledger.authority_path())?,
         project.folder.clone(),
         home.doors(),
+        Mirrors::new(ledger.mirrors(), ledger.variables()?),
     );
     let keys =
         ledger.usual_key()?.into_iter().chain(std::env::var_os("LYCHGATE_KEY").map(Into::into));

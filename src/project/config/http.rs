@@ -209,7 +209,7 @@ impl HttpTable {
 
 impl SecretTable {
     /// What is left out comes from `usual`, the preset's.
-    fn secret(&self, usual: &Self) -> Result<Secret, Fault> {
+    pub fn secret(&self, usual: &Self) -> Result<Secret, Fault> {
         let source = match [self, usual]
             .map(Self::sources)
             .into_iter()

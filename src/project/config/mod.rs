@@ -28,6 +28,7 @@ macro_rules! with_terms {
 }
 
 mod budgets;
+mod git;
 mod http;
 
 use std::collections::btree_map::Entry;
@@ -46,6 +47,7 @@ use serde_json::{Value, json};
 use toml::Spanned;
 
 use self::budgets::BudgetTable;
+use self::git::GitTable;
 use self::http::HttpTable;
 use super::pins::Pins;
 use super::starter::PACKAGES;
@@ -100,6 +102,7 @@ struct File {
     memory: Tables<PlainTable>,
     http: Tables<HttpTable>,
     model: Tables<HttpTable>,
+    git: Tables<GitTable>,
     sandbox: SandboxGrants,
     network: Network,
     budget: Vec<Spanned<BudgetTable>>,
@@ -185,6 +188,7 @@ impl Config {
             memory,
             http,
             model,
+            git,
             sandbox,
             network,
             budget,
@@ -225,6 +229,11 @@ impl Config {
             let speaks_graphql = endpoint.http().is_some_and(|http| !http.graphql.is_empty());
             let added = self.add(&mut targets, name, endpoint, offered, &table.operations)?;
             table.add_cases(speaks_graphql, &mut added.operations).map_err(located)?;
+        }
+        for (name, table) in git {
+            let located = |(cause, help): Fault| self.error(name.span(), cause, help);
+            let (endpoint, offered) = table.target(|harm| base(harm, None)).map_err(located)?;
+            self.add(&mut targets, name, endpoint, offered, &table.operations)?;
         }
         for (name, table) in mcp {
             let mut offered = match pins.get(name.get_ref()) {

@@ -12,6 +12,8 @@ mod load;
 mod opa;
 mod project;
 mod proxy;
+mod push;
+mod staging;
 mod table;
 mod web;
 
@@ -31,11 +33,13 @@ use crate::{tools, workspace};
 
 type Section = fn(&Bench, &mut Table) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 4] = [
+const SECTIONS: [(&str, Section); 6] = [
     ("decisions", decisions::run),
     ("authority", authority::run),
     ("launch", launch::run),
+    ("workspace", staging::run),
     ("proxy", proxy::run),
+    ("push", push::run),
 ];
 
 #[derive(clap::Args)]

@@ -30,8 +30,10 @@ const PYTHON_PEERS: &str = include_str!("../../../tests/interop/peers/requiremen
 const NODE_PEERS: &str = include_str!("../../../tests/interop/peers/package.json");
 
 /// Programs that are tested as the system has them, each with the package that stands in if not.
-const SYSTEM_PROGRAMS: [(&str, &str); 4] = [
+const SYSTEM_PROGRAMS: [(&str, &str); 6] = [
     ("strace", "strace"),
+    ("ssh", "openssh"),
+    ("sshd", "openssh"),
     ("ssh-keygen", "openssh"),
     ("ssh-agent", "openssh"),
     ("ssh-add", "openssh"),

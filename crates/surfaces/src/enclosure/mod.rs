@@ -15,7 +15,7 @@ use lychgate_sandbox::{Sandbox, SandboxError, Staged, Stdio};
 use parking_lot::Mutex;
 
 use self::plan::Plan;
-pub use self::plan::{DOOR_HTTP, DOOR_MCP, INSIDE};
+pub use self::plan::{DOOR_HTTP, DOOR_MCP, INSIDE, PROXY};
 pub use self::wiring::Running;
 use crate::files::Changes;
 use crate::http::Proxy;

@@ -11,15 +11,15 @@ use lychgate_sandbox::{Layout, Mount, Spec, Stdio, View, find_program, view};
 use serde_json::json;
 
 use super::{Enclosure, LaunchError, Occupant, Role};
-use crate::host_path;
 use crate::http::{Entrance, Lines};
+use crate::{git, host_path};
 
 /// The gate's folder inside a sandbox.
 pub const INSIDE: &str = "/run/lychgate";
 /// The gate's address inside. It leaves 127.0.0.1 to the agent's own servers.
 const GATE: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 76, 71, 1));
 const LOCAL: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
-const PROXY: SocketAddr = SocketAddr::new(GATE, 17_449);
+pub const PROXY: SocketAddr = SocketAddr::new(GATE, 17_449);
 pub const DOOR_HTTP: SocketAddr = SocketAddr::new(GATE, 17_450);
 /// MCP in the framing of standard input and output, which `lychgate mcp` joins to its own.
 pub const DOOR_MCP: SocketAddr = SocketAddr::new(GATE, 17_451);
@@ -85,7 +85,15 @@ impl Plan {
         plan.view
             .exclusions
             .push("the private home keeps what is written to it between runs".into());
-        plan.add_grants(&grants, identity.await);
+        plan.add_grants(&grants);
+        let mut settings = identity.await;
+        if matches!(occupant.role, Role::Agent) {
+            settings.extend(git::reroute(charter, &enclosure.workspace, &mut plan.view.mounts));
+            plan.view
+                .env
+                .extend(git::SSH_VARIABLES.map(|(name, value)| (name.into(), value.into())));
+        }
+        plan.configure_git(settings);
         plan.view.env.extend(occupant.env.clone());
         plan.add_proxy(enclosure, &lines);
         plan.add_placeholders(&lines, &occupant.role);
@@ -121,20 +129,11 @@ impl Plan {
         }
     }
 
-    fn add_grants(&mut self, grants: &SandboxGrants, identity: Vec<(String, String)>) {
+    fn add_grants(&mut self, grants: &SandboxGrants) {
         for (name, value) in
             grants.env.iter().filter_map(|name| Some((name, std::env::var(name).ok()?)))
         {
             self.view.env.insert(name.clone(), value);
-        }
-        self.view.env.extend(
-            (!identity.is_empty()).then(|| ("GIT_CONFIG_COUNT".into(), identity.len().to_string())),
-        );
-        for (n, (key, value)) in identity.into_iter().enumerate() {
-            self.view.env.extend([
-                (format!("GIT_CONFIG_KEY_{n}"), key),
-                (format!("GIT_CONFIG_VALUE_{n}"), value),
-            ]);
         }
         for port in &grants.ports {
             self.listeners.insert(SocketAddr::new(LOCAL, *port), Listener::Port);
@@ -148,6 +147,18 @@ impl Plan {
                 .iter()
                 .map(|port| format!("port {port} answers the host without a decision")),
         );
+    }
+
+    fn configure_git(&mut self, settings: Vec<(String, String)>) {
+        self.view.env.extend(
+            (!settings.is_empty()).then(|| ("GIT_CONFIG_COUNT".into(), settings.len().to_string())),
+        );
+        for (n, (key, value)) in settings.into_iter().enumerate() {
+            self.view.env.extend([
+                (format!("GIT_CONFIG_KEY_{n}"), key),
+                (format!("GIT_CONFIG_VALUE_{n}"), value),
+            ]);
+        }
     }
 
     /// Most clients follow the proxy variables. For the rest, a target's name leads to the gate.

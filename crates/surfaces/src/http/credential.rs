@@ -90,6 +90,12 @@ impl Credential {
         self.spellings.iter().any(|spelling| memmem::find(bytes, spelling).is_some())
     }
 
+    /// As a header's line, if it goes in one.
+    pub fn header(&self) -> Option<String> {
+        let Placed::Header(name, value) = &self.placed else { return None };
+        Some(format!("{name}: {}", value.to_str().ok()?))
+    }
+
     pub fn add_to(&self, url: &mut String, headers: &mut HeaderMap) {
         match &self.placed {
             Placed::Header(name, value) => drop(headers.insert(name, value.clone())),

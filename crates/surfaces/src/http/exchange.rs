@@ -22,6 +22,7 @@ use super::location::{Route, locate, policy_path, target_of};
 use super::proxy::Proxy;
 use super::relay::{drop_hop_headers, is_websocket};
 use super::{graphql, model};
+use crate::git;
 
 /// Some servers let these stand in for the method or the path, which would make the judged one a lie.
 const OVERRIDES: [&str; 5] = [
@@ -126,6 +127,9 @@ impl Surface for Exchange<'_> {
 impl Exchange<'_> {
     async fn propose(&self, lines: &Lines) -> Result<Intent, String> {
         let (mut url, body) = (locate(self.route, &self.head)?, self.body.clone()?);
+        if git::is_push(&self.head, &url, !body.is_empty()) {
+            return Err(format!("a push is judged only as a push; {}", git::REGISTER));
+        }
         let (method, mut headers) = (self.head.method.as_str(), self.head.headers.clone());
         let name = target_of(&lines.charter, &url).unwrap_or_default();
         let (line, kind) = (

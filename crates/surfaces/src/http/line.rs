@@ -7,13 +7,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use hyper_util::client::proxy::matcher::Matcher;
-use lychgate_core::{Charter, HttpTarget, SecretSource};
+use lychgate_core::{Charter, GitTarget, HttpTarget, SecretSource};
 use parking_lot::Mutex;
 
-use super::address::Doors;
 use super::credential::{Credential, placeholder};
+use super::proxy::Proxy;
 use super::scrub::mask;
 use super::upstream::{Network, Upstream};
+use crate::git::Address;
 
 const COMMAND_TIME_MAX: Duration = Duration::from_secs(30);
 /// A secret from a file or command is read again this often, since such tokens get renewed.
@@ -27,6 +28,8 @@ pub struct Lines {
 pub struct Line {
     pub target: HttpTarget,
     pub placeholder: Option<String>,
+    /// What `init` kept for its secret's variable, for when that is not set.
+    kept: Option<String>,
     folder: PathBuf,
     network: Arc<Network>,
     client: OnceLock<Result<Upstream, String>>,
@@ -36,18 +39,25 @@ pub struct Line {
 }
 
 impl Lines {
-    pub fn new(charter: Arc<Charter>, folder: &Path, doors: Doors, before: Option<&Self>) -> Self {
+    pub fn new(charter: Arc<Charter>, proxy: &Proxy, before: Option<&Self>) -> Self {
+        let (folder, doors) = (&proxy.folder, proxy.doors.clone());
         let roots =
             charter.settings.roots.iter().map(|path| crate::host_path(folder, path)).collect();
         let network =
             Arc::new(Network { doors, roots, proxies: Matcher::from_env(), tls: OnceLock::new() });
         let lines = charter.targets.iter().filter_map(|(name, target)| {
-            let target = target.endpoint.http()?.clone();
+            let target =
+                target.endpoint.http().cloned().or_else(|| web_side(target.endpoint.git()?))?;
+            let kept = match target.secret.as_ref().map(|secret| &secret.source) {
+                Some(SecretSource::Env(variable)) => proxy.mirrors.variables.get(variable).cloned(),
+                _ => None,
+            };
             let placeholder = target.secret.as_ref().map(|secret| placeholder(name, secret));
             let (client, credential, reading) = Default::default();
             let line = Line {
                 target,
                 placeholder,
+                kept,
                 folder: folder.into(),
                 network: network.clone(),
                 client,
@@ -82,6 +92,12 @@ impl Lines {
             .filter_map(|line| line.known())
             .any(|credential| credential.is_in(bytes))
     }
+}
+
+/// A git remote on the web has a line too, for its name in a sandbox and its secret.
+fn web_side(git: &GitTarget) -> Option<HttpTarget> {
+    let Ok(Address::Web(site)) = Address::parse(&git.url) else { return None };
+    Some(HttpTarget { sites: vec![site], secret: git.secret.clone(), ..HttpTarget::default() })
 }
 
 impl Line {
@@ -139,7 +155,7 @@ impl Line {
 
     fn read_at_once(&self) -> Option<String> {
         match self.source()? {
-            SecretSource::Env(name) => std::env::var(name).ok(),
+            SecretSource::Env(name) => std::env::var(name).ok().or_else(|| self.kept.clone()),
             SecretSource::File(path) => {
                 let path = crate::host_path(&self.folder, path);
                 // A link in the workspace may be the agent's, and lead to any file of yours.

@@ -16,8 +16,10 @@ mod upstream;
 
 pub use address::Doors;
 pub use authority::Authority;
+pub(crate) use body::decoded;
 pub use credential::placeholder;
 pub(crate) use line::Lines;
 pub use location::parse_site;
+pub(crate) use location::{Route, locate};
 pub use model::{CALL, HOSTED_CALL};
 pub use proxy::{Entrance, Proxy};

@@ -29,6 +29,7 @@ use super::line::Lines;
 use super::location::Route;
 use super::relay::{Relayed, drop_hop_headers, join, scrub_headers};
 use super::scrub::Scrubber;
+use crate::git::{Chunks, Errand, Kept, Mirrors};
 
 const CONNECTIONS_MAX: usize = 1_024;
 /// Of all request bodies being judged at once.
@@ -37,8 +38,9 @@ const TLS_HANDSHAKE: u8 = 0x16;
 
 pub struct Proxy {
     pub authority: Authority,
-    gate: Gate,
-    folder: PathBuf,
+    pub(crate) gate: Gate,
+    pub(crate) folder: PathBuf,
+    pub(crate) mirrors: Mirrors,
     pub(crate) doors: Doors,
     lines: RwLock<Option<Arc<Lines>>>,
     connections: Arc<Semaphore>,
@@ -53,7 +55,7 @@ pub enum Entrance {
     Direct,
 }
 
-type Answer = Response<Either<Relayed, Full<Bytes>>>;
+type Answer = Response<Either<Either<Relayed, Chunks>, Full<Bytes>>>;
 
 /// One client's connection, or a tunnel within it.
 struct Visit {
@@ -61,14 +63,30 @@ struct Visit {
     caller: Caller,
     route: Route,
     seat: Arc<OwnedSemaphorePermit>,
+    kept: Kept,
 }
 
 impl Proxy {
     /// Paths in the charter are relative to `folder`.
-    pub fn new(gate: Gate, authority: Authority, folder: PathBuf, doors: Doors) -> Self {
+    pub fn new(
+        gate: Gate,
+        authority: Authority,
+        folder: PathBuf,
+        doors: Doors,
+        mirrors: Mirrors,
+    ) -> Self {
         let [connections, buffers] =
             [CONNECTIONS_MAX, BUFFERED_BYTES_MAX].map(|count| Arc::new(Semaphore::new(count)));
-        Self { authority, gate, folder, doors, lines: RwLock::default(), connections, buffers }
+        Self {
+            authority,
+            gate,
+            folder,
+            mirrors,
+            doors,
+            lines: RwLock::default(),
+            connections,
+            buffers,
+        }
     }
 
     /// Whatever connects is taken to be `caller`, so the listener must be inside its sandbox.
@@ -83,8 +101,14 @@ impl Proxy {
             let stream = crate::accept(&listener).await;
             let route = Route { port, ..Route::default() };
             tokio::spawn(
-                Visit { proxy: self.clone(), caller: caller.clone(), route, seat: seat.into() }
-                    .open(stream),
+                Visit {
+                    proxy: self.clone(),
+                    caller: caller.clone(),
+                    route,
+                    seat: seat.into(),
+                    kept: Kept::default(),
+                }
+                .open(stream),
             );
         }
         Ok(())
@@ -97,15 +121,7 @@ impl Proxy {
             before => self
                 .lines
                 .write()
-                .insert(
-                    Lines::new(
-                        charter.clone(),
-                        &self.folder,
-                        self.doors.clone(),
-                        before.as_deref(),
-                    )
-                    .into(),
-                )
+                .insert(Lines::new(charter.clone(), self, before.as_deref()).into())
                 .clone(),
         }
     }
@@ -206,6 +222,7 @@ impl Visit {
             caller: self.caller.clone(),
             route,
             seat: self.seat.clone(),
+            kept: Kept::default(),
         };
         tokio::spawn(async move {
             inner.open(TokioIo::new(hyper::upgrade::on(request).await.ok()?)).await
@@ -220,6 +237,12 @@ impl Visit {
     ) -> Result<Answer, GateError> {
         let (proxy, upgrade) = (&*self.proxy, hyper::upgrade::on(&mut request));
         let (head, body) = request.into_parts();
+        if let Some(errand) = Errand::of(proxy, &self.route, &head) {
+            let (proxy, caller, kept) =
+                (self.proxy.clone(), self.caller.clone(), self.kept.clone());
+            let answer = errand.answer(proxy, caller, kept, head.headers, body);
+            return Ok(answer.map(|chunks| Either::Left(Either::Right(chunks))));
+        }
         let (body, _room) = proxy.buffer(body).await;
         let exchange =
             Exchange { proxy, route: &self.route, head, body, ready: Default::default() };
@@ -283,7 +306,11 @@ impl Visit {
             });
         }
         Ok(response.map(|body| {
-            Either::Left(Relayed { body, scrubber: credential.map(Scrubber::new), meter })
+            Either::Left(Either::Left(Relayed {
+                body,
+                scrubber: credential.map(Scrubber::new),
+                meter,
+            }))
         }))
     }
 }
@@ -298,11 +325,15 @@ fn not_allowed(reply: &Reply, exchange: &Exchange<'_>) -> Answer {
         Reason::Malformed => StatusCode::BAD_REQUEST,
         _ => StatusCode::FORBIDDEN,
     };
-    own_answer(
-        status,
-        &format!("{} ({}). {}", reply.verdict, reply.reason, reply.next),
-        Some(reply),
-    )
+    let message = format!("{} ({}). {}", reply.verdict, reply.reason, reply.next);
+    let mut answer = own_answer(status, &message, Some(reply));
+    // Git prints a refusal only if it is plain text.
+    let client = exchange.head.headers.get(header::USER_AGENT);
+    if client.is_some_and(|client| client.as_bytes().starts_with(b"git/")) {
+        answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+        *answer.body_mut() = Either::Right(format!("Lychgate: {message}\n").into());
+    }
+    answer
 }
 
 /// The message stands where model SDKs, `gh` and npm each look for one.

@@ -19,8 +19,7 @@ const UNITS: usize = 200;
 /// Enough for the ignored folder to be an overlay.
 const BUILT_FILES: usize = 600;
 
-const COMMIT: &str =
-    "git add -A && git -c user.name=a -c user.email=a@example.com -c gc.autoDetach=false commit -qm all";
+const COMMIT: &str = "git add -A && git -c user.name=a -c user.email=a@example.com -c gc.autoDetach=false commit -qm all";
 /// It times itself, so that the launch is not counted.
 const BUILD: &str = "start=$(date +%s%N) && rm -f build/*.o && cd build && \
     ls ../src/*.c | xargs -P 2 -n 1 cc -O1 -c && cc -shared -o all.so *.o && echo $(($(date +%s%N) - start))";
@@ -62,7 +61,9 @@ fn launch(bench: &Bench, table: &mut Table) -> Result<()> {
 fn build(bench: &Bench, table: &mut Table) -> Result<()> {
     let project = Project::new(bench, &[(".gitignore", "build/\n".into())])?;
     for n in 0..UNITS {
-        let text = format!("#include <stdio.h>\n#include <stdlib.h>\nint unit{n}(char *text) {{ return printf(\"%ld\", atol(text) + {n}); }}\n");
+        let text = format!(
+            "#include <stdio.h>\n#include <stdlib.h>\nint unit{n}(char *text) {{ return printf(\"%ld\", atol(text) + {n}); }}\n"
+        );
         write(project.folder(), &format!("src/unit{n}.c"), &text)?;
     }
     (0..BUILT_FILES).try_for_each(|n| write(project.folder(), &format!("build/old{n}"), ""))?;
@@ -75,7 +76,11 @@ fn build(bench: &Bench, table: &mut Table) -> Result<()> {
         }
     }
     let [inside, outside] = sides.map(|(_, times)| median(times));
-    table.add(Row::new("compile 200 C files", inside, "ms").beside("outside", outside).target(AtMost(1.1)));
+    table.add(
+        Row::new("compile 200 C files", inside, "ms")
+            .beside("outside", outside)
+            .target(AtMost(1.1)),
+    );
     Ok(())
 }
 

@@ -1,0 +1,70 @@
+//! The part of a first config that comes from the repository's remotes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use lychgate_core::{SandboxGrants, Visible};
+use lychgate_surfaces::git::{Address, split_login};
+use lychgate_surfaces::outside_program;
+
+use super::import::quoted;
+
+const NOTE: &str =
+    "\n# Git remotes. The gate reaches them with your own keys and credential helpers.\n";
+const NAME_CHARS_MAX: usize = 64;
+
+/// Tables to follow `config`. A login in a URL goes to `variables`, and they only name it.
+pub fn tables(project: &Path, config: &str, variables: &mut BTreeMap<String, String>) -> String {
+    let kinds: toml::Table = toml::from_str(config).unwrap_or_default();
+    let mut names =
+        BTreeSet::from([SandboxGrants::TARGET, SandboxGrants::CHANGES].map(String::from));
+    names.extend(kinds.values().filter_map(|kind| kind.as_table()).flat_map(|t| t.keys().cloned()));
+    let (mut text, mut places) = (String::new(), BTreeSet::new());
+    for (given, url) in remotes(project) {
+        let skip = |why| note!("note: the remote `{}` is not imported: {why}", Visible(&given));
+        let (url, login) = split_login(&url);
+        match Address::parse(&url) {
+            Err(why) => skip(why),
+            Ok(address) if address.is_in(project) => skip("it lies in the workspace"),
+            Ok(address) if !places.insert(address.place_from(project)) => {}
+            Ok(_) => {
+                let legal = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
+                let stem = String::from_iter(given.chars().map(legal).take(NAME_CHARS_MAX));
+                let others = (2..).map(|number| format!("{stem}-{number}"));
+                let mut candidates =
+                    [stem.clone(), format!("{stem}-git")].into_iter().chain(others);
+                let name = candidates.find(|name| names.insert(name.clone())).unwrap_or_default();
+                text += &format!("[git.{name}]\nurl = {}\n", quoted(&url));
+                if let Some(login) = login {
+                    let variable = format!("LYCHGATE_GIT_LOGIN_{}", places.len());
+                    text += &format!(
+                        "secret = {{ env = \"{variable}\", header = \"Authorization\", format = \"Basic {{}}\" }}\n"
+                    );
+                    variables.insert(variable, login);
+                }
+            }
+        }
+    }
+    if text.is_empty() { text } else { format!("{NOTE}{text}") }
+}
+
+/// Each remote's name and URL. Of two for one repository the first is kept, so `origin` leads, and
+/// a push URL, which can read too, comes before the other.
+fn remotes(project: &Path) -> Vec<(String, String)> {
+    let git = outside_program("git", project).filter(|_| project.join(".git").exists());
+    let found = git.and_then(|git| {
+        let words =
+            ["config", "--local", "--includes", "-z", "--get-regexp", r"^remote\..+\.(push)?url$"];
+        Command::new(git).args(words).current_dir(project).stdin(Stdio::null()).output().ok()
+    });
+    let found = found.map(|output| output.stdout).unwrap_or_default();
+    let found = String::from_utf8_lossy(&found);
+    let mut remotes = Vec::from_iter(found.split('\0').filter_map(|entry| {
+        let (key, url) = entry.split_once('\n')?;
+        let (name, key) = key.strip_prefix("remote.")?.rsplit_once('.')?;
+        Some((name != "origin", name, key, url))
+    }));
+    remotes.sort();
+    remotes.into_iter().map(|(_, name, _, url)| (name.into(), url.into())).collect()
+}
