@@ -140,6 +140,19 @@ impl Node {
         }
     }
 
+    /// Visits the folders under this node, which is at `path`.
+    pub fn each_folder(&self, path: &Path, visit: &mut impl FnMut(&Path, &Self)) {
+        for (name, node) in self.children.iter().filter(|(_, node)| node.version.is_folder()) {
+            let path = path.join(name);
+            visit(&path, node);
+            node.each_folder(&path, visit);
+        }
+    }
+
+    pub fn files(&self) -> u64 {
+        self.children.values().filter(|node| !node.version.is_folder()).count() as u64
+    }
+
     /// Visits everything under this node, which is at `path`.
     pub fn each(&self, path: &mut PathBuf, visit: &mut impl FnMut(&Path, &Self)) {
         for (name, node) in &self.children {

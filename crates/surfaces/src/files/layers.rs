@@ -46,7 +46,7 @@ impl Layers {
 impl Trees {
     pub fn with_role(&self, role: Role) -> Vec<PathBuf> {
         let mut paths = Vec::new();
-        self.base.each(&mut PathBuf::new(), &mut |path, node| {
+        self.base.each_folder(Path::new(""), &mut |path, node| {
             if node.role == role {
                 paths.push(path.into());
             }

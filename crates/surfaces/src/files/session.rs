@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::fs::File;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -199,9 +198,8 @@ impl Work {
                 places.iter().for_each(|place| drop(watch.add(&place.absolute(path))))
             };
             add("".as_ref());
-            self.stage.trees.base.each(&mut PathBuf::new(), &mut |path, node| {
-                if node.version.is_folder()
-                    && node.role == Role::Copied
+            self.stage.trees.base.each_folder("".as_ref(), &mut |path, node| {
+                if node.role == Role::Copied
                     && !Part::of(path).is_stored()
                 {
                     add(path);

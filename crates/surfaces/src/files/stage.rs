@@ -162,14 +162,11 @@ impl Stage {
 
     fn mounts(&self) -> (Staged, u64) {
         let (real, copy, layers) = (&self.trees.place, self.place_of_copy(), self.layers());
-        let (mut staged, mut files) = (Staged::default(), 0);
+        let (mut staged, mut files) = (Staged::default(), self.trees.base.files());
         staged.copies.insert(real.workspace.clone(), copy.workspace.clone());
         staged.copies.extend(real.repository.clone().zip(copy.repository.clone()));
-        self.trees.base.each(&mut PathBuf::new(), &mut |path, node| match node.role {
-            Role::Copied => {
-                files +=
-                    u64::from(!node.version.is_folder() && super::repository::top(path).is_none())
-            }
+        self.trees.base.each_folder(Path::new(""), &mut |path, node| match node.role {
+            Role::Copied if super::repository::top(path).is_none() => files += node.files(),
             Role::Layer => staged.layers.push(Overlay {
                 real: real.absolute(path),
                 point: copy.absolute(path),
@@ -178,7 +175,7 @@ impl Stage {
             Role::Borrowed if self.trees.sides.real.folder(path).is_ok() => {
                 staged.objects.insert(borrowed_at(&real.absolute(path)), real.absolute(path));
             }
-            Role::Borrowed | Role::Apart => {}
+            Role::Copied | Role::Borrowed | Role::Apart => {}
         });
         (staged, files)
     }
