@@ -177,7 +177,13 @@ impl Item {
         witnessing: Option<Witnessing>,
     ) -> Result {
         let act = Act::Approve(Approval { hold: self.entry.link(), witnessing, grant });
-        signing.enact(desk, act).await?.iter().for_each(report);
+        let submitted = signing.enact(desk, act).await?;
+        submitted.iter().for_each(report);
+        if submitted.is_some() && self.pending.hold.state.is_some() {
+            out!(
+                "The gate first reads the state again, and the approval is void if that has changed."
+            );
+        }
         Ok(())
     }
 
@@ -217,7 +223,7 @@ pub fn report(Submitted { accepted, changes, .. }: &Submitted) {
     match accepted.now.filter(|_| accepted.decisions.is_empty() && changes.is_empty()) {
         None => {}
         Some((Verdict::Allow, _)) => {
-            out!("The waiting call, or an identical retry, proceeds once.")
+            out!("It proceeds once: when its call is waiting or is sent again, or as an order.")
         }
         Some((_, Reason::NeedsApproval)) => out!(
             "It is still held: it needs another approver, the bearer's consent, or has a new cause."

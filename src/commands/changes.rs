@@ -60,8 +60,7 @@ impl Changes {
     pub async fn run(self) -> Result {
         let (home, project) = (Home::find()?, Project::find()?);
         let ledger = project.ledger(&home)?;
-        let changes = super::run::enclosure(&home, &project, &ledger, &ledger.gate()?)?
-            .changes(ledger.changes());
+        let changes = super::run::enclosure(&home, &project, &ledger, &ledger.gate()?)?.changes();
         let notes = match self {
             Self::Show { id, ignored, format } => {
                 show::changes::list(&changes.show(id, ignored).await?, format);

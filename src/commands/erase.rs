@@ -64,6 +64,12 @@ impl Erase {
                 Ok::<_, GateError>(())
             })?;
         }
+        // What a worker reported goes with its order.
+        for id in records.clone() {
+            let reports =
+                archive.following(id)?.into_iter().filter(|later| later.result().is_some());
+            records.extend(reports.map(|report| report.record.id));
+        }
         if records.is_empty() {
             out!("No payload is left to erase there.");
             return Ok(());

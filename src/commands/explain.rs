@@ -61,7 +61,7 @@ impl Explain {
         if self.format.json {
             let mut fields = show::decision::fields(&story.entry, &story.decision, payload);
             fields.extend(show::decision::object(json!({
-                "status": story.status, "outcome": story.outcome, "decided_by": story.decided_by, "next": reply.next,
+                "status": story.status, "outcome": story.outcome, "order": story.order, "decided_by": story.decided_by, "next": reply.next,
                 "charges": story.decision.ruling.charges, "approvals": story.decision.ruling.approvals,
                 "following": Vec::from_iter(story.following.iter().map(log::fields)),
             })));
@@ -159,7 +159,12 @@ fn write_for_opa(archive: &mut Archive, entry: &Entry, folder: &Path) -> Result 
     write(
         folder,
         "input.json",
-        &show::json_pretty(&surface.input(&payload.actor, intent, entry.record.time.ms)),
+        &show::json_pretty(&surface.input(
+            &payload.actor,
+            intent,
+            payload.state.as_ref(),
+            entry.record.time.ms,
+        )),
     )?;
     note!(
         "In {}: opa eval --strict-builtin-errors -d policy -d data.json -i input.json data.lychgate",

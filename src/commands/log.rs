@@ -148,7 +148,8 @@ pub fn fields(entry: &Entry) -> Map<String, Value> {
         Event::Act(signed) | Event::Restored(signed) => {
             json!({ "signers": Vec::from_iter(signed.signers().iter().map(|key| key.fingerprint())), "unattended": signed.unattended() })
         }
-        Event::Outcome { result, .. } => json!({ "outcome": result }),
+        Event::Outcome { result, .. } => json!({ "outcome": result, "result": entry.result() }),
+        Event::Claim(claim) => json!({ "fate": claim.fate }),
         Event::Usage { tokens, .. } => json!({ "tokens": tokens }),
         Event::Run(_) => entry
             .run()
@@ -160,7 +161,7 @@ pub fn fields(entry: &Entry) -> Map<String, Value> {
     let mut fields = show::decision::object(
         json!({ "id": record.id, "time": show::time(record.time.ms), "type": kind, "summary": summary }),
     );
-    fields.extend(show::decision::object(more));
+    fields.extend(show::decision::object(more).into_iter().filter(|(_, value)| !value.is_null()));
     fields.extend(record.event.about().map(|id| ("about".into(), id.into())));
     fields
 }

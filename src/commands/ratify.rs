@@ -42,7 +42,7 @@ impl Ratify {
             let run = NewRun { task: "read the servers' tools".into(), ..NewRun::default() };
             let caller = gate.open_local_run(LOCAL_AGENT, run, None).await?;
             let mut enclosure = super::run::enclosure(&Home::find()?, &project, ledger, gate)?;
-            session = staging::begin(&mut enclosure, ledger, &caller).await?;
+            session = staging::begin(&mut enclosure, &caller).await?;
             launcher.enclosure = Some((enclosure.into(), caller));
         }
         let pins = pin(servers, &launcher, &ratified, signing.yes).await;

@@ -60,10 +60,8 @@ pub async fn surfaces() -> Result<Surfaces> {
     {
         note!("note: stasis {id} is in force; see `lychgate stasis status`");
     }
-    let changes = Some(project.changes(&ledger, &gate).into());
-    let mut surfaces = Surfaces::new(gate, project.launcher(Some(&ledger))?);
-    surfaces.changes = changes;
-    Ok(surfaces)
+    let enclosure = super::run::enclosure(&Home::find()?, &project, &ledger, &gate)?;
+    Ok(Surfaces::new(enclosure.into(), project.launcher(Some(&ledger))?))
 }
 
 /// Completes on Ctrl-C or a request to terminate.

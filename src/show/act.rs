@@ -1,6 +1,6 @@
 //! Acts and other records, each in one line.
 
-use lychgate_core::{Act, Event, Patterns, Refusal, Scope, Terms};
+use lychgate_core::{Act, Event, Fate, Patterns, Refusal, Scope, Terms};
 
 use super::{json, time};
 
@@ -11,7 +11,20 @@ pub fn event(event: &Event) -> (&'static str, String) {
         Event::Decision(d) => {
             ("decision", format!("{} {}/{} by {}", d.ruling.reason, d.target, d.operation, d.agent))
         }
-        Event::Outcome { decision, result } => {
+        Event::Claim(claim) => match claim.fate {
+            Fate::Leased(lease) => (
+                "claim",
+                format!("decision {} is leased to worker {}", claim.order.id, lease.worker),
+            ),
+            Fate::Withheld(why) => {
+                ("claim", format!("decision {} is withheld: {why}", claim.order.id))
+            }
+            Fate::Lost => (
+                "claim",
+                format!("decision {} may have been leased before the restore", claim.order.id),
+            ),
+        },
+        Event::Outcome { decision, result, .. } => {
             ("outcome", format!("decision {decision}: {result}"))
         }
         Event::Run(terms) if terms.sub_agent => {

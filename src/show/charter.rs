@@ -136,7 +136,13 @@ fn parts(charter: &Charter) -> BTreeMap<String, String> {
                 format!("at {url}, timeout {timeout}\n{}", secret.unwrap_or_default())
             }
             Endpoint::Sandbox(grants) => settings(grants),
-            Endpoint::Adapter {} | Endpoint::Memory {} | Endpoint::Files {} => String::new(),
+            Endpoint::Adapter(adapter) => format!(
+                "prefix {}, lease {}, orders last {}\n",
+                json(&adapter.prefix),
+                length(adapter.lease_ms),
+                length(adapter.expires_ms)
+            ),
+            Endpoint::Memory {} | Endpoint::Files {} => String::new(),
         };
         // Operations on the same terms share a line.
         let mut alike = BTreeMap::<String, Vec<String>>::new();
@@ -171,6 +177,8 @@ fn operation(terms: &Operation, with_tool: bool) -> String {
         .map(|(when, harm)| format!("; {harm} if{}", Visible(&super::act::patterns(when))));
     text.extend(cases.filter(|case| !USUAL.contains(&case.as_str())));
     text.extend(terms.consent.then_some(", needs consent"));
+    text.extend(terms.idempotent.then_some(", idempotent"));
+    text.extend(terms.state.as_ref().map(|provider| format!(", state {}", json(provider))));
     text.extend((terms.quorum > 1).then(|| format!(", {} approvers", terms.quorum)));
     text.extend((!terms.labels.is_empty()).then(|| format!(", labels {}", json(&terms.labels))));
     text.extend((!terms.key.is_empty()).then(|| format!(", key {}", json(&terms.key))));

@@ -37,6 +37,14 @@ pub fn print(entry: &Entry, decision: &Decision, payload: Option<&Payload>) {
             diff.as_ref().and_then(Value::as_str).map(super::changes::diff);
         }
     }
+    if let Some((reading, view)) =
+        decision.evidence.state.zip(payload.and_then(|payload| payload.state.as_ref()))
+    {
+        for (index, line) in json_pretty(view).lines().enumerate() {
+            field(if index == 0 { "state" } else { "" }, line);
+        }
+        field("read by", format!("decision {}", reading.decision));
+    }
     // The rest comes after the arguments, so that long ones cannot push it off the screen.
     if decision.tags.is_some() {
         field("action", format!("{}/{}", decision.target, decision.operation));
@@ -102,6 +110,7 @@ pub fn fields(entry: &Entry, decision: &Decision, payload: Option<&Payload>) -> 
         "verdict": ruling.verdict, "reason": ruling.reason, "agent": decision.agent, "run": decision.run,
         "kind": decision.kind, "target": decision.target, "operation": decision.operation, "harm": decision.harm,
         "args": intent.map(|intent| intent.args()), "fault": fault,
+        "state": payload.and_then(|payload| payload.state.as_ref()), "expect": intent.and_then(|intent| intent.expect()),
         "attributes": payload.map(|payload| &payload.actor.attributes),
         "rules": payload.and_then(|payload| payload.rules.as_ref()),
         "causes": causes(decision, payload), "pending": ruling.hold, "blocked_by": ruling.blocked_by,

@@ -18,6 +18,7 @@ mod git;
 mod intents;
 mod mcp;
 mod memory;
+mod orders;
 mod parallel;
 mod people;
 mod project;
@@ -26,6 +27,7 @@ mod refusals;
 mod run;
 mod secrets;
 mod stasis;
+mod state;
 mod wire;
 
 use harness::{Project, Server, ruling};

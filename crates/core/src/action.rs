@@ -82,6 +82,8 @@ pub struct Intent {
     operation: String,
     args: Value,
     key: Option<String>,
+    /// The digest of the state that the agent saw.
+    expect: Option<Digest>,
 }
 
 impl Intent {
@@ -94,10 +96,16 @@ impl Intent {
         if target.len().max(operation.len()) > NAME_BYTES_MAX {
             return Err(Malformed::new("a name is longer than 256 bytes", original));
         }
-        Ok(Self { target: target.into(), operation: operation.into(), args, key: None })
+        Ok(Self {
+            target: target.into(),
+            operation: operation.into(),
+            args,
+            key: None,
+            expect: None,
+        })
     }
 
-    /// Reads `{target, operation, args}`, and with it the seconds that its sender would `wait`.
+    /// Reads `{target, operation, args, expect}`, and with it the seconds that its sender would `wait`.
     pub fn parse(body: &[u8]) -> Result<(Self, Option<f64>), Malformed> {
         let refuse = |fault: &str| Malformed::new(fault, body);
         let Value::Object(mut fields) = airlock::parse_wrapped(body, 1)? else {
@@ -109,13 +117,17 @@ impl Intent {
         };
         let (target, operation) = (name("target")?, name("operation")?);
         let args = fields.remove("args");
+        let expect = fields.remove("expect");
         let wait = fields.remove("wait");
         let wait = wait.map(|wait| wait.as_f64().ok_or_else(|| refuse("`wait` must be a number")));
         // A misspelt `args` must not become an action without arguments.
         if let Some(unknown) = fields.keys().find(|field| *field != "kind") {
             return Err(refuse(&format!("unknown field `{unknown}`")));
         }
-        Ok((Self::new(&target, &operation, args, body)?, wait.transpose()?))
+        Ok((
+            Self::new(&target, &operation, args, body)?.expecting(expect, body)?,
+            wait.transpose()?,
+        ))
     }
 
     /// Adds an idempotency key. Equal arguments under different keys are different requests.
@@ -126,6 +138,22 @@ impl Intent {
             }
             _ => Err(Malformed::new("the idempotency key must be 1 to 256 bytes of text", key)),
         }
+    }
+
+    pub fn expecting(self, digest: Option<Value>, original: &[u8]) -> Proposal {
+        let expect = digest.map_or(Ok(None), serde_json::from_value);
+        let refuse = |_| {
+            Malformed::new("`expect` must be a state's digest, of 64 hexadecimal digits", original)
+        };
+        Ok(Self { expect: expect.map_err(refuse)?, ..self })
+    }
+
+    pub fn expect(&self) -> Option<Digest> {
+        self.expect
+    }
+
+    pub fn into_args(self) -> Value {
+        self.args
     }
 
     /// The same arguments for a surface that a door has looked up by another name.

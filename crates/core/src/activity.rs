@@ -10,7 +10,8 @@ use crate::delegation::CHAIN_LINKS_MAX;
 use crate::rejection::require;
 use crate::{
     Actor, Amount, Authority, Charge, DAY_MS, Decision, Digest, Governance, Holder, Holds, Id,
-    Intent, Kind, Link, Millis, Outcome, Rejection, RunTerms, Scope, Tag, Verdict, is_default,
+    Intent, Kind, Link, Millis, Orders, Outcome, Rejection, RunTerms, Scope, Tag, Verdict,
+    is_default,
 };
 
 /// How long an unknown outcome that no one resolves keeps its action waiting for a person.
@@ -29,6 +30,7 @@ pub struct Activity {
     pub runs: BTreeMap<Id, Run>,
     pub tokens: BTreeMap<Digest, Id>,
     pub holds: Holds,
+    pub orders: Orders,
     /// Allowed actions that change something and have no known outcome yet.
     pub open: BTreeMap<Id, Open>,
     open_by_action: BTreeSet<(Tag, Id)>,
@@ -50,6 +52,9 @@ pub struct Run {
     pub expires_at: Millis,
     #[serde(default, skip_serializing_if = "is_default")]
     pub revoked: bool,
+    /// When its last order expires. Until then it is kept, so that it can be revoked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub orders_until: Millis,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,6 +88,7 @@ impl Governance {
                 scope,
                 expires_at,
                 revoked: false,
+                orders_until: 0,
             };
             Cow::Owned(run)
         })
@@ -145,6 +151,7 @@ impl Governance {
             scope: terms.scope.clone(),
             expires_at: terms.expires_at,
             revoked: false,
+            orders_until: 0,
         };
         let outer = if terms.sub_agent {
             let (outer, parent) =
@@ -230,9 +237,16 @@ impl Activity {
             (decision.tags.as_ref().and_then(|tags| tags.action), ruling.deadline)
         {
             let (target, operation) = (decision.target.clone(), decision.operation.clone());
-            self.open.insert(at.id, Open { hash: at.hash, target, operation, action, deadline });
-            self.open_by_action.insert((action, at.id));
+            self.hand_over(at.id, Open { hash: at.hash, target, operation, action, deadline });
         }
+        if let Some((run, expires_at)) = self.runs.get_mut(&decision.run).zip(ruling.expires_at) {
+            run.orders_until = run.orders_until.max(expires_at);
+        }
+    }
+
+    pub(crate) fn hand_over(&mut self, decision: Id, open: Open) {
+        self.open_by_action.insert((open.action, decision));
+        self.open.insert(decision, open);
     }
 
     /// Whether a budget is waiting to hear what this decision used.
@@ -268,12 +282,14 @@ impl Activity {
     /// Forgets what no later decision can depend on.
     pub(crate) fn prune(&mut self, authority: &Authority, time: Millis) {
         self.holds.prune(time);
+        self.orders.prune(time);
         self.reserved.retain(|_, (since, _)| time < *since + RESERVATION_MS_MAX);
         self.open.retain(|_, open| time < open.deadline.saturating_add(UNKNOWN_MS_MAX));
         self.open_by_action.retain(|(_, id)| self.open.contains_key(id));
         let lineages =
             self.holds.waiting_runs().flat_map(|run| self.lineage(run).map(|(id, _)| id));
-        let running = self.runs.iter().filter(|(_, run)| time < run.expires_at);
+        let running =
+            self.runs.iter().filter(|(_, run)| time < run.expires_at.max(run.orders_until));
         let kept: BTreeSet<Id> = running
             .flat_map(|(id, _)| self.lineage(*id).map(|(id, _)| id))
             .chain(lineages)

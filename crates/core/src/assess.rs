@@ -11,8 +11,9 @@ use serde_json::{Map, Value};
 
 use crate::action::{scalar_text, scalar_texts};
 use crate::{
-    Actor, Amount, Answer, Bearer, Budget, Charter, CharterError, Digest, Harm, Input, Intent,
-    Kind, LoadError, Measure, Millis, Source, Tags, Visible, airlock,
+    Actor, Amount, Answer, Bearer, Budget, Charter, CharterError, Digest, Endpoint, Harm, Input,
+    Intent, Kind, LoadError, Measure, Millis, Provider, Source, Tags, Visible, airlock,
+    state_digest,
 };
 
 /// A charter with its facts. Policy and schemas are compiled on first use.
@@ -36,6 +37,10 @@ pub struct Surface {
     pub unbounded: bool,
     /// The budgets that cover it, each with its meter's name.
     pub budgets: Vec<(Budget, String)>,
+    pub provider: Option<Provider>,
+    /// For an adapter: how long its order waits to be claimed.
+    pub order_ms: Option<Millis>,
+    view_schema: Option<Result<jsonschema::Validator, String>>,
     bearer: Bearer,
     key: Vec<Source>,
     schema: Option<Result<jsonschema::Validator, String>>,
@@ -55,6 +60,8 @@ pub struct Judgement {
     /// One for each of the surface's budgets.
     pub amounts: Vec<Amount>,
     pub bearers: Vec<String>,
+    /// The digest of the view that policy saw.
+    pub state: Option<Digest>,
     pub answer: Result<Answer, String>,
 }
 
@@ -75,7 +82,11 @@ impl Rulebook {
         self.charter.check()?;
         self.policy().as_ref().map_err(|error| CharterError::Policy(error.clone()))?;
         for (target, _, operation, terms) in self.charter.surfaces() {
-            if let Some(Err(cause)) = terms.schema().map(compile_schema) {
+            let schemas = terms
+                .schema()
+                .into_iter()
+                .chain(terms.state.iter().flat_map(|state| &state.schema));
+            if let Some(cause) = schemas.map(compile_schema).find_map(Result::err) {
                 let (target, operation) = (target.into(), operation.into());
                 return Err(CharterError::Schema { target, operation, cause });
             }
@@ -90,15 +101,21 @@ impl Rulebook {
         data.into()
     }
 
-    pub fn assess(&self, actor: &Actor, intent: &Intent, time: Millis) -> Assessment {
+    pub fn assess(
+        &self,
+        actor: &Actor,
+        intent: &Intent,
+        state: Option<&Value>,
+        time: Millis,
+    ) -> Assessment {
         let surface = self.surface(intent);
         let judgement = match &surface {
-            Some(surface) => surface.judge(actor, intent, time),
+            Some(surface) => surface.judge(actor, intent, state, time),
             None => Err(String::new()),
         };
         let mut subjects = Tags::new(subject(&(
             "request",
-            (&actor.agent, &actor.attributes, intent.key()),
+            (&actor.agent, &actor.attributes, intent.key(), intent.expect()),
             (intent.target(), intent.operation(), intent.args()),
         )));
         if let (Some(surface), Ok(judgement)) = (&surface, &judgement) {
@@ -122,6 +139,17 @@ impl Rulebook {
             timeout_ms: declared.endpoint.timeout_ms(),
             unbounded: self.charter.is_unbounded(target, operation, harm),
             budgets: budgets.map(|budget| (budget.clone(), budget.meter())).collect(),
+            provider: terms.state.clone(),
+            order_ms: if let Endpoint::Adapter(adapter) = &declared.endpoint {
+                Some(adapter.expires_ms)
+            } else {
+                None
+            },
+            view_schema: terms
+                .state
+                .as_ref()
+                .and_then(|state| state.schema.as_ref())
+                .map(compile_schema),
             bearer: terms.bearer.clone(),
             key: terms.key.clone(),
             schema: terms.schema().map(compile_schema),
@@ -145,7 +173,13 @@ impl Surface {
     }
 
     /// The `input` that policy sees.
-    pub fn input<'a>(&self, actor: &'a Actor, intent: &'a Intent, time: Millis) -> Input<'a> {
+    pub fn input<'a>(
+        &self,
+        actor: &'a Actor,
+        intent: &'a Intent,
+        state: Option<&'a Value>,
+        time: Millis,
+    ) -> Input<'a> {
         static NO_LABELS: BTreeSet<String> = BTreeSet::new();
         Input {
             kind: self.kind.word(),
@@ -156,20 +190,27 @@ impl Surface {
             actor: &actor.agent,
             labels: &NO_LABELS,
             attributes: &actor.attributes,
-            state: None,
+            state,
             origins: None,
             time: time / 1_000,
         }
     }
 
-    fn judge(&self, actor: &Actor, intent: &Intent, time: Millis) -> Result<Judgement, String> {
+    /// The view in a provider's answer, if it is one that policy may see.
+    pub fn view(&self, answer: Value) -> Result<Value, String> {
+        let view = self.provider.as_ref().ok_or("it has no provider")?.select(answer)?;
+        validate("state", self.view_schema.as_ref(), &view).map(|()| view)
+    }
+
+    fn judge(
+        &self,
+        actor: &Actor,
+        intent: &Intent,
+        state: Option<&Value>,
+        time: Millis,
+    ) -> Result<Judgement, String> {
         let args = intent.args();
-        if let Some(schema) = &self.schema {
-            schema.as_ref().map_err(String::clone)?.validate(args).map_err(|error| {
-                let text = format!("args{}: {}", error.instance_path(), error.masked());
-                Visible(&String::from_iter(text.chars().take(300))).to_string()
-            })?;
-        }
+        validate("args", self.schema.as_ref(), args)?;
         let amount = |budget: &Budget| match &budget.measure {
             Measure::Count => Ok(Amount::ONE),
             Measure::Weights(weights) => Ok(weights.get(&self.harm).copied().unwrap_or_default()),
@@ -179,14 +220,23 @@ impl Surface {
                 .ok_or_else(|| format!("{source} must be a number of zero or more")),
         };
         let amounts = self.budgets.iter().map(|(b, _)| amount(b)).collect::<Result<_, _>>()?;
-        let answer = self.rules.as_ref().map_err(String::clone).and_then(|rules| {
-            rules.evaluate(&self.input(actor, intent, time)).map_err(|fault| fault.message)
-        });
-        Ok(Judgement { amounts, bearers: self.bearers(actor, args), answer })
+        let answer = match &self.rules {
+            _ if self.provider.is_some() != state.is_some() => Err(String::new()),
+            Ok(rules) => rules
+                .evaluate(&self.input(actor, intent, state, time))
+                .map_err(|fault| fault.message),
+            Err(fault) => Err(fault.clone()),
+        };
+        Ok(Judgement {
+            amounts,
+            bearers: self.bearers(actor, args),
+            state: state.map(state_digest),
+            answer,
+        })
     }
 
     /// Empty unless every bearer of the action is named.
-    fn bearers(&self, actor: &Actor, args: &Value) -> Vec<String> {
+    pub(crate) fn bearers(&self, actor: &Actor, args: &Value) -> Vec<String> {
         let names: Option<Vec<String>> = match &self.bearer {
             Bearer::Named(name) => Some(vec![name.clone()]),
             Bearer::From(source) => source.find(args, &actor.attributes).and_then(|value| {
@@ -204,7 +254,7 @@ impl Surface {
         judged: &Judgement,
     ) {
         let find = |source: &Source| source.find(intent.args(), &actor.attributes);
-        if self.harm != Harm::None && self.timeout_ms.is_some() {
+        if self.harm != Harm::None {
             let keys = Vec::from_iter(self.key.iter().map(find));
             let args = self.key.is_empty().then(|| intent.args());
             to.action = Some(subject(&("action", intent.target(), intent.operation(), args, keys)));
@@ -216,6 +266,7 @@ impl Surface {
                 None => subject(&("by", value)),
             });
         }
+        to.state = judged.state.map(|digest| subject(&("state", digest)));
         let asks = judged.answer.iter().flat_map(|answer| &answer.ask);
         to.asks = asks.map(|reason| subject(&("ask", reason))).collect();
     }
@@ -223,6 +274,18 @@ impl Surface {
 
 fn subject(parts: &impl serde::Serialize) -> Digest {
     Digest::of(&airlock::to_bytes(parts))
+}
+
+fn validate(
+    name: &str,
+    schema: Option<&Result<jsonschema::Validator, String>>,
+    value: &Value,
+) -> Result<(), String> {
+    let Some(schema) = schema else { return Ok(()) };
+    schema.as_ref().map_err(String::clone)?.validate(value).map_err(|error| {
+        let text = format!("{name}{}: {}", error.instance_path(), error.masked());
+        Visible(&String::from_iter(text.chars().take(300))).to_string()
+    })
 }
 
 fn compile_schema(schema: &Value) -> Result<jsonschema::Validator, String> {

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use crate::pattern::{loosely_match, surely_match};
 use crate::{
-    Budget, DAY_MS, Endpoint, Harm, LoadError, Millis, Patterns, Period, SandboxGrants, Source,
-    is_default, is_name,
+    Budget, DAY_MS, Endpoint, Harm, LoadError, Millis, Patterns, Period, Provider, SandboxGrants,
+    Source, is_default, is_name,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,6 +77,11 @@ pub struct Operation {
     /// The definition as an MCP tool, whose `inputSchema` the arguments must meet.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tool: Option<Value>,
+    /// Doing it twice is the same as once, so an order whose lease lapses is offered again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub idempotent: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub state: Option<Provider>,
     /// Calls with a harm of their own. The first that matches counts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cases: Vec<(Patterns, Harm)>,
@@ -174,6 +179,23 @@ impl Charter {
         in_range(
             self.surfaces().all(|(.., terms)| terms.quorum >= 1),
             "an operation's `quorum` must be at least 1",
+        )?;
+        let lasts = |ms| (1..=Settings::HOLD_MS_MAX).contains(&ms);
+        let is_brief = |target: &Target| match &target.endpoint {
+            Endpoint::Adapter(adapter) => lasts(adapter.lease_ms) && lasts(adapter.expires_ms),
+            _ => true,
+        };
+        in_range(
+            self.targets.values().all(is_brief),
+            "an adapter's `lease` and `expires` must be from 1ms to 30d",
+        )?;
+        let only_reads = |provider: &Provider| {
+            let terms = self.operation(&provider.target, &provider.operation);
+            terms.is_none_or(|(_, terms)| terms.harm == Harm::None && terms.state.is_none())
+        };
+        in_range(
+            self.surfaces().filter_map(|(.., terms)| terms.state.as_ref()).all(only_reads),
+            "a provider of state must have harm `none`, and no state of its own",
         )?;
         if self.data.contains_key("facts") {
             return Err(CharterError::FactsReserved);

@@ -1,8 +1,8 @@
 //! The decision. The rows are those of the table in `docs/decisions.md`; the first that applies wins.
 
 use crate::{
-    Actor, Assessment, Cause, Charge, Decision, Evidence, Governance, Id, Intent, Judgement,
-    Millis, Over, Reason, Ruling, Surface, Tags, Verdict,
+    Actor, Assessment, Cause, Charge, Decision, Digest, Evidence, Governance, Harm, Id, Intent,
+    Judgement, Millis, Over, Provider, Reading, Reason, Ruling, Surface, Tags, Verdict,
 };
 
 /// The time that a permit may wait, and an outcome may take to be recorded, beyond the time limit.
@@ -14,15 +14,17 @@ pub struct Case<'a> {
     /// `None` if the airlock found no single canonical form.
     pub action: Option<(&'a Intent, &'a Assessment, &'a Tags)>,
     pub evidence: Evidence,
+    /// For an adapter: the digest of its [`crate::order_text`].
+    pub order: Option<Digest>,
 }
 
 /// The decision that belongs at position `id` of the ledger, at `time`.
 pub fn decide(governance: &Governance, case: &Case<'_>, id: Id, time: Millis) -> Decision {
-    let Case { actor, action, evidence } = *case;
+    let Case { actor, action, evidence, order } = *case;
     let ruling = match action {
         None => deny(Reason::Malformed), // 1
         Some((intent, assessment, tags)) => {
-            Hearing { governance, actor, intent, tags, evidence, id, time }.rule(assessment)
+            Hearing { governance, actor, intent, tags, evidence, order, id, time }.rule(assessment)
         }
     };
     let surface = action.and_then(|(_, assessment, _)| assessment.surface.as_ref());
@@ -39,12 +41,14 @@ pub fn decide(governance: &Governance, case: &Case<'_>, id: Id, time: Millis) ->
     }
 }
 
-/// The verdict that a held action would get now, were its run still open. It is never recorded.
+/// The verdict that a held action would get now, were its run still open and its state fresh. It is never recorded.
 pub fn preview(governance: &Governance, case: &Case<'_>, time: Millis) -> (Verdict, Reason) {
-    let Case { actor, action: Some((intent, assessment, tags)), evidence } = *case else {
+    let Case { actor, action: Some((intent, assessment, tags)), mut evidence, order } = *case
+    else {
         return (Verdict::Deny, Reason::Malformed);
     };
-    let hearing = Hearing { governance, actor, intent, tags, evidence, id: Id::MAX, time };
+    evidence.state = evidence.state.map(|reading| Reading { at: time, ..reading });
+    let hearing = Hearing { governance, actor, intent, tags, evidence, order, id: Id::MAX, time };
     let ruling = hearing.first_row_that_applies(assessment, true);
     (ruling.verdict, ruling.reason)
 }
@@ -55,6 +59,7 @@ pub(crate) struct Hearing<'a> {
     pub intent: &'a Intent,
     pub tags: &'a Tags,
     evidence: Evidence,
+    order: Option<Digest>,
     id: Id,
     pub time: Millis,
 }
@@ -64,7 +69,16 @@ impl Hearing<'_> {
         let held = self.governance.activity.holds.waiting(&self.tags.request, self.time);
         let resumed = self.evidence.resumed
             && held.is_some_and(|(_, hold)| hold.detached && hold.run == self.actor.run);
-        let mut ruling = self.first_row_that_applies(assessment, resumed);
+        let served = self
+            .evidence
+            .serves
+            .and_then(|item| self.governance.activity.holds.get(item, self.time));
+        let reads = assessment.surface.as_ref().is_some_and(|surface| surface.harm == Harm::None);
+        let serves =
+            reads && served.is_some_and(|hold| hold.detached && hold.run == self.actor.run);
+        let mut ruling = self.first_row_that_applies(assessment, resumed || serves);
+        // A provider that is down for a moment does not use up an approval.
+        let resumed = resumed && ruling.reason != Reason::StateUnavailable;
         // An allow ends the pending item whatever allowed it, or a later approval would repeat it.
         let settles = ruling.verdict == Verdict::Allow || resumed || ruling.hold.is_some();
         ruling.ends = held.map(|(id, _)| id).filter(|id| settles && ruling.hold != Some(*id));
@@ -93,35 +107,49 @@ impl Hearing<'_> {
             let refused = Ruling::new(Verdict::Hold, Reason::Refused);
             return Ruling { blocked_by: Some(refusal), ..refused }; // 7
         }
+        let is_fresh = |provider: &Provider| {
+            let reading = judgement.state.and(self.evidence.state);
+            reading.is_some_and(|Reading { at, .. }| {
+                (at..=at.saturating_add(provider.max_age_ms)).contains(&time)
+            })
+        };
+        if !surface.provider.as_ref().is_none_or(is_fresh) {
+            return deny(Reason::StateUnavailable); // 8
+        }
         let Ok(answer) = &judgement.answer else {
-            return deny(Reason::PolicyError); // 8
+            return deny(Reason::PolicyError); // 9
         };
         if !answer.deny.is_empty() {
-            return deny(Reason::Policy); // 9
+            return deny(Reason::Policy); // 10
         }
-        if !answer.conflict.is_empty() {
-            return deny(Reason::StateConflict); // 10
+        let must_expect = surface.provider.as_ref().is_some_and(|provider| provider.require_expect);
+        let is_unexpected =
+            (must_expect || intent.expect().is_some()) && intent.expect() != judgement.state;
+        if is_unexpected || !answer.conflict.is_empty() {
+            return deny(Reason::StateConflict); // 11
         }
         if answer.allow.is_empty() && answer.ask.is_empty() {
-            return deny(Reason::NoRule); // 11
+            return deny(Reason::NoRule); // 12
         }
         let (charges, passed) = self.charge(surface, judgement, root_run);
         if passed.iter().any(|(over, _)| *over == Over::Deny) {
-            return Ruling { charges, ..deny(Reason::OverBudget) }; // 12
+            return Ruling { charges, ..deny(Reason::OverBudget) }; // 13
         }
         let causes = self.causes(surface, passed);
         let holds = &governance.activity.holds;
         let Some(approvals) = holds.cover(self, surface, &judgement.bearers, &causes) else {
-            let hold = holds.place(self.id, root_run, &self.tags.request, &causes, time);
+            let hold = holds.place(self.id, root_run, self.tags, &causes, time);
             let held = Ruling::new(Verdict::Hold, Reason::NeedsApproval);
             let life = governance.authority.charter.settings.hold_ms;
             let expires_at = (hold == Some(self.id)).then(|| time.saturating_add(life));
-            return Ruling { causes, charges, hold, expires_at, ..held }; // 13
+            return Ruling { causes, charges, hold, expires_at, ..held }; // 14
         };
         let reason = if causes.is_empty() { Reason::Policy } else { Reason::Approved };
         let deadline =
             surface.timeout_ms.map(|ms| time.saturating_add(ms).saturating_add(DEADLINE_SLACK_MS));
-        Ruling { causes, charges, approvals, deadline, ..Ruling::new(Verdict::Allow, reason) } // 14
+        let expires_at = surface.order_ms.map(|ms| time.saturating_add(ms));
+        let (order, allowed) = (expires_at.and(self.order), Ruling::new(Verdict::Allow, reason));
+        Ruling { causes, charges, approvals, deadline, order, expires_at, ..allowed } // 15
     }
 
     /// What the action would draw, and the meters of the budgets that it would pass.

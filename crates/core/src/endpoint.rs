@@ -11,13 +11,23 @@ use crate::{DAY_MS, Digest, Kind, Millis, airlock};
 #[serde(rename_all = "snake_case")]
 pub enum Endpoint {
     Mcp(McpServer),
-    Adapter {},
+    Adapter(AdapterTarget),
     Memory {},
     Http(HttpTarget),
     Model(HttpTarget),
     Sandbox(SandboxGrants),
     Files {},
     Git(GitTarget),
+}
+
+/// A target that an outside worker performs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AdapterTarget {
+    pub prefix: String,
+    /// How long a worker has to report.
+    pub lease_ms: Millis,
+    /// How long an order waits to be claimed.
+    pub expires_ms: Millis,
 }
 
 /// A server on standard input and output. `${NAME}` in `command` or `env` is filled in at start.
@@ -124,6 +134,12 @@ impl SandboxGrants {
     pub const APPLY_IGNORED: &str = "apply_ignored";
 }
 
+impl Default for AdapterTarget {
+    fn default() -> Self {
+        Self { prefix: String::new(), lease_ms: 60_000, expires_ms: DAY_MS / 24 }
+    }
+}
+
 impl Default for SandboxGrants {
     fn default() -> Self {
         let (read, env, ports, publish) = Default::default();
@@ -136,7 +152,7 @@ impl Endpoint {
     pub fn kind(&self) -> Kind {
         match self {
             Self::Mcp(_) => Kind::Mcp,
-            Self::Adapter {} => Kind::Adapter,
+            Self::Adapter(_) => Kind::Adapter,
             Self::Memory {} => Kind::Memory,
             Self::Http(_) => Kind::Http,
             Self::Model(_) => Kind::Model,
@@ -162,13 +178,11 @@ impl Endpoint {
     pub fn tool_name(&self, target: &str, operation: &str) -> Option<String> {
         match self {
             Self::Mcp(server) => Some(format!("{}{operation}", server.prefix)),
+            Self::Adapter(adapter) => Some(format!("{}{operation}", adapter.prefix)),
             Self::Memory {} => Some(format!("{target}_{operation}")),
-            Self::Adapter {}
-            | Self::Http(_)
-            | Self::Model(_)
-            | Self::Sandbox(_)
-            | Self::Git(_)
-            | Self::Files {} => None,
+            Self::Http(_) | Self::Model(_) | Self::Sandbox(_) | Self::Git(_) | Self::Files {} => {
+                None
+            }
         }
     }
 
@@ -180,7 +194,7 @@ impl Endpoint {
             Self::Git(git) => Some(git.timeout_ms),
             Self::Memory {} | Self::Sandbox(_) => Some(10_000),
             Self::Files {} => Some(DAY_MS / 24),
-            Self::Adapter {} => None,
+            Self::Adapter(_) => None,
         }
     }
 
@@ -194,7 +208,7 @@ impl Endpoint {
                 http.sites.iter().map(|site| Digest::of(&airlock::to_bytes(site))).collect()
             }
             Self::Git(git) => [Digest::of(&airlock::to_bytes(&git.place))].into(),
-            Self::Adapter {} | Self::Memory {} | Self::Sandbox(_) | Self::Files {} => {
+            Self::Adapter(_) | Self::Memory {} | Self::Sandbox(_) | Self::Files {} => {
                 BTreeSet::new()
             }
         }

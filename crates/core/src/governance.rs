@@ -56,9 +56,11 @@ impl Governance {
                     time,
                 );
             }
-            Event::Outcome { decision, result } => {
+            Event::Outcome { decision, result, lease } => {
+                lease.map(|lease| self.record_report(*decision, lease, *result)).transpose()?;
                 self.activity.record_outcome(*decision, *result, time)
             }
+            Event::Claim(claim) => self.record_claim(at.id, claim, time)?,
             Event::Usage { decision, tokens } => {
                 self.activity.record_usage(*decision, *tokens, time)
             }
@@ -70,7 +72,12 @@ impl Governance {
             Event::Cancelled { hold } => {
                 drop(self.activity.holds.end(*hold).ok_or(Rejection::NotPending(*hold))?)
             }
-            Event::Alarm { cause } => self.enter_stasis(at, None, *cause, None, "", time),
+            Event::Alarm { cause } => {
+                if *cause == StasisCause::Restored {
+                    self.activity.orders.note_restore(at.id, self.activity.time);
+                }
+                self.enter_stasis(at, None, *cause, None, "", time)
+            }
             Event::Restored(signed) => {
                 let (Act::Refuse(refusal), [key, ..]) = (signed.act(), signed.signers()) else {
                     return Err(Rejection::Invalid("only a refusal can be restored"));

@@ -10,7 +10,7 @@ use crate::pattern::{fold, surely_match};
 use crate::rejection::require;
 use crate::{
     Approval, Authority, Cause, Decision, Digest, GrantTerms, Id, Kind, Link, Millis, People,
-    Rejection, Role, Surface, Tag, Verdict,
+    Rejection, Role, Surface, Tag, Tags, Verdict,
 };
 
 /// Past these, an action is still held, but no item opens for it.
@@ -38,6 +38,8 @@ pub struct Hold {
     pub operation: String,
     pub detached: bool,
     pub request: Tag,
+    /// The state that approvers are shown, and on which alone their approvals count.
+    pub state: Option<Tag>,
     pub causes: Vec<Cause>,
     pub expires_at: Millis,
     /// By the record of each.
@@ -89,17 +91,20 @@ impl Holds {
         Some((id, self.get(id, time)?))
     }
 
-    /// The item for a held request: the one that already shows all its causes, or a new one.
+    /// The item for a held request: the one that already shows all its causes and its state, or a new one.
     pub(crate) fn place(
         &self,
         id: Id,
         run: Id,
-        request: &Tag,
+        tags: &Tags,
         causes: &[Cause],
         time: Millis,
     ) -> Option<Id> {
-        match self.waiting(request, time) {
-            Some((open, hold)) if causes.iter().all(|cause| hold.causes.contains(cause)) => {
+        match self.waiting(&tags.request, time) {
+            Some((open, hold))
+                if hold.state == tags.state
+                    && causes.iter().all(|cause| hold.causes.contains(cause)) =>
+            {
                 Some(open)
             }
             Some(_) => Some(id),
@@ -123,12 +128,14 @@ impl Holds {
         }
         let Hearing { actor, intent, time, .. } = *hearing;
         let people = &hearing.governance.authority.people;
-        let held = self.waiting(&hearing.tags.request, time).map(|(_, hold)| hold);
+        let held = self.waiting(&hearing.tags.request, time);
+        let outdated = held.filter(|(_, hold)| hold.state != hearing.tags.state).map(|(id, _)| id);
+        let held = held.filter(|_| outdated.is_none()).map(|(_, hold)| hold);
         let approvals = held
             .iter()
             .flat_map(|hold| hold.approvals.iter().map(|(id, voice)| (*id, voice, &hold.causes)));
         let grants = self.grants.iter().filter(|(_, grant)| {
-            grant.is_live(time)
+            (grant.is_live(time) && Some(grant.hold) != outdated)
                 && (grant.agent == actor.agent
                     && has_all(&actor.attributes, &grant.terms.attributes))
                 && (grant.target == intent.target() && grant.operation == intent.operation())
@@ -196,6 +203,7 @@ impl Holds {
                     operation: decision.operation.clone(),
                     detached: decision.kind.is_some_and(Kind::is_detached),
                     request: tags.request,
+                    state: tags.state,
                     causes: ruling.causes.clone(),
                     expires_at,
                     approvals: BTreeMap::new(),
@@ -312,7 +320,11 @@ impl Holds {
         let asks = causes
             .flatten()
             .filter_map(|cause| if let Cause::Ask(tag) = cause { Some(tag) } else { None });
-        self.by_request.keys().chain(self.released.keys()).chain(asks)
+        self.by_request
+            .keys()
+            .chain(self.released.keys())
+            .chain(asks)
+            .chain(self.items.values().flat_map(|hold| &hold.state))
     }
 
     fn end_where(&mut self, ends: impl Fn(&Hold) -> bool) {

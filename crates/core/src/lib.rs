@@ -18,6 +18,7 @@ mod draft;
 mod endpoint;
 mod governance;
 mod hold;
+mod order;
 mod pattern;
 mod payload;
 mod people;
@@ -25,6 +26,7 @@ mod record;
 mod refusal;
 mod rejection;
 mod signature;
+mod state;
 mod text;
 
 pub use act::{Act, Approval, GrantTerms, Statement, Witnessing};
@@ -38,15 +40,16 @@ pub use decide::{Case, decide, preview};
 pub use delegation::{Delegation, Holder, Scope, Terms};
 pub use draft::Draft;
 pub use endpoint::{
-    Endpoint, GitTarget, HttpTarget, McpServer, SandboxGrants, Secret, SecretPlace, SecretSource,
-    Site, Workspace,
+    AdapterTarget, Endpoint, GitTarget, HttpTarget, McpServer, SandboxGrants, Secret, SecretPlace,
+    SecretSource, Site, Workspace,
 };
 pub use governance::Governance;
 pub use hold::{Grant, Hold, Holds, Voice};
 pub use lychgate_ledger::{Digest, Hex};
 pub use lychgate_policy::{Answer, Input, LoadError};
+pub use order::{Claim, Fate, Lease, Orders, Withheld, claim, order_text, report_payload};
 pub use pattern::Patterns;
-pub use payload::{Payload, RunPayload};
+pub use payload::{Payload, RunPayload, View};
 pub use people::{People, Person, RECOVERY_DELAY_MS, Role};
 pub use record::{
     Cause, Decision, Drift, Event, Evidence, FORMAT, Link, Outcome, Reason, Record, Ruling,
@@ -55,6 +58,7 @@ pub use record::{
 pub use refusal::{Position, Provenance, Refusal, RefusalScope, Refusals};
 pub use rejection::Rejection;
 pub use signature::{NAMESPACE, PersonKey, Signed};
+pub use state::{Provider, Reading, state_digest};
 pub use text::{Visible, is_hidden, is_name};
 
 /// A position in the ledger.

@@ -7,16 +7,23 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::airlock::{self, Malformed};
-use crate::{Actor, Answer, Assessment, Attributes, Decision, Hex, Intent, Proposal, is_default};
+use crate::{
+    Actor, Answer, Assessment, Attributes, Decision, Digest, Hex, Intent, Proposal, is_default,
+};
+
+/// A target's state, if it was to be read: the view, or why there is none.
+pub type View = Option<Result<Value, String>>;
 
 /// A decision's payload, read back.
 #[derive(Clone, Debug)]
 pub struct Payload {
+    pub salt: Hex<16>,
     pub actor: Actor,
     pub proposal: Proposal,
+    pub state: Option<Value>,
     /// The rules that fired, if policy answered.
     pub rules: Option<Answer>,
-    /// Why the arguments were invalid, or why policy failed.
+    /// Why the arguments were invalid, state could not be read, or policy failed.
     pub fault: Option<String>,
 }
 
@@ -39,6 +46,10 @@ struct Stored<'a, A> {
     #[serde(skip_serializing_if = "Option::is_none")]
     key: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    expect: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<A>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     malformed: Option<Cow<'a, Malformed>>,
     #[serde(default, skip_serializing_if = "is_default")]
     attributes: Cow<'a, Attributes>,
@@ -55,18 +66,22 @@ impl Payload {
         salt: Hex<16>,
         actor: &Actor,
         proposal: &Proposal,
+        state: &View,
         found: Option<&Assessment>,
     ) -> Vec<u8> {
         let intent = proposal.as_ref().ok();
+        let unread = state.as_ref().and_then(|state| state.as_ref().err()).map(String::as_str);
         airlock::to_bytes(&Stored::<&Value> {
             salt,
             args: intent.map(Intent::args),
             key: intent.and_then(Intent::key).map(Cow::Borrowed),
+            expect: intent.and_then(Intent::expect),
+            state: state.iter().flatten().next(),
             malformed: proposal.as_ref().err().map(Cow::Borrowed),
             attributes: Cow::Borrowed(&actor.attributes),
             attributes_salt: actor.salt,
             rules: found.and_then(Assessment::rules).map(Cow::Borrowed),
-            fault: found.and_then(Assessment::fault).map(Cow::Borrowed),
+            fault: found.and_then(Assessment::fault).or(unread).map(Cow::Borrowed),
         })
     }
 
@@ -77,7 +92,11 @@ impl Payload {
             (Some(args), None) => {
                 let intent = airlock::parse_recorded(args.get().as_bytes()).and_then(|args| {
                     let intent =
-                        Intent::new(&decision.target, &decision.operation, Some(args), bytes)?;
+                        Intent::new(&decision.target, &decision.operation, Some(args), bytes)?
+                            .expecting(
+                                stored.expect.map(|digest| digest.to_string().into()),
+                                bytes,
+                            )?;
                     match &stored.key {
                         Some(key) => intent.with_key(key.as_bytes()),
                         None => Ok(intent),
@@ -96,7 +115,9 @@ impl Payload {
             salt: stored.attributes_salt,
         };
         let (rules, fault) = (stored.rules.map(Cow::into_owned), stored.fault.map(Cow::into_owned));
-        Ok(Self { actor, proposal, rules, fault })
+        let state = stored.state.map(|state| airlock::parse_recorded(state.get().as_bytes()));
+        let state = state.transpose().map_err(|malformed| malformed.fault)?;
+        Ok(Self { salt: stored.salt, actor, proposal, state, rules, fault })
     }
 }
 

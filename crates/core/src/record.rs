@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::action::words;
-use crate::{Charge, Digest, Harm, Id, Kind, Millis, Scope, Signed, StasisCause, Tag, is_default};
+use crate::{
+    Charge, Claim, Digest, Harm, Id, Kind, Millis, Reading, Scope, Signed, StasisCause, Tag,
+    is_default,
+};
 
 /// The version of the record and export formats, stated by a ledger's first record.
 pub const FORMAT: u32 = 1;
@@ -54,7 +57,11 @@ pub enum Event {
     Outcome {
         decision: Id,
         result: Outcome,
+        /// For a worker's report: the claim whose lease it holds.
+        #[serde(default, skip_serializing_if = "is_default")]
+        lease: Option<Id>,
     },
+    Claim(Box<Claim>),
     /// What a model call really used, in place of the `tokens` that its decision reserved.
     Usage {
         decision: Id,
@@ -124,6 +131,11 @@ pub struct Evidence {
     /// The gate is deciding a held action again after an approval, with no caller waiting.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resumed: bool,
+    /// It is the read of state for this held action, whose run may have ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub serves: Option<Id>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub state: Option<Reading>,
 }
 
 words!(
@@ -137,9 +149,12 @@ words!(
 pub struct Tags<T = Tag> {
     /// Agent, run attributes, idempotency key and action. Equal for an identical retry.
     pub request: T,
-    /// "The same action", for surfaces whose outcome can become unknown.
+    /// "The same action", for surfaces that change something.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub action: Option<T>,
+    /// The state that it was judged on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<T>,
     /// The value of `by`, for each covering budget that has one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub by: Vec<T>,
@@ -165,7 +180,7 @@ pub struct Ruling {
     /// The pending item that this opens (its own id) or joins.
     #[serde(default, skip_serializing_if = "is_default")]
     pub hold: Option<Id>,
-    /// When the item that this opens expires.
+    /// When the item or order that this opens expires.
     #[serde(default, skip_serializing_if = "is_default")]
     pub expires_at: Option<Millis>,
     /// The pending item that this settles or replaces.
@@ -177,6 +192,9 @@ pub struct Ruling {
     /// With no outcome by this time, the outcome is unknown.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deadline: Option<Millis>,
+    /// For an adapter's allow: the digest of what its worker is handed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub order: Option<Digest>,
 }
 
 words!(Verdict { Allow = "allow", Deny = "deny", Hold = "hold" });
@@ -189,6 +207,7 @@ words!(Reason {
     InvalidArgs = "invalid_args",
     BearerUnknown = "bearer_unknown",
     Refused = "refused",
+    StateUnavailable = "state_unavailable",
     PolicyError = "policy_error",
     Policy = "policy",
     StateConflict = "state_conflict",
@@ -231,7 +250,7 @@ impl Event {
             Self::Act(signed) => signed.act().governs(),
             Self::Alarm { .. } | Self::Restored(_) => true,
             Self::Decision(_) | Self::Outcome { .. } | Self::Cancelled { .. } => false,
-            Self::Run(_) | Self::RunEnded { .. } | Self::Usage { .. } => false,
+            Self::Run(_) | Self::RunEnded { .. } | Self::Usage { .. } | Self::Claim(_) => false,
         }
     }
 
@@ -240,6 +259,7 @@ impl Event {
         match self {
             Self::Act(signed) => signed.act().about(),
             Self::Decision(decision) => decision.ruling.ends,
+            Self::Claim(claim) => Some(claim.order.id),
             Self::Outcome { decision: id, .. }
             | Self::Usage { decision: id, .. }
             | Self::Cancelled { hold: id }
@@ -251,20 +271,26 @@ impl Event {
 
 impl<T> Tags<T> {
     pub(crate) fn new(request: T) -> Self {
-        Self { request, action: None, by: Vec::new(), asks: Vec::new() }
+        Self { request, action: None, state: None, by: Vec::new(), asks: Vec::new() }
     }
 
     pub fn map<U>(&self, convert: impl Fn(&T) -> U) -> Tags<U> {
         Tags {
             request: convert(&self.request),
             action: self.action.as_ref().map(&convert),
+            state: self.state.as_ref().map(&convert),
             by: self.by.iter().map(&convert).collect(),
             asks: self.asks.iter().map(&convert).collect(),
         }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        [&self.request].into_iter().chain(&self.action).chain(&self.by).chain(&self.asks)
+        [&self.request]
+            .into_iter()
+            .chain(&self.action)
+            .chain(&self.state)
+            .chain(&self.by)
+            .chain(&self.asks)
     }
 }
 
@@ -282,6 +308,7 @@ impl Ruling {
             ends: None,
             approvals,
             deadline: None,
+            order: None,
         }
     }
 }

@@ -83,6 +83,9 @@ pub enum Rejection {
     #[error("decision {0} is not waiting for an answer")]
     #[diagnostic(code("not-pending"), help("`lychgate explain {0}` shows what became of it"))]
     NotPending(Id),
+    #[error("order {0} has an outcome already, or is not under that lease")]
+    #[diagnostic(code("no-lease"))]
+    NoLease(Id),
     #[error("`{0}` has already approved this")]
     #[diagnostic(code("already-approved"))]
     AlreadyApproved(String),

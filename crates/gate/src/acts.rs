@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use lychgate_core::{
     Act, Bearer, Charter, Decision, Event, Id, Link, Person, Reason, Refusal, Rejection, Role,
-    Rulebook, Signed, Verdict,
+    Rulebook, Signed, StasisCause, Verdict,
 };
 use serde::{Deserialize, Serialize};
 
@@ -40,8 +40,12 @@ impl Gate {
             } else {
                 None
             };
+            let was_restored = batch.governance().authority.has_stasis(StasisCause::Restored);
             let (record, _) = batch.append(Event::Act(Box::new(signed)), None)?;
             let mut accepted = Accepted { record, decisions: Vec::new(), now: None };
+            if was_restored && !batch.governance().authority.has_stasis(StasisCause::Restored) {
+                crate::orders::write_off(batch)?;
+            }
             if let Some(approval) = approval {
                 follow_up(batch, approval.hold.id, approval.grant.is_some(), &mut accepted)?;
             }
@@ -138,10 +142,12 @@ fn follow_up(
 ) -> Result<(), GateError> {
     let (holds, now) = (&batch.governance().activity.holds, batch.now());
     let Some(first) = holds.get(approved, now) else { return Ok(()) };
-    // What the gate performs itself needs a permit, so its surface resumes it: see `Gate::resume`.
-    let target = batch.governance().authority.charter.targets.get(&first.target);
-    let detached =
-        first.detached && target.is_some_and(|target| target.endpoint.timeout_ms().is_none());
+    // What needs a permit or fresh state cannot be decided in this commit: see `Gate::resume`.
+    let surface = batch.governance().authority.charter.operation(&first.target, &first.operation);
+    let detached = first.detached
+        && surface.is_some_and(|(target, terms)| {
+            target.endpoint.timeout_ms().is_none() && terms.state.is_none()
+        });
     let alike = holds.pending(now).filter(|(id, hold)| {
         (is_grant && detached && *id != approved)
             && (&hold.agent, &hold.target, &hold.operation)
@@ -169,13 +175,13 @@ fn follow_up(
 }
 
 pub(crate) fn reopen(batch: &mut Batch<'_>, item: Id) -> Result<Docket, GateError> {
-    let payload = batch.entry(item)?.payload()?;
-    let rulebook = batch.governance().authority.rulebook().clone();
-    Ok(Docket::prepare(
-        Arc::new(payload.actor),
-        payload.proposal,
-        rulebook,
-        batch.tagger,
-        batch.now(),
-    ))
+    let entry = batch.entry(item)?;
+    let (payload, reading) = (entry.payload()?, entry.decision()?.evidence.state);
+    let (actor, rulebook) =
+        (Arc::new(payload.actor), batch.governance().authority.rulebook().clone());
+    let mut docket = Docket::prepare(actor, payload.proposal, rulebook, batch.tagger, batch.now());
+    if let Some(view) = reading.zip(payload.state) {
+        docket.take_state(Ok(view), false, batch.tagger);
+    }
+    Ok(docket)
 }

@@ -63,16 +63,7 @@ impl Archive {
     }
 
     pub fn proof(&mut self, id: Id, size: u64) -> Result<Vec<Digest>, GateError> {
-        inclusion_proof(id, size, |Node { last, height }| {
-            let row = self.store.page(last..last + 1, Payloads::Without)?.pop();
-            let hash = row.and_then(|row| match (height as usize).checked_sub(1) {
-                None => Some(leaf_hash(&row.record)),
-                Some(index) => row.nodes.chunks_exact(32).nth(index).map(Digest::from_prefix),
-            });
-            hash.ok_or_else(|| {
-                GateError::Integrity(format!("record {last} lacks its part of the tree"))
-            })
-        })
+        inclusion_proof(id, size, |wanted| node(&mut *self.store, wanted))
     }
 
     /// The governance chain that ends with `head`, oldest first.
@@ -135,6 +126,14 @@ impl Entry {
             .map_err(|cause| GateError::Integrity(format!("record {id}: {cause}")))
     }
 
+    /// What a worker's report gave back.
+    pub fn result(&self) -> Option<serde_json::Value> {
+        matches!(self.record.event, Event::Outcome { .. }).then_some(())?;
+        let mut payload: serde_json::Value =
+            serde_json::from_slice(self.row.payload.as_deref()?).ok()?;
+        Some(payload.get_mut("result")?.take())
+    }
+
     /// A run's payload.
     pub fn run(&self) -> Option<RunPayload> {
         matches!(self.record.event, Event::Run(_)).then_some(())?;
@@ -149,6 +148,18 @@ pub(crate) fn entry(store: &mut dyn Store, id: Id) -> Result<Entry, GateError> {
             .pop()
             .ok_or(GateError::NotFound("record", id))?,
     )
+}
+
+pub(crate) fn node(
+    store: &mut dyn Store,
+    Node { last, height }: Node,
+) -> Result<Digest, GateError> {
+    let row = store.page(last..last + 1, Payloads::Without)?.pop();
+    let hash = row.and_then(|row| match (height as usize).checked_sub(1) {
+        None => Some(leaf_hash(&row.record)),
+        Some(index) => row.nodes.chunks_exact(32).nth(index).map(Digest::from_prefix),
+    });
+    hash.ok_or_else(|| GateError::Integrity(format!("record {last} lacks its part of the tree")))
 }
 
 /// The governance chain from id `from` up to `head`, oldest first.

@@ -28,6 +28,8 @@ pub struct Batch<'a> {
 pub struct Writes {
     pub rows: Vec<Row>,
     pub keys: Vec<(Vec<u8>, Id)>,
+    /// Each order's target, id and expiry.
+    pub orders: Vec<(String, Id, Millis)>,
     pub erasures: Vec<Id>,
     /// For the copy outside the database.
     pub refusals: Vec<Signed>,
@@ -59,6 +61,11 @@ impl Batch<'_> {
         self.chain.tree.size()
     }
 
+    /// How many records there were before this batch.
+    pub fn committed(&self) -> u64 {
+        self.next_id() - self.writes.rows.len() as u64
+    }
+
     /// Adds a record if the fold accepts it. On an error the batch is as it was.
     pub fn append(
         &mut self,
@@ -84,6 +91,11 @@ impl Batch<'_> {
                 Act::Erase { records } => self.writes.erasures.extend(records),
                 _ => {}
             }
+        }
+        if let Event::Decision(decision) = &record.event
+            && let Some(expires_at) = decision.ruling.order.and(decision.ruling.expires_at)
+        {
+            self.writes.orders.push((decision.target.clone(), link.id, expires_at));
         }
         let (payload, about) = (payload.map(|payload| payload.bytes), record.event.about());
         self.writes.rows.push(Row {

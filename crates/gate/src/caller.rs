@@ -25,6 +25,8 @@ const ATTRIBUTES_BYTES_MAX: usize = 8 << 10;
 #[derive(Clone, Debug)]
 pub struct Caller {
     pub(crate) actor: Arc<Actor>,
+    /// The held action that this caller only reads state for.
+    pub(crate) serves: Option<Id>,
 }
 
 /// What a token is, which decides the door that it works at.
@@ -130,7 +132,7 @@ impl Gate {
                 attributes: payload.attributes,
                 salt: Some(payload.attributes_salt),
             };
-            Ok((Caller { actor: Arc::new(actor) }, expires_at))
+            Ok((Caller { actor: Arc::new(actor), serves: None }, expires_at))
         })
         .await
     }
@@ -170,7 +172,7 @@ impl Gate {
             let terms =
                 RunTerms { under, sub_agent: true, attributes: None, scope, token, expires_at };
             actor.run = batch.append(Event::Run(terms), None)?.0.id;
-            Ok((Caller { actor: Arc::new(actor) }, expires_at))
+            Ok((Caller { actor: Arc::new(actor), serves: None }, expires_at))
         })
         .await
     }
@@ -226,5 +228,5 @@ fn identify(batch: &mut Batch<'_>, token: &Digest) -> Result<Pass, GateError> {
             (actor.attributes, actor.salt) = (payload.attributes, Some(payload.attributes_salt));
         }
     }
-    Ok(Pass::Agent(Caller { actor: Arc::new(actor) }))
+    Ok(Pass::Agent(Caller { actor: Arc::new(actor), serves: None }))
 }

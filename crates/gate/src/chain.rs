@@ -1,11 +1,14 @@
 //! This process's copy of the ledger's state, and how it follows what is in the store.
 
-use lychgate_core::{Event, Governance, Record};
+use std::collections::{BTreeMap, HashMap};
+
+use lychgate_core::{Event, Governance, Id, Record};
 use lychgate_ledger::{Checkpoint, Digest, Frontier, leaf_hash};
 use lychgate_store::{Payloads, Store};
 
 use crate::GateError;
 use crate::snapshot::Debt;
+use crate::topics::Touched;
 
 #[derive(Default)]
 pub struct Chain {
@@ -14,8 +17,15 @@ pub struct Chain {
     pub debt: Debt,
     /// A record has been folded that a waiting call should look at.
     pub news: bool,
+    pub touched: Touched,
+    /// The note and tree of the latest commit.
+    pub signed: Option<(String, Digest)>,
+    /// For each adapter: an id up to which this process has found no order left to offer.
+    pub passed: BTreeMap<String, Id>,
+    /// Hashes of committed subtrees, by last leaf and height. Orders' proofs share most of theirs.
+    pub nodes: HashMap<(u64, u32), Digest>,
     /// How many proposals this process has recorded from each run that is no longer in force.
-    pub dead_runs: std::collections::BTreeMap<lychgate_core::Id, u8>,
+    pub dead_runs: BTreeMap<Id, u8>,
 }
 
 impl Chain {
@@ -29,9 +39,10 @@ impl Chain {
         let mut nodes = Vec::new();
         self.tree.push(hash, |node| nodes.extend(node.0));
         self.debt.add(&record.event);
+        self.touched.add(&record.event);
         self.news |= match &record.event {
             Event::Decision(_) => record.event.about().is_some(),
-            Event::Outcome { .. } | Event::Usage { .. } | Event::Run(_) => false,
+            Event::Outcome { .. } | Event::Usage { .. } | Event::Run(_) | Event::Claim(_) => false,
             _ => true,
         };
         Ok(nodes)
@@ -63,7 +74,10 @@ impl Chain {
         // INVARIANT: no verdict rests on a record that a ratified gate key has not signed for.
         let Some(note) = note else { return Ok(()) };
         match Checkpoint::open(&note, &self.governance.authority.gate_keys) {
-            Ok(signed) if Some(signed) == self.checkpoint() => Ok(()),
+            Ok(signed) if Some(signed) == self.checkpoint() => {
+                self.signed = Some((note, signed.tree));
+                Ok(())
+            }
             Ok(_) => {
                 Err(GateError::Integrity("the records do not hash to the signed checkpoint".into()))
             }

@@ -192,7 +192,7 @@ impl Gate {
                 let bears = |name: &str| {
                     let payload = entry.payload().ok()?;
                     let judged = rulebook
-                        .assess(&payload.actor, &payload.proposal.ok()?, now)
+                        .assess(&payload.actor, &payload.proposal.ok()?, None, now)
                         .judgement
                         .ok()?;
                     Some(judged.bearers.iter().any(|bearer| bearer.eq_ignore_ascii_case(name)))

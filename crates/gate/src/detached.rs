@@ -1,12 +1,21 @@
-//! For a surface that the gate performs with no caller waiting, such as staged files.
+//! Held actions that go ahead with no caller waiting, but need a permit or fresh state to do so.
 
-use lychgate_core::{Event, Id, Intent, Outcome, Reason, Verdict};
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use lychgate_core::{Event, Governance, Hold, Id, Intent, Kind, Outcome, Reason, Verdict};
+use tokio::task::JoinSet;
 
 use crate::acts::reopen;
 use crate::docket::{Docket, Heard};
 use crate::pipeline::Hearing;
 use crate::queue::Lane;
 use crate::{Called, Caller, Gate, GateError, Surface};
+
+const RETRY_MIN: Duration = Duration::from_secs(1);
+const RETRY_MAX: Duration = Duration::from_secs(300);
 
 impl Gate {
     /// The verdict that an action would get now, with its reason and rules. It is not recorded and
@@ -52,20 +61,69 @@ impl Gate {
             }
             let mut docket = Box::new(reopen(batch, item)?);
             docket.evidence.resumed = true;
-            if !is_answered && docket.preview(batch).1 != Reason::Approved {
-                return Ok(None);
-            }
-            let result = docket.hear(batch, Some(item))?;
-            Ok(matches!(result, Heard::Decided { .. }).then(|| Hearing {
-                result,
-                docket,
-                at: batch.elapsed,
-            }))
+            let reason = docket.preview(batch).1;
+            Ok((reason == Reason::Approved || (is_answered && reason != Reason::NeedsApproval))
+                .then_some(docket))
         });
-        match heard.await? {
-            Some(heard) => self.conclude(surface, heard).await.map(Some),
-            None => Ok(None),
+        let Some(docket) = heard.await? else { return Ok(None) };
+        let caller = Caller { actor: docket.actor.clone(), serves: Some(item) };
+        match self.try_docket(&caller, docket, Some(item)).await? {
+            heard @ Hearing { result: Heard::Decided { .. }, .. } => {
+                self.conclude(surface, heard).await.map(Some)
+            }
+            _ => Ok(None),
         }
+    }
+
+    /// Resumes each adapter's action that has an approval and waits for its state to be read again.
+    pub async fn resume_orders<S: Surface + Send + 'static>(&self, surface: Arc<S>) -> Infallible {
+        let (mut news, mut resuming) = (self.0.shared.news.subscribe(), JoinSet::new());
+        let mut busy = BTreeSet::new();
+        loop {
+            let answered = self.read(|Governance { authority, activity, .. }, now| {
+                let granted =
+                    BTreeSet::from_iter(activity.holds.grants.values().map(|grant| &grant.target));
+                let is_due = |hold: &Hold| {
+                    let is_order = authority
+                        .charter
+                        .targets
+                        .get(&hold.target)
+                        .is_some_and(|target| target.endpoint.kind() == Kind::Adapter);
+                    hold.state.is_some()
+                        && is_order
+                        && (!hold.approvals.is_empty() || granted.contains(&hold.target))
+                };
+                Vec::from_iter(
+                    activity.holds.pending(now).filter(|(_, hold)| is_due(hold)).map(|(id, _)| id),
+                )
+            });
+            for item in answered.await.unwrap_or_default() {
+                let (gate, surface) = (self.clone(), surface.clone());
+                if busy.insert(item) {
+                    resuming.spawn(async move { gate.resume_patiently(&*surface, item).await });
+                }
+            }
+            // News that comes while an item is busy may be its next approval.
+            let _ = tokio::time::timeout(
+                if busy.is_empty() { RETRY_MAX } else { RETRY_MIN },
+                news.changed(),
+            )
+            .await;
+            while let Some(Ok(item)) = resuming.try_join_next() {
+                busy.remove(&item);
+            }
+        }
+    }
+
+    async fn resume_patiently<S: Surface>(&self, surface: &S, item: Id) -> Id {
+        let mut pause = RETRY_MIN;
+        while let Ok(Some(Reason::StateUnavailable)) =
+            self.resume(surface, item).await.map(|called| called.map(|called| called.reply.reason))
+        {
+            tokio::time::sleep(pause).await;
+            pause = RETRY_MAX.min(pause * 2);
+        }
+        item
     }
 
     /// Ends a pending item of `target`, if it is still open, so that an approval would run nothing.
@@ -84,7 +142,7 @@ impl Gate {
     pub async fn report(&self, decision: Id, result: Outcome) -> Result<(), GateError> {
         self.submit(Lane::First, move |batch| {
             if batch.governance().activity.open.contains_key(&decision) {
-                batch.append(Event::Outcome { decision, result }, None)?;
+                batch.append(Event::Outcome { decision, result, lease: None }, None)?;
             }
             Ok(())
         })

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use lychgate_core::{
-    Actor, Assessment, Case, DAY_MS, Decision, Event, Evidence, Id, Millis, Payload, Proposal,
-    Reason, Rulebook, Tags, Verdict, decide, preview,
+    Actor, Assessment, Case, DAY_MS, Decision, Digest, Event, Evidence, Id, Millis, Payload,
+    Proposal, Reading, Reason, Rulebook, Tags, Verdict, View, decide, order_text, preview,
 };
+use serde_json::Value;
 
 use crate::batch::{Batch, Sealed};
 use crate::secret::{Tagger, random};
@@ -21,6 +22,10 @@ pub struct Docket {
     pub rulebook: Arc<Rulebook>,
     pub assessed: Option<(Assessment, Tags)>,
     pub evidence: Evidence,
+    pub state: View,
+    /// Whether that was read for this hearing. An earlier view only shows if a hold still stands.
+    is_state_new: bool,
+    order: Option<Digest>,
     second: u64,
     payload: Option<Sealed>,
 }
@@ -32,6 +37,8 @@ pub enum Heard {
     Repeat(Box<Entry>),
     /// The charter or facts have changed since it was prepared.
     Stale,
+    /// It has passed the rows that come before state, at this time.
+    NeedsState(Millis),
     /// For a waiting call: nothing has changed for it.
     StillHeld,
     /// For a waiting call: its item was answered in some way that does not let it proceed.
@@ -52,11 +59,30 @@ impl Docket {
             rulebook,
             assessed: None,
             evidence: Evidence::default(),
+            state: None,
+            is_state_new: false,
+            order: None,
             second: 0,
             payload: None,
         };
         docket.assess(tagger, time);
         docket
+    }
+
+    /// Judges it on a view: one just read for it, or one that it was held on.
+    pub fn take_state(
+        &mut self,
+        read: Result<(Reading, Value), String>,
+        is_new: bool,
+        tagger: &Tagger,
+    ) {
+        self.evidence.state = read.as_ref().ok().map(|(reading, _)| *reading);
+        (self.state, self.is_state_new) = (Some(read.map(|(_, view)| view)), is_new);
+        self.assess(tagger, self.second * 1_000);
+    }
+
+    pub fn known_state(&mut self) -> Option<(Reading, Value)> {
+        self.evidence.state.zip(self.state.take()?.ok())
     }
 
     /// Decides and records it. A call `waiting_on` an item is recorded again only if that changes things.
@@ -71,10 +97,16 @@ impl Docket {
         let (id, now) = (batch.next_id(), batch.now());
         let surface =
             self.assessed.as_ref().and_then(|(assessment, _)| assessment.surface.as_ref());
+        let lacks_state =
+            !self.is_state_new && surface.is_some_and(|surface| surface.provider.is_some());
         if self.second != now / 1_000 && surface.is_some_and(|surface| surface.reads_time()) {
             self.assess(batch.tagger, now);
         }
-        if !self.evidence.resumed && !batch.governance().is_in_force(self.actor.run, now) {
+        let outlives_run = self.evidence.resumed || self.evidence.serves.is_some();
+        if !outlives_run
+            && !self.is_state_new
+            && !batch.governance().is_in_force(self.actor.run, now)
+        {
             let heard = batch.chain.dead_runs.entry(self.actor.run).or_default();
             *heard = heard
                 .checked_add(1)
@@ -89,7 +121,18 @@ impl Docket {
         {
             return Ok(Heard::ItemEnded);
         }
+        if lacks_state && waiting_on.is_some() && self.preview(batch).1 == Reason::NeedsApproval {
+            return Ok(Heard::StillHeld);
+        }
+        if lacks_state && self.known_state().is_some() {
+            // INVARIANT: no verdict rests on a view that was read for an earlier one.
+            self.evidence.state = None;
+            self.assess(batch.tagger, now);
+        }
         let decision = decide(batch.governance(), &self.case(), id, now);
+        if lacks_state && decision.ruling.reason == Reason::StateUnavailable {
+            return Ok(Heard::NeedsState(now));
+        }
         if decision.ruling.reason == Reason::NeedsApproval
             && waiting_on.is_some()
             && decision.ruling.hold == waiting_on
@@ -111,7 +154,7 @@ impl Docket {
             earlier = batch.keyed(&key)?;
             keys.push(key);
         }
-        let payload = self.payload.take().unwrap_or_else(|| self.seal());
+        let payload = self.payload.take().ok_or(GateError::Stopped)?;
         let Event::Decision(decision) =
             batch.append(Event::Decision(Box::new(decision)), Some(payload))?.1.event
         else {
@@ -128,21 +171,22 @@ impl Docket {
     fn case(&self) -> Case<'_> {
         let action = self.proposal.as_ref().ok().zip(self.assessed.as_ref());
         let action = action.map(|(intent, (assessment, tags))| (intent, assessment, tags));
-        Case { actor: &self.actor, action, evidence: self.evidence }
+        Case { actor: &self.actor, action, evidence: self.evidence, order: self.order }
     }
 
     fn assess(&mut self, tagger: &Tagger, time: Millis) {
+        let (salt, state) = (random(), self.state.iter().flatten().next());
         self.assessed = self.proposal.as_ref().ok().map(|intent| {
-            let assessment = self.rulebook.assess(&self.actor, intent, time);
+            let assessment = self.rulebook.assess(&self.actor, intent, state, time);
+            let is_order =
+                assessment.surface.as_ref().is_some_and(|surface| surface.order_ms.is_some());
+            self.order = is_order.then(|| Digest::of(&order_text(&salt, intent, state)));
             let tags = assessment.subjects.map(|subject| tagger.tag(subject));
             (assessment, tags)
         });
-        (self.second, self.payload) = (time / 1_000, Some(self.seal()));
-    }
-
-    fn seal(&self) -> Sealed {
         let assessment = self.assessed.as_ref().map(|(assessment, _)| assessment);
-        Sealed::new(Payload::write(random(), &self.actor, &self.proposal, assessment))
+        let payload = Payload::write(salt, &self.actor, &self.proposal, &self.state, assessment);
+        (self.second, self.payload) = (time / 1_000, Some(Sealed::new(payload)));
     }
 
     fn idempotency_key(&self, tagger: &Tagger) -> Option<Vec<u8>> {

@@ -45,6 +45,9 @@ pub enum GateError {
     #[error("the idempotency key was used for a different request, in decision {0}")]
     #[diagnostic(code("key-reused"), help("use a new key for a new request"))]
     KeyReused(Id),
+    #[error("those are not the hashes of order {0}")]
+    #[diagnostic(code("wrong-hashes"))]
+    WrongHashes(Id),
     #[error("there is no {0} with id {1}")]
     #[diagnostic(code("not-found"), help("`lychgate log` lists the ledger"))]
     NotFound(&'static str, Id),

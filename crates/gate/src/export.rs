@@ -12,6 +12,8 @@ use serde_json::value::RawValue;
 
 use crate::{Archive, Entry, GateError};
 
+const ROWS_PER_STRETCH: usize = 16_384;
+
 /// `FIELD=VALUE`, on a decision or a run.
 #[derive(Clone, Debug)]
 pub struct Condition {
@@ -38,12 +40,23 @@ impl Archive {
         };
         let header = Header { lychgate_export: FORMAT, checkpoint, records: head.size, covers };
         header.write(out).map_err(unwritable)?;
-        self.each_row(0..head.size, |row| {
-            let chosen = header.covers.includes(row.id)
-                && (conditions.is_empty() || Entry::new(row.clone())?.meets(conditions));
-            Line::write(out, &row.record, row.payload.as_deref().filter(|_| chosen), None)
+        for start in (0..head.size).step_by(ROWS_PER_STRETCH) {
+            let ids = start..head.size.min(start + ROWS_PER_STRETCH as u64);
+            let followed = self.store.followed(ids.clone())?;
+            self.each_row(ids, |row| {
+                let chosen = header.covers.includes(row.id)
+                    && (conditions.is_empty() || Entry::new(row.clone())?.meets(conditions));
+                let payload = row.payload.as_deref().filter(|_| chosen);
+                Line::write(
+                    out,
+                    &row.record,
+                    payload,
+                    None,
+                    followed.binary_search(&row.id).is_ok(),
+                )
                 .map_err(unwritable)
-        })?;
+            })?;
+        }
         Ok(head.size)
     }
 
@@ -65,6 +78,7 @@ impl Archive {
             &decision.ruling.approvals[..],
             decision.ruling.hold.as_slice(),
             decision.ruling.ends.as_slice(),
+            decision.evidence.serves.as_slice(),
         ]
         .concat();
         for later in self.following(id)? {
@@ -93,7 +107,7 @@ impl Archive {
         for Entry { row, .. } in needed.into_values() {
             let (payload, proof) =
                 (row.payload.as_deref().filter(|_| row.id == id), self.proof(row.id, head.size)?);
-            Line::write(out, &row.record, payload, Some(&proof)).map_err(unwritable)?;
+            Line::write(out, &row.record, payload, Some(&proof), false).map_err(unwritable)?;
         }
         Ok(records)
     }

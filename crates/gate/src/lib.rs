@@ -17,6 +17,7 @@ mod error;
 mod export;
 mod keyring;
 mod notes;
+mod orders;
 mod permit;
 mod pipeline;
 mod queue;
@@ -25,7 +26,9 @@ mod secret;
 mod sequencer;
 mod signer;
 mod snapshot;
+mod state;
 mod story;
+mod topics;
 mod waiting;
 
 use std::path::PathBuf;
@@ -45,12 +48,14 @@ pub use error::GateError;
 pub use export::Condition;
 pub use keyring::Keyring;
 pub use notes::Note;
+pub use orders::{Order, Report};
 pub use permit::{Permit, Released};
 pub use pipeline::{Abandoned, Called, Surface, Wait};
 pub use reply::Reply;
 pub use secret::{Token, random, write_private};
 pub use signer::{KeyFile, statement};
-pub use story::{Status, Story};
+pub use state::{Providers, Read};
+pub use story::{Progress, Status, Story};
 
 use crate::batch::Batch;
 use crate::queue::Lane;
@@ -73,6 +78,7 @@ struct Inner {
     archive: Mutex<Archive>,
     callers: caller::Cache,
     waiters: waiting::Waiters,
+    providers: parking_lot::RwLock<Option<std::sync::Weak<dyn Providers>>>,
     stops: tokio::sync::broadcast::Sender<(Reply, Box<lychgate_core::Decision>)>,
     sequencer: Option<JoinHandle<()>>,
 }
@@ -82,12 +88,13 @@ impl Gate {
     pub fn open(options: Options) -> Result<Self, GateError> {
         let archive = Mutex::new(Archive::new(options.store.connect()?));
         let (shared, sequencer) = Sequencer::start(options)?;
-        let (callers, waiters) = Default::default();
+        let (callers, waiters, providers) = Default::default();
         Ok(Self(Arc::new(Inner {
             shared,
             archive,
             callers,
             waiters,
+            providers,
             stops: tokio::sync::broadcast::Sender::new(64),
             sequencer: Some(sequencer),
         })))

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lychgate_core::{Charter, Drift, Event, Id, Millis, Outcome, Proposal, Reason, Verdict};
+use lychgate_core::{
+    Charter, Drift, Event, Id, Millis, Outcome, Proposal, Reading, Reason, Verdict,
+};
+use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::docket::{Docket, Heard};
@@ -61,7 +64,7 @@ impl Gate {
         wait: Wait,
         abandoned: impl Future<Output = Abandoned>,
     ) -> Result<Called<S::Output>, GateError> {
-        let mut heard = self.hear(surface, caller, proposal, None).await?;
+        let mut heard = self.hear(surface, caller, proposal, None, None).await?;
         if let Heard::Decided { id, decision, .. } = &heard.result {
             self.announce(*id, decision, &heard.docket);
         }
@@ -73,14 +76,8 @@ impl Gate {
         };
         if let Some((held, item)) = heard.held().filter(|_| !patience.is_zero()) {
             // The rare steps are boxed, so that the common call stays small and cheap to move.
-            let waiting = self.await_person(
-                surface,
-                caller,
-                heard.docket.proposal,
-                item,
-                patience,
-                abandoned,
-            );
+            let waiting =
+                self.await_person(surface, caller, heard.docket, item, patience, abandoned);
             let Some(again) = Box::pin(waiting).await? else {
                 let reply = Box::pin(self.decision(caller, held, Duration::ZERO)).await?;
                 return Ok(Called { reply, output: None });
@@ -112,7 +109,9 @@ impl Gate {
                 repeat: true,
                 ..Reply::of_story(&Box::pin(self.story(entry.record.id)).await?)
             },
-            Heard::Stale | Heard::StillHeld | Heard::ItemEnded => return Err(GateError::Stopped),
+            Heard::Stale | Heard::NeedsState(_) | Heard::StillHeld | Heard::ItemEnded => {
+                return Err(GateError::Stopped);
+            }
         };
         Ok(Called { reply, output: None })
     }
@@ -153,6 +152,7 @@ impl Gate {
         caller: &Caller,
         mut proposal: Proposal,
         waiting_on: Option<Id>,
+        mut held_on: Option<(Reading, Value)>,
     ) -> Result<Hearing, GateError> {
         let shared = &self.0.shared;
         loop {
@@ -165,14 +165,39 @@ impl Gate {
                 &shared.tagger,
                 shared.clock.wall(),
             ));
-            docket.evidence.drift = drift;
+            (docket.evidence.drift, docket.evidence.serves) = (drift, caller.serves);
+            if let Some(view) = held_on.take() {
+                docket.take_state(Ok(view), false, &shared.tagger);
+            }
+            match self.try_docket(caller, docket, waiting_on).await? {
+                Hearing { result: Heard::Stale, mut docket, .. } => {
+                    (held_on, proposal) = (docket.known_state(), docket.proposal)
+                }
+                heard => return Ok(heard),
+            }
+        }
+    }
+
+    /// Takes it to the sequencer, and again with its state if that is what it lacks.
+    pub(crate) async fn try_docket(
+        &self,
+        caller: &Caller,
+        mut docket: Box<Docket>,
+        waiting_on: Option<Id>,
+    ) -> Result<Hearing, GateError> {
+        loop {
             let heard = self.submit(Lane::Agent, move |batch| {
                 Ok(Hearing { result: docket.hear(batch, waiting_on)?, docket, at: batch.elapsed })
             });
-            match heard.await? {
-                Hearing { result: Heard::Stale, docket, .. } => proposal = docket.proposal,
-                heard => return Ok(heard),
-            }
+            let heard = heard.await?;
+            let (Heard::NeedsState(now), Ok(intent)) = (&heard.result, &heard.docket.proposal)
+            else {
+                return Ok(heard);
+            };
+            let read =
+                Box::pin(self.observe_state(caller, intent, &heard.docket.rulebook, *now)).await;
+            docket = heard.docket;
+            docket.take_state(read, true, &self.0.shared.tagger);
         }
     }
 }
@@ -187,7 +212,7 @@ struct Due<'a> {
 impl Drop for Due<'_> {
     fn drop(&mut self) {
         // The reply need not wait for this commit: if it is lost, the outcome is unknown.
-        let event = Event::Outcome { decision: self.decision, result: self.result };
+        let event = Event::Outcome { decision: self.decision, result: self.result, lease: None };
         drop(self.gate.submit(Lane::Follow, move |batch| batch.append(event, None).map(drop)));
     }
 }

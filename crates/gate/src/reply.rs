@@ -1,10 +1,10 @@
 //! What an agent is told: the verdict, and what it can do about it. The same at every door.
 
-use lychgate_core::{Answer, Decision, Drift, Id, Kind, Outcome, Reason, Verdict};
+use lychgate_core::{Answer, Decision, Drift, Event, Fate, Id, Kind, Outcome, Reason, Verdict};
 use serde::Serialize;
 
 use crate::docket::Docket;
-use crate::{Status, Story};
+use crate::{Entry, Progress, Status, Story};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Reply {
@@ -20,6 +20,11 @@ pub struct Reply {
     pub pending: Option<Id>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<Outcome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub order: Option<Progress>,
+    /// What an order's worker gave back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<serde_json::Value>,
     /// This is an earlier decision. Nothing was released this time.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub repeat: bool,
@@ -28,12 +33,14 @@ pub struct Reply {
 impl Reply {
     pub(crate) fn of_docket(id: Id, decision: &Decision, docket: &Docket) -> Self {
         let assessment = docket.assessed.as_ref().map(|(assessment, _)| assessment);
+        let unread =
+            docket.state.as_ref().and_then(|state| state.as_ref().err()).map(String::as_str);
         let malformed = docket.proposal.as_ref().err().map(|malformed| malformed.fault.as_str());
         Self::new(
             id,
             decision,
             assessment.and_then(|a| a.rules()),
-            malformed.or(assessment.and_then(|a| a.fault())),
+            malformed.or(assessment.and_then(|a| a.fault())).or(unread),
         )
     }
 
@@ -65,6 +72,26 @@ impl Reply {
         };
         if let Some(outcome) = story.outcome {
             reply.performed(outcome);
+        }
+        (reply.order, reply.result) = (story.order, story.following.iter().find_map(Entry::result));
+        let withheld = story.following.iter().find_map(|later| match &later.record.event {
+            Event::Claim(claim) => {
+                if let Fate::Withheld(why) = claim.fate {
+                    Some(why)
+                } else {
+                    None
+                }
+            }
+            _ => None,
+        });
+        match (story.order, withheld) {
+            (Some(Progress::Expired), _) => {
+                reply.next = "No worker claimed it in time, so nothing was done.".into()
+            }
+            (Some(Progress::Withheld), Some(why)) => {
+                reply.next = format!("It was allowed, but stopped since ({why}). Nothing was done.")
+            }
+            _ => {}
         }
         reply
     }
@@ -118,6 +145,8 @@ impl Reply {
             status: Status::at_first(ruling),
             pending,
             outcome: None,
+            order: ruling.order.map(|_| Progress::Queued),
+            result: None,
             repeat: false,
         }
     }
@@ -130,6 +159,17 @@ fn said(story: &Story) -> String {
 fn next(decision: &Decision, fault: &str) -> String {
     let ruling = &decision.ruling;
     let text = match (ruling.reason, ruling.hold) {
+        _ if ruling.order.is_some() => {
+            "Nothing: it is allowed, and a worker has yet to report on it."
+        }
+        (Reason::StateUnavailable, _) if fault.is_empty() => {
+            "The target's state was too old by the time of the decision. Try again."
+        }
+        (Reason::StateUnavailable, _) => {
+            return format!(
+                "The target's state could not be read from {fault}. Check the arguments, or try again later."
+            );
+        }
         (Reason::Policy | Reason::Approved, _) if ruling.verdict == Verdict::Allow => {
             "Nothing: it is allowed."
         }
@@ -176,7 +216,7 @@ fn next(decision: &Decision, fault: &str) -> String {
         }
         (Reason::Policy | Reason::Approved, _) => "The policy forbids this. Do not work round it.",
         (Reason::StateConflict, _) => {
-            "The target's state is not what this call needs. Read it again."
+            "The target's state is not what this call needs or expects. Read it again (POST /v1/state, or the tool `lychgate_state`), and send its digest as `expect`."
         }
         (Reason::NoRule, _) => "No rule allows this. Ask the operator for one if it is needed.",
         (Reason::OverBudget, _) => {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use lychgate_core::{Event, Governance, Millis, Rulebook, Stamp, StasisCause, TimeSource};
 use lychgate_ledger::Checkpoint;
-use lychgate_store::{Store, StoreError};
+use lychgate_store::{Payloads, Store, StoreError};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
@@ -16,6 +16,7 @@ use crate::batch::{Batch, Writes};
 use crate::chain::{Chain, has_commit};
 use crate::queue::{Job, Lane, Queue};
 use crate::secret::Tagger;
+use crate::topics::Topics;
 use crate::{Clock, GateError, Keyring, Options, snapshot};
 
 /// How often to look for other gates' records while a call is waiting for a person.
@@ -29,6 +30,7 @@ pub struct Shared {
     pub rulebook: RwLock<Arc<Rulebook>>,
     /// Changes when something has happened that may settle a held call.
     pub news: watch::Sender<()>,
+    pub topics: Topics,
     pub tagger: Tagger,
     pub clock: Arc<dyn Clock>,
 }
@@ -46,8 +48,8 @@ impl Sequencer {
     pub fn start(options: Options) -> Result<(Arc<Shared>, JoinHandle<()>), GateError> {
         let Options { mut store, keyring, anchor, clock } = options;
         let (tagger, anchor) = (Tagger::load(&mut *store)?, Anchor::open(&anchor)?);
-        let (queue, rulebook, news) = Default::default();
-        let shared = Arc::new(Shared { queue, rulebook, news, tagger, clock });
+        let (queue, rulebook, news, topics) = Default::default();
+        let shared = Arc::new(Shared { queue, rulebook, news, topics, tagger, clock });
         let mut sequencer = Self { shared: shared.clone(), store, keyring, anchor, chain: None };
         // Most of the catching up needs no lock, so a starting gate does not hold up a busy one.
         match sequencer.caught_up() {
@@ -91,6 +93,15 @@ impl Sequencer {
         let mut mark = self.anchor.read();
         let restored = self.was_restored(&mark)?;
         let mut chain = self.caught_up()?;
+        if chain.signed.is_none() {
+            // It stands just where its snapshot does.
+            let last = self
+                .store
+                .page(chain.tree.size().saturating_sub(1)..chain.tree.size(), Payloads::Without)?
+                .pop();
+            chain.signed =
+                last.and_then(|row| row.checkpoint).map(|note| (note, chain.tree.root()));
+        }
         let has_room = self.store.has_room()?;
         if !has_room {
             let refused = jobs.extract_if(.., |job| job.lane() == Lane::Agent);
@@ -150,7 +161,11 @@ impl Sequencer {
         let signer = self.keyring.signer(&chain.governance.authority.gate_keys)?;
         let note = checkpoint.sign(signer);
         last.checkpoint = Some(note.clone());
+        chain.signed = Some((note.clone(), checkpoint.tree));
         self.store.append(&writes.rows)?;
+        writes.orders.iter().try_for_each(|(target, id, expires_at)| {
+            self.store.add_order(target, *id, *expires_at)
+        })?;
         writes.keys.iter().try_for_each(|(key, id)| self.store.set_key(key, *id))?;
         writes.erasures.iter().try_for_each(|id| self.store.erase_payload(*id))?;
         if chain.debt.is_due() {
@@ -203,6 +218,7 @@ impl Sequencer {
             *self.shared.rulebook.write() = chain.governance.authority.rulebook().clone();
             self.shared.news.send_replace(());
         }
+        self.shared.topics.wake(std::mem::take(&mut chain.touched));
         self.chain = Some(chain);
     }
 

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use lychgate_core::{Act, Decision, Event, Id, Millis, Outcome, Payload, Ruling, Verdict};
+use lychgate_core::{
+    Act, Decision, Delegation, Event, Fate, Id, Millis, Outcome, Payload, Ruling, Verdict,
+};
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
 use crate::acts::reopen;
 use crate::queue::Lane;
+use crate::topics::Topic;
 use crate::{Archive, Caller, Entry, Gate, GateError, Reply};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -27,6 +30,17 @@ pub enum Status {
     Allowed,
 }
 
+/// How far an order has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    Queued,
+    Claimed,
+    Reported,
+    Expired,
+    Withheld,
+}
+
 pub struct Story {
     pub entry: Entry,
     pub decision: Decision,
@@ -35,6 +49,9 @@ pub struct Story {
     pub following: Vec<Entry>,
     pub status: Status,
     pub outcome: Option<Outcome>,
+    pub order: Option<Progress>,
+    /// For an order with no outcome: when it will have one, with no further record.
+    pub due_at: Option<Millis>,
     /// What the person who rejected it said.
     pub message: Option<String>,
     /// The later decision that ended its pending item.
@@ -69,6 +86,8 @@ impl Archive {
             status: Status::at_first(ruling),
             outcome: ruling.deadline.filter(|deadline| now >= *deadline).map(|_| Outcome::Unknown),
             payload: entry.row.payload.as_ref().map(|_| entry.payload()).transpose()?,
+            order: ruling.order.map(|_| Progress::Queued),
+            due_at: ruling.order.and(ruling.expires_at),
             message: None,
             decided_by: None,
             decision,
@@ -77,8 +96,22 @@ impl Archive {
         for later in &story.following {
             match (&later.record.event, later.act()) {
                 (Event::Outcome { result, .. }, _) | (_, Some(Act::Resolve { result, .. })) => {
-                    story.outcome = Some(*result)
+                    story.outcome = Some(*result);
+                    story.order = story.order.map(|_| Progress::Reported);
                 }
+                (Event::Claim(claim), _) => match (claim.fate, story.order) {
+                    (Fate::Leased(lease), _) => {
+                        (story.order, story.due_at) =
+                            (Some(Progress::Claimed), Some(lease.deadline()))
+                    }
+                    (Fate::Withheld(_), Some(Progress::Queued)) => {
+                        (story.order, story.outcome) =
+                            (Some(Progress::Withheld), Some(Outcome::Failed))
+                    }
+                    (Fate::Withheld(_) | Fate::Lost, _) => {
+                        (story.order, story.due_at) = (Some(Progress::Claimed), Some(0))
+                    }
+                },
                 (Event::Cancelled { .. }, _) => story.status = Status::Cancelled,
                 (Event::Decision(_), _) => story.decided_by = Some(later.record.id),
                 (_, Some(Act::Approve(_))) => story.status = Status::Approved,
@@ -88,6 +121,13 @@ impl Archive {
                 }
                 _ => {}
             }
+        }
+        match story.order.filter(|_| story.due_at.is_some_and(|due| now >= due)) {
+            Some(Progress::Queued) => {
+                (story.order, story.outcome) = (Some(Progress::Expired), Some(Outcome::Failed))
+            }
+            Some(Progress::Claimed) => story.outcome = Some(Outcome::Unknown),
+            _ => {}
         }
         if let (Some(item), Status::Pending | Status::Approved, None) =
             (item, story.status, story.decided_by)
@@ -133,6 +173,7 @@ impl Gate {
             if story.decision.evidence.resumed
                 && ruling.verdict == Verdict::Allow
                 && story.payload.is_some()
+                && story.order == Some(Progress::Queued)
             {
                 // The caller may be about to act on this, having never heard it before.
                 let (verdict, reason) = self
@@ -148,6 +189,46 @@ impl Gate {
             if !undecided || timeout_at(until, news.changed()).await.is_err() {
                 return Ok(Reply { repeat: is_later, ..Reply::of_story(&story) });
             }
+        }
+    }
+
+    /// For an open order: the reply once it has an outcome, or after `wait`. With no worker to
+    /// give one, or for anything else, the reply as it is.
+    pub async fn outcome(&self, reply: Reply, wait: Duration) -> Result<Reply, GateError> {
+        if wait.is_zero()
+            || reply.status != Status::Allowed
+            || reply.order.is_none()
+            || reply.outcome.is_some()
+        {
+            return Ok(reply);
+        }
+        let (until, id, shared) = (Instant::now() + wait, reply.decision, &self.0.shared);
+        let (mut news, mut settled) =
+            (shared.news.subscribe(), shared.topics.follow(Topic::Outcome(id)));
+        loop {
+            let looked = self.submit(Lane::Agent, move |batch| {
+                let target = batch.entry(id)?.decision()?.target.clone();
+                let (governance, now) = (batch.governance(), batch.now());
+                let works = |(worker, delegation): (&Id, &Delegation)| {
+                    delegation.terms.name == target && governance.works_for(*worker, now).is_some()
+                };
+                Ok((now, governance.authority.delegations.iter().any(works)))
+            });
+            let (now, has_worker) = looked.await?;
+            let story = self.look_up(move |archive| archive.story(id, now, None)).await?;
+            if story.outcome.is_some() || !has_worker || Instant::now() >= until {
+                return Ok(Reply { repeat: reply.repeat, ..Reply::of_story(&story) });
+            }
+            let due = story
+                .due_at
+                .map(|due| Instant::now() + Duration::from_millis(due.saturating_sub(now)));
+            let changed = async {
+                tokio::select! {
+                    _ = news.changed() => {}
+                    () = settled.changed() => {}
+                }
+            };
+            let _ = timeout_at(due.map_or(until, |due| due.min(until)), changed).await;
         }
     }
 

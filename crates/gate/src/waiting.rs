@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::pin::pin;
 use std::time::Duration;
 
-use lychgate_core::{Id, Proposal};
+use lychgate_core::Id;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-use crate::docket::Heard;
+use crate::docket::{Docket, Heard};
 use crate::pipeline::Hearing;
 use crate::{Abandoned, Caller, Gate, GateError, Surface};
 
@@ -21,7 +21,7 @@ impl Gate {
         &self,
         surface: &S,
         caller: &Caller,
-        mut proposal: Proposal,
+        mut docket: Box<Docket>,
         item: Id,
         patience: Duration,
         abandoned: impl Future<Output = Abandoned>,
@@ -31,9 +31,10 @@ impl Gate {
         let seat = Seat::take(&self.0.waiters, item);
         loop {
             // The first round catches an answer that came before we were listening.
-            let heard = self.hear(surface, caller, proposal, Some(item)).await?;
-            proposal = match heard.result {
-                Heard::StillHeld => heard.docket.proposal,
+            let held_on = docket.known_state();
+            let heard = self.hear(surface, caller, docket.proposal, Some(item), held_on).await?;
+            docket = match heard.result {
+                Heard::StillHeld => heard.docket,
                 Heard::ItemEnded => return Ok(None),
                 _ => return Ok(Some(heard)),
             };

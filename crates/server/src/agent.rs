@@ -1,16 +1,18 @@
 //! The agent door: intents, decisions and MCP over Streamable HTTP.
 
 use std::future::pending;
+use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::{Path, Request};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use lychgate_core::airlock::PROPOSAL_BYTES_MAX;
-use lychgate_core::{Id, Intent, Reason};
+use lychgate_core::{Id, Intent, Kind, Reason, state_digest};
 use lychgate_gate::{Called, GateError, Reply, Wait};
 use lychgate_surfaces::Output;
 use serde::Serialize;
+use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::State;
@@ -36,29 +38,36 @@ pub async fn propose(doors: State, request: Request) -> Result<Response, Failure
     if let Some(key) = parts.headers.get("idempotency-key") {
         proposal = proposal.and_then(|intent| intent.with_key(key.as_bytes()));
     }
-    let wait = Wait::For(http::wait(&parts.uri, wait)?);
+    let (began, patience) = (Instant::now(), http::wait(&parts.uri, wait)?);
+    let wait = Wait::For(patience);
     let target = proposal
         .as_ref()
         .ok()
         .and_then(|intent| Some(gate.charter().targets.get(intent.target())?.endpoint.kind()));
-    let Called { reply, output } =
-        if target.is_some_and(|kind| kind == lychgate_core::Kind::Adapter) {
-            doors.surfaces.call(&caller, proposal, wait, pending()).await?
-        } else {
-            // A task of its own sees an effect through to its outcome even if the client goes away,
-            // and that going away cancels a call that is still held.
-            let (_present, gone) = tokio::sync::oneshot::channel::<()>();
-            let call = async move {
-                doors
-                    .surfaces
-                    .call(&caller, proposal, wait, async {
-                        drop(gone.await);
-                        lychgate_gate::Abandoned::Cancelled
-                    })
-                    .await
-            };
-            tokio::spawn(call).await.map_err(|_| GateError::Stopped)??
+    let Called { reply, output } = if target.is_some_and(|kind| kind == Kind::Adapter) {
+        let mut called = doors.surfaces.call(&caller, proposal, wait, pending()).await?;
+        if !patience.is_zero() {
+            // The order stands whatever happens here, so the agent must hear of it.
+            let settled =
+                gate.outcome(called.reply.clone(), patience.saturating_sub(began.elapsed()));
+            called.reply = Box::pin(settled).await.unwrap_or(called.reply);
+        }
+        called
+    } else {
+        // A task of its own sees an effect through to its outcome even if the client goes away,
+        // and that going away cancels a call that is still held.
+        let (_present, gone) = tokio::sync::oneshot::channel::<()>();
+        let call = async move {
+            doors
+                .surfaces
+                .call(&caller, proposal, wait, async {
+                    drop(gone.await);
+                    lychgate_gate::Abandoned::Cancelled
+                })
+                .await
         };
+        tokio::spawn(call).await.map_err(|_| GateError::Stopped)??
+    };
     let (result, error) = match output {
         None if reply.reason == Reason::Malformed => {
             return Ok(http::json(StatusCode::BAD_REQUEST, &reply));
@@ -67,7 +76,7 @@ pub async fn propose(doors: State, request: Request) -> Result<Response, Failure
         Some(Output::Result(result)) => (Some(result), None),
         Some(Output::Error(error)) => (None, Some(error)),
         Some(Output::Failure(message)) => {
-            (None, serde_json::value::to_raw_value(&serde_json::json!({ "message": message })).ok())
+            (None, serde_json::value::to_raw_value(&json!({ "message": message })).ok())
         }
     };
     Ok(http::json(StatusCode::OK, &Performed { reply, result, error }))
@@ -82,7 +91,26 @@ pub async fn decision(
     let gate = &doors.surfaces.gate;
     let caller = http::agent(gate, &headers).await?;
 
-    Ok(http::json(StatusCode::OK, &gate.decision(&caller, id, http::wait(&uri, None)?).await?))
+    let (began, patience) = (Instant::now(), http::wait(&uri, None)?);
+    let reply = gate.decision(&caller, id, patience).await?;
+    Ok(http::json(
+        StatusCode::OK,
+        &gate.outcome(reply, patience.saturating_sub(began.elapsed())).await?,
+    ))
+}
+
+pub async fn state(doors: State, headers: HeaderMap, body: Body) -> Result<Response, Failure> {
+    let gate = &doors.surfaces.gate;
+    let caller = http::agent(gate, &headers).await?;
+    let (intent, _) = Intent::parse(&http::bytes(body, PROPOSAL_BYTES_MAX).await?)
+        .map_err(Failure::bad_request)?;
+    let read = gate.state(&caller, &intent).await;
+    let (decision, view) =
+        read.map_err(|why| Failure::new(StatusCode::CONFLICT, "state-unavailable", why))?;
+    Ok(http::json(
+        StatusCode::OK,
+        &json!({ "digest": state_digest(&view), "state": view, "decision": decision }),
+    ))
 }
 
 pub async fn cancel(

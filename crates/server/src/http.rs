@@ -55,14 +55,15 @@ impl From<GateError> for Failure {
         let status = match &error {
             GateError::BadToken => StatusCode::UNAUTHORIZED,
             GateError::NotFound(..) | GateError::Erased(_) => StatusCode::NOT_FOUND,
-            GateError::KeyReused(_) | GateError::InertRefusal(_) => {
+            GateError::KeyReused(_) | GateError::WrongHashes(_) | GateError::InertRefusal(_) => {
                 StatusCode::UNPROCESSABLE_ENTITY
             }
             GateError::Busy => StatusCode::TOO_MANY_REQUESTS,
             GateError::Rejected(rejection) => match **rejection {
-                Rejection::NotPending(_) | Rejection::Replayed | Rejection::Stasis(_) => {
-                    StatusCode::CONFLICT
-                }
+                Rejection::NotPending(_)
+                | Rejection::NoLease(_)
+                | Rejection::Replayed
+                | Rejection::Stasis(_) => StatusCode::CONFLICT,
                 Rejection::Quota(_) => StatusCode::TOO_MANY_REQUESTS,
                 Rejection::Invalid(_) | Rejection::Name(_) | Rejection::Charter(_) => {
                     StatusCode::BAD_REQUEST
@@ -78,6 +79,13 @@ impl From<GateError> for Failure {
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let mut response = json(self.status, &self);
+        if matches!(
+            self.status,
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND
+        ) {
+            // The request's body may be unread, and then the connection cannot be used again.
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
         if self.status == StatusCode::UNAUTHORIZED {
             response
                 .headers_mut()

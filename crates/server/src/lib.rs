@@ -1,5 +1,6 @@
 //! The doors. Each has its own credential, and none works at another. They translate; they never decide.
 
+mod adapter;
 mod agent;
 mod http;
 mod people;
@@ -32,10 +33,15 @@ pub async fn serve(
 ) -> io::Result<()> {
     let router = agent_door()
         .route("/v1/runs", post(runs::open))
+        .route("/v1/orders/claim", post(adapter::claim))
+        .route("/v1/orders/{id}/outcome", post(adapter::outcome))
         .route("/v1/ledger", get(people::identity))
         .route("/v1/acts", post(people::submit))
         .route("/v1/queries", post(people::query));
-    listen(listener, router, surfaces, stop).await
+    tokio::select! {
+        served = listen(listener, router, surfaces.clone(), stop) => served,
+        never = surfaces.resume_orders() => match never {},
+    }
 }
 
 /// Serves all that a sandbox may reach.
@@ -47,6 +53,7 @@ fn agent_door() -> Router<Arc<Doors>> {
     Router::new()
         .route("/v1/intents", post(agent::propose))
         .route("/v1/decisions/{id}", get(agent::decision).delete(agent::cancel))
+        .route("/v1/state", post(agent::state))
         .route("/mcp", post(agent::mcp))
         .route("/v1/tokens", post(runs::open_sub_agent))
         .route("/v1/runs/{id}", delete(runs::end))

@@ -101,9 +101,10 @@ pub async fn submit(doors: State, headers: HeaderMap, body: Body) -> Result<Resp
     let read = tokio::task::spawn_blocking(move || lychgate_core::Draft::parse(&bytes)?.signed());
     let signed =
         read.await.map_err(|_| GateError::Stopped)?.map_err(|e| Failure::with_help(e.into()))?;
-    let submitted = Submitted::to(&doors.surfaces.gate, doors.surfaces.changes.as_deref(), signed)
-        .await
-        .map_err(Failure::with_help)?;
+    let submitted =
+        Submitted::to(&doors.surfaces.gate, Some(&doors.surfaces.enclosure.changes()), signed)
+            .await
+            .map_err(Failure::with_help)?;
     Ok(http::json(StatusCode::OK, &submitted))
 }
 

@@ -41,6 +41,8 @@ pub trait Store: Send {
     fn append(&mut self, rows: &[Row]) -> Result<(), StoreError>;
     /// Points a look-up key at a record, in place of any earlier one.
     fn set_key(&mut self, key: &[u8], id: u64) -> Result<(), StoreError>;
+    /// Notes that record `id` is an order for `target`.
+    fn add_order(&mut self, target: &str, id: u64, expires_at: u64) -> Result<(), StoreError>;
     /// Keeps a named value that is not part of the ledger, such as a snapshot.
     fn set_value(&mut self, name: &str, value: &[u8]) -> Result<(), StoreError>;
     fn erase_payload(&mut self, id: u64) -> Result<(), StoreError>;
@@ -51,6 +53,16 @@ pub trait Store: Send {
     fn page(&mut self, ids: Range<u64>, payloads: Payloads) -> Result<Vec<Row>, StoreError>;
     /// The ids of the records that are about `id`, in order.
     fn following(&mut self, id: u64) -> Result<Vec<u64>, StoreError>;
+    /// The ids in the range that any record is about, in order.
+    fn followed(&mut self, ids: Range<u64>) -> Result<Vec<u64>, StoreError>;
+    /// The first `max` of a target's orders after id `after` that expire later than `time`.
+    fn orders(
+        &mut self,
+        target: &str,
+        after: u64,
+        time: u64,
+        max: usize,
+    ) -> Result<Vec<u64>, StoreError>;
     /// Where each key that starts with `prefix` points, in order of id.
     fn keyed(&mut self, prefix: &[u8]) -> Result<Vec<u64>, StoreError>;
     fn value(&mut self, name: &str) -> Result<Option<Vec<u8>>, StoreError>;

@@ -22,6 +22,8 @@ const TABLES: &str = "
         record BLOB NOT NULL, payload BLOB);
     CREATE INDEX records_about ON records (about) WHERE about IS NOT NULL;
     CREATE TABLE keys (key BLOB PRIMARY KEY, id INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE orders (
+        target TEXT, id INTEGER, expires_at INTEGER NOT NULL, PRIMARY KEY (target, id)) WITHOUT ROWID;
     CREATE TABLE kept (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 ";
 
@@ -106,6 +108,10 @@ impl Store for Sqlite {
         self.run("INSERT OR REPLACE INTO keys VALUES (?, ?)", params![key, id])
     }
 
+    fn add_order(&mut self, target: &str, id: u64, expires_at: u64) -> Result<(), StoreError> {
+        self.run("INSERT INTO orders VALUES (?, ?, ?)", params![target, id, sql_id(expires_at)])
+    }
+
     fn set_value(&mut self, name: &str, value: &[u8]) -> Result<(), StoreError> {
         let sql = "INSERT INTO kept VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2";
         self.run(sql, params![name, value])
@@ -144,6 +150,28 @@ impl Store for Sqlite {
 
     fn following(&mut self, id: u64) -> Result<Vec<u64>, StoreError> {
         self.ids("SELECT id FROM records WHERE about = ? ORDER BY id", [sql_id(id)])
+    }
+
+    fn followed(&mut self, ids: Range<u64>) -> Result<Vec<u64>, StoreError> {
+        let sql =
+            "SELECT DISTINCT about FROM records WHERE about >= ? AND about < ? ORDER BY about";
+        self.ids(sql, [ids.start, ids.end].map(sql_id))
+    }
+
+    fn orders(
+        &mut self,
+        target: &str,
+        after: u64,
+        time: u64,
+        max: usize,
+    ) -> Result<Vec<u64>, StoreError> {
+        let sql =
+            "SELECT id FROM orders WHERE target = ? AND id > ? AND expires_at > ? ORDER BY id";
+        // A bound limit would have SQLite plan the statement again at each use.
+        let mut statement = self.db.prepare_cached(sql)?;
+        let ids =
+            statement.query_map(params![target, sql_id(after), sql_id(time)], |row| row.get(0))?;
+        Ok(ids.take(max).collect::<Result<_, _>>()?)
     }
 
     fn keyed(&mut self, prefix: &[u8]) -> Result<Vec<u64>, StoreError> {

@@ -6,6 +6,7 @@ pub mod git;
 pub mod http;
 pub mod mcp;
 pub mod memory;
+mod state;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,13 +15,16 @@ use lychgate_core::{Charter, Drift, Endpoint, Outcome, Proposal, SecretSource};
 use lychgate_gate::{Abandoned, Called, Caller, Gate, GateError, Permit, Surface, Wait};
 use serde_json::value::RawValue;
 
+use crate::enclosure::Enclosure;
+
 /// A gate with every built-in surface behind it.
 #[derive(Clone)]
-pub struct Surfaces {
+pub struct Surfaces(Arc<Parts>);
+
+pub struct Parts {
     pub gate: Gate,
-    /// Where people's answers come in, this acts on those about staged files.
-    pub changes: Option<Arc<files::Changes>>,
-    servers: Arc<mcp::Servers>,
+    pub enclosure: Arc<Enclosure>,
+    servers: mcp::Servers,
 }
 
 /// A surface's answer, in MCP's terms.
@@ -34,10 +38,31 @@ pub enum Output {
 }
 
 impl Surfaces {
-    pub fn new(gate: Gate, launcher: mcp::Launcher) -> Self {
-        Self { gate, changes: None, servers: Arc::new(mcp::Servers::new(launcher)) }
+    pub fn new(enclosure: Arc<Enclosure>, launcher: mcp::Launcher) -> Self {
+        let parts = Arc::new(Parts {
+            gate: enclosure.gate.clone(),
+            enclosure,
+            servers: mcp::Servers::new(launcher),
+        });
+        parts.gate.read_state_from(Arc::<Parts>::downgrade(&parts));
+        Self(parts)
     }
 
+    /// Decides approved orders again on fresh state, for as long as it is polled.
+    pub async fn resume_orders(&self) -> std::convert::Infallible {
+        self.gate.resume_orders(self.0.clone()).await
+    }
+}
+
+impl std::ops::Deref for Surfaces {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl Parts {
     pub async fn call(
         &self,
         caller: &Caller,
@@ -57,7 +82,7 @@ impl Surfaces {
     }
 }
 
-impl Surface for Surfaces {
+impl Surface for Parts {
     type Output = Output;
 
     async fn observe(
@@ -83,7 +108,7 @@ impl Surface for Surfaces {
                 | Endpoint::Files {},
                 _,
             )) => Some(Drift::OtherDoor),
-            Some((Endpoint::Adapter {} | Endpoint::Memory {}, _)) | None => None,
+            Some((Endpoint::Adapter(_) | Endpoint::Memory {}, _)) | None => None,
         };
         (proposal, drift)
     }

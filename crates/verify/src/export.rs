@@ -43,6 +43,9 @@ pub struct Line<'a> {
     #[serde(borrow)]
     pub payload: Option<&'a RawValue>,
     pub proof: Option<Vec<Digest>>,
+    /// A later record is about this one. It only tells a verifier what to keep in memory.
+    #[serde(default)]
+    pub followed: bool,
 }
 
 impl Header {
@@ -73,6 +76,7 @@ impl Line<'_> {
         record: &[u8],
         payload: Option<&[u8]>,
         proof: Option<&[Digest]>,
+        followed: bool,
     ) -> io::Result<()> {
         out.write_all(b"{\"record\":")?;
         out.write_all(record)?;
@@ -84,7 +88,7 @@ impl Line<'_> {
             out.write_all(b",\"proof\":")?;
             serde_json::to_writer(&mut *out, proof)?;
         }
-        out.write_all(b"}\n")
+        out.write_all(if followed { b",\"followed\":true}\n" } else { b"}\n" })
     }
 }
 

@@ -4,6 +4,7 @@
 
 pub mod export;
 
+mod orders;
 mod receipt;
 mod replay;
 mod report;

@@ -3,16 +3,19 @@
 use std::collections::BTreeSet;
 
 use lychgate_core::{
-    Act, Assessment, Case, Charter, Decision, Digest, Event, Governance, Id, Payload, Reason,
-    Record, Rejection, Rulebook, Ruling, decide,
+    Act, Assessment, Case, Charter, Decision, Digest, Event, Governance, Id, Kind, Link, Payload,
+    Reason, Record, Rejection, Rulebook, Ruling, decide, order_text,
 };
 use lychgate_ledger::{Checkpoint, Frontier, leaf_hash, root_from_proof};
 use rayon::prelude::*;
 
 use crate::export::{Covers, Header, Line};
+use crate::orders::OrderBook;
 use crate::report::{Fault, ensure};
 use crate::tags::TagBook;
 use crate::{Report, Request};
+
+const UNREAD_CLAIMS: &str = "the claims of orders whose payloads are not here";
 
 pub struct Replay<'a> {
     header: &'a Header,
@@ -22,6 +25,7 @@ pub struct Replay<'a> {
     tree: Frontier,
     governance: Governance,
     tags: TagBook,
+    orders: OrderBook,
     /// Decisions that came without their payload.
     unread: Vec<Id>,
     erased: BTreeSet<Id>,
@@ -34,6 +38,8 @@ struct Entry {
     record: Record,
     hash: Digest,
     payload: Option<Payload>,
+    order: Option<Digest>,
+    is_followed: bool,
 }
 
 impl<'a> Replay<'a> {
@@ -54,6 +60,7 @@ impl<'a> Replay<'a> {
             "which run a token belongs to",
             "malformed proposals",
             "what servers offered",
+            "observed state",
             "outcomes and tokens used",
         ]);
         if sparse {
@@ -64,7 +71,7 @@ impl<'a> Replay<'a> {
             ]);
         }
         let governance = Governance { sparse, ..Governance::default() };
-        let (tree, tags, unread, erased) = Default::default();
+        let (tree, tags, orders, unread, erased) = Default::default();
         Ok(Self {
             header,
             checkpoint,
@@ -73,6 +80,7 @@ impl<'a> Replay<'a> {
             tree,
             governance,
             tags,
+            orders,
             unread,
             erased,
             unknown_semantics: None,
@@ -148,7 +156,7 @@ impl<'a> Replay<'a> {
     }
 
     fn step(&mut self, entry: &Entry, assessment: Option<&Assessment>) -> Result<(), Fault> {
-        let Entry { record, hash, payload } = entry;
+        let Entry { record, hash, payload, .. } = entry;
         let id = record.id;
         let is_first = self.report.records == 0;
         ensure(!is_first || *hash == self.report.root, || {
@@ -164,7 +172,7 @@ impl<'a> Replay<'a> {
                 self.unknown_semantics = Some(self.governance.authority.charter.semantics);
             }
             (Event::Decision(decision), Some(payload)) => {
-                self.recompute(record, decision, payload, assessment)?
+                self.recompute(entry, decision, payload, assessment)?
             }
             (Event::Decision(_), None) => self.unread.push(id),
             (Event::Act(signed) | Event::Restored(signed), _) => {
@@ -173,7 +181,26 @@ impl<'a> Replay<'a> {
                     self.erased.extend(records);
                 }
             }
+            (Event::Claim(claim), _) => {
+                let checked = self.orders.check(&self.governance, claim, record.time.ms);
+                let wrong = || {
+                    Fault::Defeated(format!(
+                        "record {id}: the claim is not what order {} was due",
+                        claim.order.id
+                    ))
+                };
+                if !checked.ok_or_else(wrong)? && !self.report.attested.contains(&UNREAD_CLAIMS) {
+                    self.report.attested.push(UNREAD_CLAIMS);
+                }
+            }
+            (Event::Outcome { decision, .. }, _) => self.orders.close(*decision),
             _ => {}
+        }
+        if let Event::Decision(decision) = &record.event
+            && entry.is_followed
+            && decision.ruling.order.is_some()
+        {
+            self.orders.note(Link { id, hash: *hash }, decision, payload.as_ref());
         }
         self.governance.apply(record, *hash).map_err(|rejection| match rejection {
             Rejection::Format(version) => {
@@ -189,7 +216,7 @@ impl<'a> Replay<'a> {
 
     fn recompute(
         &mut self,
-        record: &Record,
+        Entry { record, order, .. }: &Entry,
         recorded: &Decision,
         payload: &Payload,
         assessment: Option<&Assessment>,
@@ -209,7 +236,8 @@ impl<'a> Replay<'a> {
         if self.governance.sparse {
             self.governance.assume(recorded, time);
         }
-        let case = Case { actor: &payload.actor, action, evidence: recorded.evidence };
+        let case =
+            Case { actor: &payload.actor, action, evidence: recorded.evidence, order: *order };
         let mut again = decide(&self.governance, &case, id, time);
         if self.governance.sparse
             && again.ruling.reason == Reason::NeedsApproval
@@ -247,16 +275,30 @@ impl Entry {
         if bytes.is_some_and(|bytes| Some(Digest::of(bytes)) != record.payload) {
             return Err(format!("the payload is not the one that record {} binds", record.id));
         }
-        let payload = match (&record.event, bytes) {
-            (Event::Decision(decision), Some(bytes)) => Some(Payload::read(decision, bytes)?),
-            _ => None,
+        let (payload, kind) = match (&record.event, bytes) {
+            (Event::Decision(decision), Some(bytes)) => {
+                (Some(Payload::read(decision, bytes)?), decision.kind)
+            }
+            _ => (None, None),
         };
-        Ok(Self { record, hash, payload })
+        let order = payload.as_ref().filter(|_| kind == Some(Kind::Adapter)).and_then(|payload| {
+            Some(Digest::of(&order_text(
+                &payload.salt,
+                payload.proposal.as_ref().ok()?,
+                payload.state.as_ref(),
+            )))
+        });
+        Ok(Self { record, hash, payload, order, is_followed: line.followed })
     }
 
     fn assess(&self, rulebook: &Rulebook) -> Option<Assessment> {
         let payload = self.payload.as_ref()?;
-        Some(rulebook.assess(&payload.actor, payload.proposal.as_ref().ok()?, self.record.time.ms))
+        Some(rulebook.assess(
+            &payload.actor,
+            payload.proposal.as_ref().ok()?,
+            payload.state.as_ref(),
+            self.record.time.ms,
+        ))
     }
 
     fn changes_rules(&self) -> bool {

@@ -41,7 +41,8 @@ impl Demo {
             (Home(scratch.path().join("home")), Project { folder: scratch.path().into() });
         let ledger = found(&home, "founder", None, charter(&project).await?, true).await?;
         let desk = Desk::here(&home, ledger.clone(), None).await?;
-        let surfaces = Surfaces::new(desk.require_local()?.0.clone(), project.launcher(None)?);
+        let enclosure = super::run::enclosure(&home, &project, &ledger, desk.require_local()?.0)?;
+        let surfaces = Surfaces::new(enclosure.into(), project.launcher(None)?);
         let agent = surfaces.gate.open_local_run(LOCAL_AGENT, NewRun::default(), None).await?;
 
         out!("An agent reaches a billing server only through the gate, under this policy:\n");

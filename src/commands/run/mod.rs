@@ -54,13 +54,13 @@ impl Run {
             NewRun { task: self.task, attributes: pairs(&self.attributes)?, ..NewRun::default() };
         let caller = gate.open_local_run(&self.agent, run, Some(&token)).await?;
         let mut enclosure = enclosure(&home, &project, &ledger, &gate)?;
-        let session = staging::begin(&mut enclosure, &ledger, &caller).await?;
+        let session = staging::begin(&mut enclosure, &caller).await?;
         let enclosure = Arc::new(enclosure);
         let launcher = Launcher {
             enclosure: Some((enclosure.clone(), caller.clone())),
             ..project.launcher(Some(&ledger))?
         };
-        let surfaces = Surfaces::new(gate.clone(), launcher);
+        let surfaces = Surfaces::new(enclosure.clone(), launcher);
 
         let (command, mut env) = agents::adapt(self.command, &gate.charter());
         env.insert("LYCHGATE_TOKEN".into(), token.reveal().into());
@@ -142,6 +142,7 @@ pub fn enclosure(
         proxy: proxy.into(),
         workspace: project.folder.clone(),
         homes: ledger.private_homes(),
+        changes: ledger.changes(),
         protected: [CONFIG, "policy"].map(|name| project.folder.join(name)).into(),
         secret: keys.chain(imported).chain([home.0.clone()]).collect(),
         staged: None,

@@ -10,18 +10,13 @@ use lychgate_surfaces::enclosure::Enclosure;
 use lychgate_surfaces::files::{Note, Session};
 
 use crate::fail::Result;
-use crate::home::Ledger;
 use crate::show;
 
 /// Fewer are copied before anyone would wonder.
 const FILES_WORTH_PROGRESS_MIN: usize = 2_000;
 
 /// `None` if the workspace is live.
-pub async fn begin(
-    enclosure: &mut Enclosure,
-    ledger: &Ledger,
-    caller: &Caller,
-) -> Result<Option<Session>> {
+pub async fn begin(enclosure: &mut Enclosure, caller: &Caller) -> Result<Option<Session>> {
     if enclosure.gate.charter().sandbox().workspace == Workspace::Live {
         return Ok(None);
     }
@@ -41,7 +36,7 @@ pub async fn begin(
             state.set_pos(done as u64);
         }),
     };
-    let staged = enclosure.changes(ledger.changes()).stage(caller, progress).await;
+    let staged = enclosure.changes().stage(caller, progress).await;
     if bar.length().is_some() {
         bar.finish_and_clear();
     }

@@ -30,6 +30,7 @@ macro_rules! with_terms {
 mod budgets;
 mod git;
 mod http;
+mod state;
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,8 +38,8 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use lychgate_core::{
-    Bearer, Charter, Endpoint, Harm, Kind, McpServer, Millis, Operation, SandboxGrants, Settings,
-    Source, Target, airlock,
+    AdapterTarget, Bearer, Charter, Endpoint, Harm, Kind, McpServer, Millis, Operation,
+    SandboxGrants, Settings, Source, Target, airlock,
 };
 use lychgate_surfaces::memory;
 use miette::Report;
@@ -49,6 +50,7 @@ use toml::Spanned;
 use self::budgets::BudgetTable;
 use self::git::GitTable;
 use self::http::HttpTable;
+use self::state::StateTable;
 use super::pins::Pins;
 use super::starter::PACKAGES;
 use super::{CONFIG, PolicyFiles, line_at};
@@ -98,7 +100,7 @@ struct File {
     ratification: Ratification,
     clock: Clock,
     mcp: Tables<McpTable>,
-    adapter: Tables<PlainTable>,
+    adapter: Tables<AdapterTable>,
     memory: Tables<PlainTable>,
     http: Tables<HttpTable>,
     model: Tables<HttpTable>,
@@ -139,7 +141,19 @@ with_terms!(McpTable {
     operations: Tables<OperationTable>,
 });
 with_terms!(PlainTable { operations: Tables<OperationTable> });
-with_terms!(pub OperationTable { key: Vec<Source>, schema: Option<Spanned<Value>> });
+with_terms!(AdapterTable {
+    prefix: Option<String>,
+    lease: Option<Length>,
+    expires: Option<Length>,
+    operations: Tables<OperationTable>,
+});
+with_terms!(pub OperationTable {
+    key: Vec<Source>,
+    state: Option<Spanned<StateTable>>,
+    schema: Option<Value>,
+    description: Option<String>,
+    idempotent: bool,
+});
 
 /// A length of time, such as `"90s"` or `"2h"`.
 #[derive(Clone, Copy, Deserialize)]
@@ -200,6 +214,8 @@ impl Config {
             consent: false,
             labels: BTreeSet::new(),
             key: Vec::new(),
+            idempotent: false,
+            state: None,
             cases: Vec::new(),
             floors: Vec::new(),
             tool,
@@ -259,10 +275,32 @@ impl Config {
                 &table.operations,
             )?;
         }
+        let unpinned = |target: &str| mcp.contains_key(target) && !pins.contains_key(target);
+        let mut tools =
+            Vec::from_iter(targets.iter().flat_map(|(name, Target { endpoint, operations })| {
+                operations.keys().filter_map(|operation| endpoint.tool_name(name, operation))
+            }));
+        tools.extend(adapter.values().flat_map(|table| {
+            table
+                .operations
+                .keys()
+                .map(|name| format!("{}{name}", table.prefix.as_deref().unwrap_or_default()))
+        }));
         for (name, table) in adapter {
-            let mut offered = declared(&table.operations);
+            let (mut offered, usual) = (declared(&table.operations), AdapterTarget::default());
             offered.values_mut().for_each(|operation| table.apply(operation));
-            self.add(&mut targets, name, Endpoint::Adapter {}, offered, &table.operations)?;
+            let clashes =
+                offered.keys().any(|own| tools.iter().filter(|tool| *tool == own).count() > 1);
+            let endpoint = Endpoint::Adapter(AdapterTarget {
+                prefix: table
+                    .prefix
+                    .clone()
+                    .or(clashes.then(|| format!("{name}_")))
+                    .unwrap_or_default(),
+                lease_ms: table.lease.map_or(usual.lease_ms, |length| length.0),
+                expires_ms: table.expires.map_or(usual.expires_ms, |length| length.0),
+            });
+            self.add(&mut targets, name, endpoint, offered, &table.operations)?;
         }
         for (name, table) in memory {
             let mut offered = BTreeMap::from(
@@ -272,7 +310,10 @@ impl Config {
             offered.values_mut().for_each(|operation| table.apply(operation));
             self.add(&mut targets, name, Endpoint::Memory {}, offered, &table.operations)?;
         }
-        let unpinned = |target: &str| mcp.contains_key(target) && !pins.contains_key(target);
+        for table in self.file.operations().filter_map(|table| table.state.as_ref()) {
+            let checked = table.get_ref().check(&targets, unpinned);
+            checked.map_err(|(cause, help)| self.error(table.span(), cause, help))?;
+        }
         let budgets = budget.iter().map(|table| {
             table
                 .get_ref()
@@ -360,22 +401,32 @@ impl Config {
             };
             table.apply(operation);
             operation.key.clone_from(&table.key);
-            match &table.schema {
-                None => {}
-                Some(schema) if endpoint == (Endpoint::Adapter {}) => {
-                    let tool =
-                        airlock::parse(&airlock::to_bytes(&json!({ "inputSchema": schema })));
-                    operation.tool = Some(tool.map_err(|malformed| {
-                        self.error(schema.span(), malformed, "correct the schema")
+            let located = |(cause, help): Fault| self.error(named.span(), cause, help);
+            operation.state = table
+                .state
+                .as_ref()
+                .map(|state| state.get_ref().provider())
+                .transpose()
+                .map_err(located)?;
+            if operation.state.is_some() && matches!(endpoint.kind(), Kind::Memory) {
+                return Err(located(("a note cannot have `state`".into(), "remove it")));
+            }
+            let mut tool = crate::show::decision::object(
+                json!({ "inputSchema": table.schema, "description": table.description }),
+            );
+            tool.retain(|_, value| !value.is_null());
+            if (table.idempotent || !tool.is_empty()) && endpoint.kind() != Kind::Adapter {
+                let cause =
+                    "only an adapter's operation takes a `schema`, `description` or `idempotent`";
+                return Err(located((cause.into(), "remove it")));
+            }
+            operation.idempotent = table.idempotent;
+            if !tool.is_empty() {
+                let tool = airlock::parse(&airlock::to_bytes(&tool));
+                operation.tool =
+                    Some(tool.map_err(|malformed| {
+                        located((malformed.to_string(), "correct the schema"))
                     })?);
-                }
-                Some(schema) => {
-                    return Err(self.error(
-                        schema.span(),
-                        "only an adapter's operation takes a `schema`",
-                        "remove it: this tool has its own",
-                    ));
-                }
             }
         }
         if !lychgate_core::is_name(name.get_ref()) {
@@ -411,6 +462,19 @@ impl Config {
 
     fn error(&self, span: Range<usize>, cause: impl Display, help: impl Display) -> Report {
         fail("config", format!("{CONFIG}:{}: {cause}", line_at(&self.text, span.start)), help)
+    }
+}
+
+impl File {
+    fn operations(&self) -> impl Iterator<Item = &OperationTable> {
+        let Self { mcp, adapter, http, model, git, .. } = self;
+        let tables = mcp
+            .values()
+            .map(|table| &table.operations)
+            .chain(adapter.values().map(|table| &table.operations));
+        let tables =
+            tables.chain(http.values().chain(model.values()).map(|table| &table.operations));
+        tables.chain(git.values().map(|table| &table.operations)).flat_map(BTreeMap::values)
     }
 }
 

@@ -137,6 +137,7 @@ impl Governance {
                 require(*result != Outcome::Unknown, || {
                     Rejection::Invalid("say what happened: done, no_effect or failed")
                 })?;
+                activity.orders.close(decision.id);
                 activity.record_outcome(decision.id, *result, time);
             }
             Act::Promote { name, content, .. } => {

@@ -135,11 +135,12 @@ async fn verdicts(rig: &Rig) -> Vec<(Verdict, Reason)> {
             let intent =
                 Intent::new(target, "pay", Some(json!({ "who": who, "amount": amount })), b"")
                     .unwrap();
-            let assessment = governance.authority.rulebook().assess(&actor, &intent, now);
+            let assessment = governance.authority.rulebook().assess(&actor, &intent, None, now);
             let tags = assessment
                 .subjects
                 .map(|subject| Tag::from_prefix(aws_lc_rs::hmac::sign(&key, &subject.0).as_ref()));
             let case = Case {
+                order: None,
                 actor: &actor,
                 action: Some((&intent, &assessment, &tags)),
                 evidence: Evidence::default(),

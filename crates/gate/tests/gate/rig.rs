@@ -72,6 +72,9 @@ impl Store for Faulty {
         keyed(prefix: &[u8]) -> Vec<u64>;
         value(name: &str) -> Option<Vec<u8>>;
         scrub() -> bool;
+        add_order(target: &str, id: u64, expires_at: u64) -> ();
+        followed(ids: std::ops::Range<u64>) -> Vec<u64>;
+        orders(target: &str, after: u64, time: u64, max: usize) -> Vec<u64>;
     }
 
     fn commit(&mut self) -> Result<(), StoreError> {
@@ -283,6 +286,8 @@ fn open(folder: &std::path::Path, clock: &Arc<FakeClock>, disk: &Arc<Mutex<Disk>
 
 fn charter() -> Charter {
     let terms = Operation {
+        idempotent: false,
+        state: None,
         harm: Harm::Restorable,
         bearer: Bearer::Named("ann".into()),
         quorum: 1,
@@ -312,7 +317,7 @@ fn charter() -> Charter {
         semantics: Charter::SEMANTICS,
         targets: [
             ("tool".into(), target(Endpoint::Mcp(server), "pay")),
-            ("billing".into(), target(Endpoint::Adapter {}, "pay")),
+            ("billing".into(), target(Endpoint::Adapter(Default::default()), "pay")),
             ("notes".into(), target(Endpoint::Memory {}, "write")),
         ]
         .into(),

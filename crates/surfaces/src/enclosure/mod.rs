@@ -27,6 +27,8 @@ pub struct Enclosure {
     pub workspace: PathBuf,
     /// Where the private homes are kept.
     pub homes: PathBuf,
+    /// Where the stages and their sets of changes are kept.
+    pub changes: PathBuf,
     /// In the workspace, and not to be changed from inside.
     pub protected: Vec<PathBuf>,
     /// Never to be seen from inside.
@@ -99,11 +101,16 @@ impl Enclosure {
         }
     }
 
-    /// The project's staged changes, which are kept in `folder`.
-    pub fn changes(&self, folder: PathBuf) -> Changes {
+    pub fn changes(&self) -> Changes {
         let (gate, workspace, secret) =
             (self.gate.clone(), self.workspace.clone(), self.secret.clone());
-        Changes { gate, workspace, folder, secret, proxy: Some(self.proxy.clone()) }
+        Changes {
+            gate,
+            workspace,
+            folder: self.changes.clone(),
+            secret,
+            proxy: Some(self.proxy.clone()),
+        }
     }
 
     fn home(&self, role: &Role) -> PathBuf {

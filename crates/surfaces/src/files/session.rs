@@ -199,9 +199,7 @@ impl Work {
             };
             add("".as_ref());
             self.stage.trees.base.each_folder("".as_ref(), &mut |path, node| {
-                if node.role == Role::Copied
-                    && !Part::of(path).is_stored()
-                {
+                if node.role == Role::Copied && !Part::of(path).is_stored() {
                     add(path);
                 }
             });

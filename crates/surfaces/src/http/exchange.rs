@@ -201,8 +201,12 @@ impl Exchange<'_> {
         {
             return Err("it holds a secret's real value".into());
         }
-        let intent =
-            Intent::new(name, operation, Some(args), b"").map_err(|malformed| malformed.fault)?;
+        let expect = headers
+            .remove("lychgate-expect")
+            .map(|digest| digest.to_str().unwrap_or_default().into());
+        let intent = Intent::new(name, operation, Some(args), b"")
+            .and_then(|intent| intent.expecting(expect, b""));
+        let intent = intent.map_err(|malformed| malformed.fault)?;
         *self.ready.lock() =
             line.map(|line| Ready { line: line.clone(), credential, url, headers, body });
         Ok(intent)

@@ -9,6 +9,7 @@ mod graphql;
 mod line;
 mod location;
 mod model;
+mod own;
 mod proxy;
 mod relay;
 mod scrub;

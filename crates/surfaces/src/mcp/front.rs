@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lychgate_core::airlock::{self, Malformed};
-use lychgate_core::{Charter, Id, Intent, Proposal};
+use lychgate_core::{Endpoint, Id, Intent, Outcome, Proposal, Verdict};
 use lychgate_gate::{Called, Caller, GateError, Wait};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
+use super::tools::{self, EXPECT, STATE, route, tools};
 use super::{REVISIONS, identity};
 use crate::{Output, Surfaces, raw};
 
@@ -123,13 +125,14 @@ impl Front {
             "ping" => Work::Ready(Ok(raw(&json!({})))),
             "tools/list" => Work::List,
             "tools/call" => {
-                let args =
+                let mut args =
                     params.get_mut("arguments").map(Value::take).filter(|args| !args.is_null());
+                let expect = args.as_mut().and_then(|args| args.as_object_mut()?.remove(EXPECT));
                 let name = params
                     .get("name")
                     .and_then(Value::as_str)
                     .ok_or_else(|| refuse("a call needs a tool's `name`"))?;
-                Work::Call(Intent::new("", name, args, bytes)?)
+                Work::Call(Intent::new("", name, args, bytes)?.expecting(expect, bytes)?)
             }
             _ => Work::Ready(Err(error(METHOD_NOT_FOUND, "Method not found"))),
         };
@@ -153,6 +156,9 @@ impl Front {
                 )));
             }
             Work::Malformed(malformed, code) => (Err(malformed), code),
+            Work::Call(named) if named.operation() == STATE => {
+                return Ok(Ok(tools::read_state(gate, caller, named).await));
+            }
             Work::Call(named) => {
                 let mut route = route(&gate.charter(), named.operation());
                 if route.is_none() {
@@ -169,13 +175,27 @@ impl Front {
                 )
             }
         };
-        let Called { reply, output } = self
-            .surfaces
-            .call(caller, proposal, Wait::AsProxied, async {
-                cancel.notified().await;
-                lychgate_gate::Abandoned::Cancelled
-            })
-            .await?;
+        let adapter = proposal.as_ref().ok().and_then(|intent| {
+            match &gate.charter().targets.get(intent.target())?.endpoint {
+                Endpoint::Adapter(adapter) => Some(Duration::from_millis(adapter.lease_ms)),
+                _ => None,
+            }
+        });
+        let abandoned = async {
+            cancel.notified().await;
+            lychgate_gate::Abandoned::Cancelled
+        };
+        let Called { mut reply, output } =
+            self.surfaces.call(caller, proposal, Wait::AsProxied, abandoned).await?;
+        if let Some(lease) = adapter.filter(|_| reply.verdict == Verdict::Allow) {
+            // The order stands whatever happens here, so the agent must hear of it.
+            reply = tokio::select! {
+                settled = gate.outcome(reply.clone(), lease) => settled.unwrap_or(reply),
+                () = cancel.notified() => reply,
+            };
+        }
+        let is_error = reply.order.is_none()
+            || matches!(reply.outcome, Some(Outcome::Failed | Outcome::Unknown));
         let facts = String::from_utf8_lossy(&airlock::to_bytes(&reply)).into_owned();
         let text = match output {
             Some(Output::Result(result)) => return Ok(Ok(result)),
@@ -190,7 +210,7 @@ impl Front {
         };
         // No `structuredContent`: clients check that against the tool's own output schema.
         Ok(Ok(raw(
-            &json!({ "content": [{ "type": "text", "text": text }], "isError": true, "_meta": { "lychgate": reply } }),
+            &json!({ "content": [{ "type": "text", "text": text }], "isError": is_error, "_meta": { "lychgate": reply } }),
         )))
     }
 }
@@ -203,24 +223,6 @@ enum Work {
     Call(Intent),
     /// With the JSON-RPC error that it gets, unless it was meant as a tool call.
     Malformed(Malformed, Option<i32>),
-}
-
-/// The pinned definitions, under the names that agents use.
-pub(super) fn tools(charter: &Charter, reaches: impl Fn(&str, &str) -> bool) -> Vec<Value> {
-    let reached = charter.surfaces().filter(|(target, _, operation, _)| reaches(target, operation));
-    let listed = reached.filter_map(|(name, target, operation, terms)| {
-        let mut tool = terms.tool.as_ref()?.as_object()?.clone();
-        tool.insert("name".into(), target.endpoint.tool_name(name, operation)?.into());
-        Some(tool.into())
-    });
-    listed.collect()
-}
-
-fn route(charter: &Charter, tool: &str) -> Option<(String, String)> {
-    charter.targets.iter().find_map(|(name, target)| {
-        let operation = tool.strip_prefix(&target.endpoint.tool_name(name, "")?)?;
-        target.operations.contains_key(operation).then(|| (name.clone(), operation.into()))
-    })
 }
 
 /// The id of a message that the airlock refused, so that its sender is not left waiting.

@@ -7,6 +7,7 @@ mod launch;
 mod lines;
 mod servers;
 mod stdio;
+mod tools;
 
 pub use connection::{McpError, list_tools};
 pub use front::{Front, Received};

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::front::tools;
+use super::tools::tools;
 use super::{Front, lines};
 use crate::Surfaces;
 
