@@ -216,14 +216,10 @@ fn an_order_is_checked_again_when_it_is_claimed() {
     );
 
     desk.order(json!({ "amount": 1, "to": "late" }));
+    let tokens = project.list(&["token", "list"]);
     project.ok(&[
         "revoke",
-        &(&project
-            .list(&["token", "list"])
-            .iter()
-            .find(|token| token["name"] == "billing")
-            .unwrap()["id"]
-            .to_string(),),
+        &tokens.iter().find(|token| token["name"] == "billing").unwrap()["id"].to_string(),
     ]);
     assert_eq!(desk.server.call("POST", "/v1/orders/claim", &worker.1, &json!({})).0, 401);
     project.verified(&[]);

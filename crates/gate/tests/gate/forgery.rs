@@ -30,8 +30,14 @@ async fn forged(rig: &Rig, edit: impl FnOnce(&mut Record)) -> Report {
     let mut out = Vec::new();
     header.write(&mut out).unwrap();
     for (record, line) in records.iter().zip(&lines) {
-        Line::write(&mut out, record, line.payload.map(|payload| payload.get().as_bytes()), None)
-            .unwrap();
+        Line::write(
+            &mut out,
+            record,
+            line.payload.map(|payload| payload.get().as_bytes()),
+            None,
+            line.followed,
+        )
+        .unwrap();
     }
     rig.verify(&out)
 }
