@@ -74,10 +74,17 @@ impl GitConfig {
     /// An edited copy of what [`Self::for_inside`] gave, with the credentials back, if there are any.
     pub fn restore(&self, edited: &Self) -> Option<String> {
         self.for_inside(false)?;
+        let cleaned = self
+            .0
+            .iter()
+            .filter_map(|own| Some((own.without_credential().filter(|clean| clean != own)?, own)));
+        let cleaned = Vec::from_iter(cleaned);
         let original = |setting: &Setting| {
-            let found =
-                self.0.iter().find(|own| own.without_credential().as_ref() == Some(setting));
-            found.unwrap_or(setting).clone()
+            cleaned
+                .iter()
+                .find(|(clean, _)| clean == setting)
+                .map_or(setting, |(_, own)| own)
+                .clone()
         };
         let left_out = self
             .0
@@ -116,10 +123,12 @@ fn skip_line(rest: &mut Chars<'_>) {
 
 fn read_header(rest: &mut Chars<'_>) -> String {
     let (mut header, mut quoted) = (String::new(), false);
-    while let Some(next) = rest.next().filter(|next| quoted || *next != ']') {
+    while let Some(next) = rest.next().filter(|next| *next != '\n' && (quoted || *next != ']')) {
         quoted ^= next == '"';
         header.push(next);
-        header.extend((next == '\\').then(|| rest.next()).flatten());
+        header.extend(
+            (next == '\\' && !rest.as_str().starts_with('\n')).then(|| rest.next()).flatten(),
+        );
     }
     header
 }

@@ -11,7 +11,7 @@ git switch -qc topic main~2; echo topic > topic; git add topic; git commit -qm t
 git worktree add -q linked -b side; (cd linked; echo side > side; git add side; git commit -qm side)
 git init -qb main node_modules/dep; (cd node_modules/dep; echo dep > dep; git add dep; git commit -qm dep)
 git -c protocol.file.allow=always submodule add -q ./node_modules/dep sub; (cd sub; echo more > more; git add more; git commit -qm more)
-git add sub; git commit -qm submodule; git tag -am one v1
+git add sub; git commit -qm submodule; git mv sub moved; git mv moved sub; git tag -am one v1
 cat lib/deep/* > build/out; rm -rf build
 git gc -q; git branch -q gone; git branch -qd gone; echo staged > staged; git add staged; echo loose >> topic
 "#;
@@ -48,6 +48,20 @@ fn ordinary_work_ends_as_it_does_outside_with_no_hold() {
         assert_eq!(tree(&project.folder), tree(&twin.folder));
         project.verified(&[]);
     }
+}
+
+#[test]
+fn a_submodule_and_a_worktree_of_an_earlier_run_can_be_moved_and_removed() {
+    let project = repository(
+        "git init -qb main ../dep; git -C ../dep commit -qm a --allow-empty; git -c protocol.file.allow=always submodule add -q ../dep lib; seq 9 | xargs touch",
+    );
+    inside(&project, "git worktree add -q linked; git mv lib other; git commit -qm moved");
+    inside(&project, "git worktree remove linked");
+    assert!(pending(&project).iter().all(|id| !project.ok(&["explain", id]).contains("run code")));
+    assert_eq!(
+        outside(&project, "git -C other log --format=%s; git worktree list | wc -l"),
+        "a\n1\n"
+    );
 }
 
 #[test]

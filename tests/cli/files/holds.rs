@@ -193,3 +193,76 @@ fn any_policy_stops_just_what_it_names_and_a_limit_on_size_is_not_split_away() {
     assert_eq!((project.read("vendor/x"), project.read("key")), ("a\n".into(), String::new()));
     project.verified(&[]);
 }
+
+#[test]
+fn git_cannot_be_led_elsewhere_or_broken_without_a_hold() {
+    let project = repository(
+        "mkdir -p web/.vscode policy; echo {} > web/t.json; ln -s ../t.json web/.vscode/tasks.json; echo > rules; ln -s ../rules policy/linked",
+    );
+    let module = "mkdir -p .git/modules/a sub; git config -f .git/modules/a/config core.worktree";
+    for (change, path) in [
+        (
+            "mkdir -p .git/logs/.git/modules/a; echo x > .git/logs/.git/modules/a/config",
+            ".git/logs/.git/modules/a/config",
+        ),
+        (
+            "ln -s .git/logs way; mkdir sub; echo 'gitdir: ../way/.git/modules/a' > sub/.git",
+            "sub/.git",
+        ),
+        ("mkdir -p sub; printf 'gitdir: ../web\\0/../.git/modules/a' > sub/.git", "sub/.git"),
+        ("git config core.worktree ../web", ".git/config"),
+        (&format!("ln -s /elsewhere away; {module} ../../../away"), ".git/modules/a/config"),
+        ("rm .git/HEAD", ".git/HEAD"),
+        ("echo junk > .git/HEAD", ".git/HEAD"),
+        ("git pack-refs --all; rm -r .git/refs", ".git/refs"),
+        ("echo x > web/t.json", "web/t.json"),
+        ("echo x > rules", "rules"),
+    ] {
+        inside(&project, change);
+        let [item] = &project.list(&["pending"])[..] else { panic!("{change}") };
+        assert!(item["args"]["runs_code"][path].is_string(), "{item}");
+        assert!(
+            project.list(&["changes", "show"]).iter().any(|shown| shown["path"] == path),
+            "{path}"
+        );
+        project.ok(&["changes", "discard"]);
+        outside(&project, "git status");
+    }
+    inside(
+        &project,
+        &format!("{module} ../../../sub; git init -q own; rm -rf own/.git; git init -q app"),
+    );
+    assert!(pending(&project).is_empty());
+    inside(&project, "rm -r sub; ln -s /elsewhere sub");
+    inside(&project, "rm -rf app/.git");
+    assert_eq!(pending(&project).len(), 2);
+}
+
+#[test]
+fn lost_branches_and_false_moves_count_but_a_switch_of_branches_does_not() {
+    let project = repository(
+        "git add -A; git commit -qm bare; git branch bare; mkdir src; for n in $(seq 60); do seq $n 99 > src/$n; git branch b$n; done; seq 200 | xargs touch",
+    );
+    inside(&project, "git switch -q bare");
+    assert!(pending(&project).is_empty() && !project.folder.join("src").exists());
+    inside(&project, "git switch -q main");
+    for change in [
+        "mkdir junk; for n in $(seq 60); do echo > junk/$n; done; rm -r src",
+        "for n in $(seq 60); do : > .git/refs/heads/b$n; done",
+        "git rm -qr src; git commit -qm gone",
+    ] {
+        inside(&project, change);
+        assert_eq!(
+            project.list(&["pending"])[0]["args"]["counts"]["deleted_in_run"],
+            60,
+            "{change}"
+        );
+        project.ok(&["changes", "discard"]);
+    }
+    let mut agent = Shell::start(&project, true);
+    agent.ask("git pack-refs --all; git branch -qD b{1..40}");
+    eventually(|| (!outside(&project, "git branch").contains("b40")).then_some(()));
+    agent.ask("git branch -qD b{41..60}");
+    agent.end();
+    assert!(pending(&project).len() == 1 && outside(&project, "git branch").contains("b60"));
+}

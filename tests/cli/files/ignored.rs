@@ -72,3 +72,20 @@ fn a_folder_that_is_no_repository_ignores_the_usual_folders() {
         ".:\nlychgate.toml\nnode_modules\npolicy\nsource\n\nnode_modules:\na\n"
     );
 }
+
+#[test]
+fn secrets_stay_hidden_in_a_large_ignored_folder_and_in_what_gits_config_leads_to() {
+    let project = repository(BUILT);
+    outside(&project, "echo canary | tee big/.env big/deep/.env.local .git/config.bak; git init -q big/app; git -C big/app remote add a https://canary@example.com/a
+        git config include.path more; git config -f .git/more http.extraHeader canary");
+    let before = tree(&project.folder);
+    inside(&project, "not grep -r 'cana[r]y' .; git -C big/app remote -v | grep example");
+    project.write("big/later.env", "canary");
+    inside(&project, "not grep -r 'cana[r]y' .");
+    assert!(project.list(&["changes", "show", "--ignored"]).is_empty());
+    project.write("lychgate.toml", "[sandbox]\nread = ['big/.env']");
+    project.ok(&["ratify", "--yes"]);
+    assert_eq!(inside(&project, "cat big/.env; rm -rf big"), "canary\n");
+    assert_eq!(project.read("big/deep/.env.local"), "canary\n");
+    assert_eq!(tree(&project.folder).len(), before.len() + 1);
+}

@@ -206,3 +206,38 @@ fn a_live_workspace_is_an_exclusion_with_its_rules_read_only() {
     );
     assert_eq!(told(&project, "true"), "");
 }
+
+#[test]
+fn what_is_too_large_to_read_stays_behind_and_the_rest_arrives() {
+    let project = super::repository("");
+    let config = r#"{ printf '[user "%020000d"]\n' 0; yes name | head -10000; } >> .git/config"#;
+    let said = told(&project, &format!("truncate -s 900G disk; {config}; echo ok > ok"));
+    assert!(
+        said.contains("larger than 2 GiB")
+            && said.contains("too large for a config")
+            && project.read("ok") == "ok\n",
+        "{said}"
+    );
+    project.ok(&["changes", "discard"]);
+    assert!(told(&project, "seq 100000 102000 | xargs truncate -s 2000M").contains("MiB free"));
+    assert!(told(&project, "not test -e 100000").contains("still staged"));
+    project.ok(&["changes", "discard"]);
+    assert_eq!(told(&project, "not test -e disk"), "");
+}
+
+#[test]
+fn a_read_only_folder_takes_changes_and_keeps_its_mode() {
+    let project = starter("", "mkdir closed; echo a > closed/a; chmod 555 closed");
+    assert_eq!(
+        told(
+            &project,
+            "chmod u+w closed; echo b > closed/b; chmod u-w closed; mkdir new; echo c > new/c; chmod 500 new"
+        ),
+        ""
+    );
+    assert_eq!(
+        outside(&project, "cat closed/* new/c; stat -c %a closed new; chmod u+w closed new"),
+        "a\nb\nc\n555\n500\n"
+    );
+    inside(&project, "true");
+}

@@ -120,3 +120,43 @@ async fn the_gate_cannot_sign_for_a_person() {
     let report = forged(&rig, |record| record.event = Event::Act(by_stranger.into())).await;
     assert!(report.witness.unwrap().contains("is not the current key of anyone"));
 }
+
+#[tokio::test]
+async fn a_gate_cannot_hand_out_a_refused_order_or_one_order_twice() {
+    let rig = Rig::new().await;
+    let scope = Scope { targets: ["billing".into()].into(), ..Scope::default() };
+    let token = Some(Digest::of(b"worker"));
+    let terms = Terms {
+        holder: Holder::Adapter,
+        name: "billing".into(),
+        parent: None,
+        scope,
+        expires_at: None,
+        token,
+    };
+    let worker = rig.act(Act::Delegate(terms)).await.unwrap().record.id;
+    let pay = async |who| {
+        rig.call("billing", "pay", json!({ "amount": 1, "who": who })).await.unwrap().decision
+    };
+    let claim = async || rig.gate.claim(worker, 1, std::time::Duration::ZERO).await.unwrap();
+    let forged_claim = async |edit: &dyn Fn(&mut Claim)| {
+        let edit = |record: &mut Record| {
+            if let Event::Claim(claim) = &mut record.event {
+                edit(claim);
+            }
+        };
+        forged(&rig, edit).await.result
+    };
+    let (first, _, _) = (pay("al").await, pay("al").await, pay("bo").await);
+    let (first, _) = (rig.link(first).await, claim().await);
+    let lease = Lease { worker, until: claim().await[0].lease_expires_at, again_until: None };
+    assert_eq!(forged_claim(&|_| {}).await, Finding::Supported);
+    assert_eq!(forged_claim(&|claim| claim.order = first).await, Finding::Defeated);
+    let repeatable = Fate::Leased(Lease { again_until: Some(Millis::MAX), ..lease });
+    assert_eq!(forged_claim(&|claim| claim.fate = repeatable).await, Finding::Defeated);
+
+    rig.act(refusal("no", "billing", Some("bo"))).await.unwrap();
+    assert!(claim().await.is_empty());
+    assert_eq!(forged_claim(&|_| {}).await, Finding::Supported);
+    assert_eq!(forged_claim(&|claim| claim.fate = Fate::Leased(lease)).await, Finding::Defeated);
+}

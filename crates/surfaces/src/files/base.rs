@@ -10,7 +10,7 @@ use lychgate_core::{Digest, Hex, Id};
 use serde::{Deserialize, Serialize};
 
 use super::repository::Part;
-use super::side::{Form, Meta, Side, Stamp, whole};
+use super::side::{FILE_BYTES_MAX, Form, Meta, Side, Stamp, whole};
 
 /// An entry's content, as far as it matters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub struct Node {
     /// One can be absent for good: a folder that only the other tree has something left in.
     pub stamps: Both<Stamp>,
     pub role: Role,
-    /// The run that created it, if a run did.
+    /// The run that created it, unless someone else has changed it since.
     pub made_in: Option<Id>,
     pub children: BTreeMap<OsString, Node>,
 }
@@ -61,19 +61,23 @@ pub struct Versioning {
 impl Versioning {
     pub fn open(side: &Side, path: &Path, meta: &Meta, part: Part) -> io::Result<Self> {
         let (mut content, mut meaning) = (side.content(path, meta)?, None);
-        if meta.form == Form::File && part.is_translated() {
+        if meta.size > FILE_BYTES_MAX {
+            meaning = Some(Digest::of(format!("{:?}", (meta.size, meta.modified)).as_bytes()));
+        } else if meta.form == Form::File && part.is_translated() {
             let bytes = whole(content)?;
-            meaning = part.meaning(&bytes);
+            meaning = part.meaning(&bytes)?;
             content = Box::new(Cursor::new(bytes));
         }
         Ok(Self { content, context: Context::new(&SHA256), meaning, meta: *meta })
     }
 
     pub fn finish(mut self) -> io::Result<Version> {
-        io::copy(&mut self, &mut io::sink())?;
+        if self.meaning.is_none() {
+            io::copy(&mut self, &mut io::sink())?;
+        }
         let Meta { form, mode, .. } = self.meta;
-        // Nothing could be put in a folder that its owner cannot write.
-        let mode = if form == Form::Folder { mode | 0o700 } else { mode };
+        // A folder that its owner cannot read could not be kept in step.
+        let mode = if form == Form::Folder { mode | 0o500 } else { mode };
         let digest =
             self.meaning.unwrap_or_else(|| Hex::from_prefix(self.context.finish().as_ref()));
         Ok(Version { form, mode, digest: digest.0 })
@@ -125,7 +129,7 @@ impl Node {
         let Some(version) = version else { return self.forget(path) };
         let node =
             path.iter().fold(self, |node, name| node.children.entry(name.into()).or_default());
-        (node.version, node.stamps) = (version, stamps);
+        (node.version, node.stamps, node.made_in) = (version, stamps, None);
         if !version.is_folder() {
             (node.children, node.role) = Default::default();
         }

@@ -7,11 +7,9 @@ use std::path::{Path, PathBuf};
 use super::Note;
 use super::base::Version;
 use super::repository::{Part, objects, top};
-use super::side::{Form, Meta, Side, Stamp, unless_absent};
+use super::side::{FILE_BYTES_MAX, Form, Meta, Side, Stamp, unless_absent};
 use super::store::{Change, Kept, Packer, Store};
 use super::survey::Trees;
-
-const FILE_BYTES_MAX: u64 = 2 << 30;
 
 /// A change to freeze.
 pub struct Wanted<'a> {

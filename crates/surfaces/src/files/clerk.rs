@@ -55,7 +55,10 @@ impl Clerk {
         let secret =
             changes.secret.iter().cloned().chain(crate::secret_files(&place.workspace, &charter));
         let hidden = Hidden {
-            secret: secret.flat_map(within).collect(),
+            secret: secret
+                .flat_map(within)
+                .chain(super::hidden::included_secrets(&place))
+                .collect(),
             granted: named(&charter.sandbox().read).into_iter().flat_map(within).collect(),
         };
         let protected = named(&charter.settings.roots).into_iter().flat_map(within).collect();
@@ -209,7 +212,21 @@ impl Clerk {
             {
                 self.store.remove(Shelf::Waiting, set)?
             }
-            _ => self.store.put(Shelf::Waiting, set)?,
+            Ok(Some(landings)) => {
+                let failed = set
+                    .changes
+                    .iter()
+                    .zip(landings)
+                    .filter(|(_, landing)| matches!(landing, Landing::Failed(_)));
+                self.store.put(
+                    Shelf::Waiting,
+                    &Set {
+                        changes: failed.map(|(change, _)| change.clone()).collect(),
+                        ..set.clone()
+                    },
+                )?
+            }
+            Ok(None) | Err(_) => self.store.put(Shelf::Waiting, set)?,
         }
         let landings = landings.map_err(ChangesError::from)?;
         if let Some(landings) = landings.as_ref().filter(|_| reply.verdict == Verdict::Allow) {

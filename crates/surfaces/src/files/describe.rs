@@ -1,24 +1,22 @@
 //! What policy and people are told of a set of changes: an action's arguments.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde_json::{Value, json};
-use similar::{ChangeTag, TextDiff};
 
-use super::base::{Both, Version};
+use super::base::Both;
 use super::danger::Danger;
-use super::repository::{Part, config, refs, top};
+use super::deletion::{excuse_switch, is_lost, pair_moves};
+use super::diff::Diff;
+use super::repository::refs::{self, Refs};
+use super::repository::{Part, top};
 use super::side::{Form, Stamp};
-use super::stage::Stage;
-use super::store::{Change, Kept, Packs};
+use super::stage::{Stage, State};
+use super::store::{Change, Packs};
 
-/// A larger file has no diff and no count of lines.
-const TEXT_BYTES_MAX: u64 = 1 << 20;
 const DIFF_BYTES_MAX: usize = 1 << 20;
-const DIFF_TIME_MAX: Duration = Duration::from_millis(200);
 
 /// A frozen change, and all that is said of it.
 pub struct Item {
@@ -32,20 +30,12 @@ pub struct Item {
     diff: Diff,
 }
 
-/// A version with its content, unless that is too large to show.
-type Text = (Version, Option<Vec<u8>>);
-
-#[derive(Default)]
-pub struct Diff {
-    pub text: Option<String>,
-    lines_added: usize,
-    lines_deleted: usize,
-}
-
 /// One round's changes, of which any part can be made into an action.
 pub struct Account {
     pub items: Vec<Item>,
-    refs: BTreeMap<PathBuf, Both<Option<String>>>,
+    refs: Refs,
+    /// The refs that were there before the run, and are gone.
+    lost: BTreeSet<PathBuf>,
     deleted_in_run: u64,
     files_at_launch: u64,
 }
@@ -100,12 +90,15 @@ impl Account {
             room -= item.diff.text.as_ref().map_or(0, String::len);
         }
         let refs = refs::differing(&trees.sides, items.iter().map(|item| &*item.change.path));
-        let branches =
-            refs.iter().filter(|(path, value)| is_lost_ref(path, value) && is_older(path)).count();
+        excuse_switch(trees, &mut items, &refs, packs)?;
+        let lost = refs
+            .iter()
+            .filter(|(path, value)| is_lost(path, value) && !state.own_refs.contains(&shown(path)));
+        let lost = BTreeSet::from_iter(lost.map(|(path, _)| path.clone()));
         let files = items.iter().filter(|item| item.is_deletion).count()
             + state.parked.iter().filter(|parked| parked.is_deletion).count();
-        let deleted_in_run = state.deleted + (files + branches) as u64;
-        Ok(Self { items, refs, deleted_in_run, files_at_launch: state.files_at_launch })
+        let deleted_in_run = state.deleted + (files + lost.len()) as u64;
+        Ok(Self { items, refs, lost, deleted_in_run, files_at_launch: state.files_at_launch })
     }
 
     pub fn args(&self, chosen: &[usize]) -> Value {
@@ -134,17 +127,9 @@ impl Account {
             }
             paths.push(name);
         }
-        let tops = BTreeSet::from_iter(
-            items
-                .iter()
-                .filter(|item| Part::of(&item.change.path).is_position())
-                .filter_map(|item| top(&item.change.path)),
-        );
-        let refs = Vec::from_iter(
-            self.refs.iter().filter(|(path, _)| top(path).is_some_and(|top| tops.contains(top))),
-        );
+        let refs = self.refs_of(chosen);
         let deletes = items.iter().filter(|item| item.is_deletion).count()
-            + refs.iter().filter(|(path, value)| is_lost_ref(path, value)).count();
+            + refs.iter().filter(|(path, _)| self.lost.contains(*path)).count();
         let refs = refs.into_iter().filter_map(|(path, Both { real, copy })| {
             let (folder, name) = refs::split(path)?;
             Some(json!({ "repository": shown(folder), "ref": shown(name), "old": real, "new": copy }))
@@ -164,6 +149,28 @@ impl Account {
             "runs_code": BTreeMap::from_iter(runs_code), "refs": Vec::from_iter(refs), "diff": diff, "diff_omits": omitted,
         })
     }
+
+    /// Call this once those items have been applied.
+    pub fn note_refs(&self, chosen: &[usize], state: &mut State) {
+        for (path, value) in self.refs_of(chosen) {
+            state.deleted += u64::from(self.lost.contains(path));
+            state.own_refs.extend(value.real.is_none().then(|| shown(path)));
+        }
+    }
+
+    fn refs_of(&self, chosen: &[usize]) -> Vec<(&PathBuf, &Both<Option<String>>)> {
+        let paths = chosen
+            .iter()
+            .filter_map(|number| self.items.get(*number))
+            .map(|item| &item.change.path);
+        let tops = BTreeSet::from_iter(
+            paths.filter(|path| Part::of(path).is_position()).filter_map(|path| top(path)),
+        );
+        self.refs
+            .iter()
+            .filter(|(path, _)| top(path).is_some_and(|top| tops.contains(top)))
+            .collect()
+    }
 }
 
 impl Item {
@@ -173,85 +180,8 @@ impl Item {
     }
 }
 
-impl Diff {
-    pub fn of(change: &Change, packs: &mut Packs<'_>) -> io::Result<Self> {
-        let mut read = |kept: Option<Kept>| {
-            let mut small =
-                |kept: Kept| (kept.size <= TEXT_BYTES_MAX).then(|| packs.read(&kept)).transpose();
-            kept.map(|kept| io::Result::Ok((kept.version, small(kept)?))).transpose()
-        };
-        Ok(Self::between(&change.path, read(change.old)?, read(change.new)?))
-    }
-
-    pub fn between(path: &Path, old: Option<Text>, new: Option<Text>) -> Self {
-        let name = shown(path);
-        let side = |letter, side: Option<Text>| {
-            let Some((version, bytes)) = side else {
-                return Some(("/dev/null".into(), String::new()));
-            };
-            let text = String::from_utf8(bytes?).ok().filter(|text| !text.contains('\0'))?;
-            let text = if Part::of(path) == Part::Config {
-                config(text.as_bytes()).without_credentials()
-            } else {
-                text
-            };
-            let form = if version.form == Form::Link {
-                "link".into()
-            } else {
-                format!("{:o}", version.mode)
-            };
-            Some((format!("{letter}/{}\t{form}", lychgate_core::Visible(&name)), text))
-        };
-        let Some(((from, old), (to, new))) = side('a', old).zip(side('b', new)) else {
-            return Self::default();
-        };
-        let diff = TextDiff::configure().timeout(DIFF_TIME_MAX).diff_lines(&old, &new);
-        let count = |tag| diff.iter_all_changes().filter(|change| change.tag() == tag).count();
-        let text = Some(format!("--- {from}\n+++ {to}\n{}", diff.unified_diff()));
-        Self {
-            text,
-            lines_added: count(ChangeTag::Insert),
-            lines_deleted: count(ChangeTag::Delete),
-        }
-    }
-}
-
 /// A path as text. A byte that is not UTF-8 is written as `\xNN`.
 pub fn shown(path: &Path) -> String {
     let chunks = path.as_os_str().as_encoded_bytes().utf8_chunks();
     chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
-}
-
-fn is_lost_ref(path: &Path, value: &Both<Option<String>>) -> bool {
-    value.copy.is_none()
-        && (refs::is_under(path, "refs/heads") || refs::is_under(path, "refs/tags"))
-}
-
-/// A file has moved if a new one has its content or, failing that, its name.
-fn pair_moves(items: &mut [Item]) {
-    let keys: [fn(&Change, Kept) -> Option<Vec<u8>>; 2] = [
-        |_, kept| Some(kept.version.digest.into()),
-        |change, kept| {
-            Some(change.path.file_name().filter(|_| kept.size > 0)?.as_encoded_bytes().into())
-        },
-    ];
-    for key in keys {
-        let (mut gone, mut new) = (HashMap::<Vec<u8>, Vec<usize>>::new(), Vec::new());
-        for (number, Item { change, partner, .. }) in items.iter().enumerate().rev() {
-            match (change.old, change.new) {
-                _ if partner.is_some() || change.is_of_folder() || top(&change.path).is_some() => {}
-                (Some(old), None) => key(change, old)
-                    .into_iter()
-                    .for_each(|key| gone.entry(key).or_default().push(number)),
-                (None, Some(kept)) => new.extend(key(change, kept).map(|key| (key, number))),
-                _ => {}
-            }
-        }
-        for (key, to) in new.into_iter().rev() {
-            let Some(from) = gone.get_mut(&key).and_then(Vec::pop) else { continue };
-            if let Ok([old, new]) = items.get_disjoint_mut([from, to]) {
-                (old.partner, old.is_deletion, new.partner) = (Some(to), false, Some(from));
-            }
-        }
-    }
 }

@@ -127,7 +127,13 @@ impl<'a> Mirror<'a, '_> {
         let (path, real) = (self.root.join(at), &self.trees.sides.real);
         let there = real.meta(&path)?;
         let is_same = match (there, meta) {
-            (Some(there), Some(meta)) if there.is_folder() || there.size == meta.size => {
+            // A layer's folders are made on the way to a hidden file, with no thought for their modes.
+            (Some(there), Some(meta)) if there.is_folder() && meta.is_folder() => true,
+            (Some(there), Some(meta))
+                if there.is_folder()
+                    || there.size == meta.size
+                    || Part::of(&path).is_translated() =>
+            {
                 Version::of(real, &path, &there)? == Version::of(self.source, at, &meta)?
             }
             (there, meta) => there.is_none() && meta.is_none(),

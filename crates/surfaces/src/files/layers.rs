@@ -2,15 +2,18 @@
 //! folders, which are seen through overlays. Both are mounts, so they change only at a launch.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use lychgate_core::{Digest, Hex};
+use rustix::fs::{Dir, FileType, Mode, mknodat};
+use rustix::io::Errno;
 
 use super::base::{Both, Role, Version};
 use super::ignore::Rules;
-use super::repository::{BORROWED, Part};
+use super::repository::{BORROWED, Part, config};
 use super::scan::{Found, Scan};
 use super::side::{Side, Stamp, meta_in, names};
 use super::survey::Trees;
@@ -26,6 +29,51 @@ pub struct Layers(pub PathBuf);
 impl Layers {
     pub fn store(&self, path: &Path) -> PathBuf {
         self.0.join(Hex::<8>::from_prefix(&Digest::of(path.as_os_str().as_bytes()).0).to_string())
+    }
+
+    /// Covers the hidden files in a layer: all of them when it is new, and later those at its top.
+    /// Installed packages are passed over, being large and nobody's secret.
+    pub fn mask(&self, trees: &Trees, layer: &Path) -> io::Result<()> {
+        let (upper, real) = (self.store(layer).join("upper"), &trees.sides.real);
+        let (is_new, mut folders) =
+            (!self.store(layer).join("masked").exists(), vec![layer.to_owned()]);
+        fs::create_dir_all(&upper)?;
+        let upper = Side::open(&upper, None)?;
+        let writer = Writer::new(&upper, 0);
+        while let Some(folder) = folders.pop() {
+            let is_packages = folder.ends_with("node_modules") || folder.ends_with("site-packages");
+            let Some(opened) = real.folder(&folder).ok().filter(|_| !is_packages) else { continue };
+            for entry in Dir::read_from(&opened)?.flatten() {
+                let name = OsStr::from_bytes(entry.file_name().to_bytes());
+                let is_folder = match entry.file_type() {
+                    _ if name == "." || name == ".." => continue,
+                    FileType::Unknown => {
+                        meta_in(&opened, name)?.is_some_and(|meta| meta.is_folder())
+                    }
+                    kind => kind.is_dir(),
+                };
+                let path = folder.join(name);
+                let within = path.strip_prefix(layer).unwrap_or(&path);
+                if is_folder {
+                    folders.extend(is_new.then(|| path.clone()));
+                } else if trees.hidden.hides_file(&path) {
+                    writer.make_folders(within.parent().unwrap_or(within))?;
+                    // The kernel takes this device for a deleted name. The agent's own file will do too.
+                    let (above, name) = upper.locate(within)?;
+                    let made = mknodat(above, name, FileType::CharacterDevice, Mode::empty(), 0);
+                    made.or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) })?;
+                } else if trees.hidden.granted.contains(&path) && !upper.exists(within) {
+                    upper.wipe(within)?;
+                } else if Part::of(&path) == Part::Config && !upper.exists(within) {
+                    let clean = real.read(&path).and_then(|text| config(&text).for_inside(false));
+                    clean.map(|clean| writer.overwrite(within, clean.as_bytes())).transpose()?;
+                }
+            }
+        }
+        if is_new {
+            writer.flush().and_then(|()| fs::write(self.store(layer).join("masked"), ""))?;
+        }
+        Ok(())
     }
 
     /// Makes a store for each of these, and removes the rest.

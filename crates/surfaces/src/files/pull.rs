@@ -164,10 +164,24 @@ impl Trees {
             });
             (take, self.take_one(&writer, take, launch.is_none().then_some(now)))
         };
+        // Two threads must not open up one read-only folder at once.
+        let is_closed =
+            |take: &Take| take.real.is_some_and(|meta| meta.is_folder() && meta.mode & 0o200 == 0);
+        let closed = BTreeSet::from_iter(
+            takes.iter().filter(|take| is_closed(take)).map(|take| &*take.path),
+        );
+        let is_in_closed = |take: &Take| {
+            let parent = take.path.parent().unwrap_or(&take.path);
+            closed.contains(parent)
+                || self
+                    .base
+                    .get(parent)
+                    .is_some_and(|node| node.version.mode != 0 && node.version.mode & 0o200 == 0)
+        };
         let step = |take: &Take| match take.real {
             None => 0,
             Some(meta) if meta.is_folder() => 1,
-            Some(_) => 2 + u8::from(Part::of(&take.path).is_position()),
+            Some(_) => 2 + u8::from(Part::of(&take.path).is_position() || is_in_closed(take)),
         };
         let of_step = |number| Vec::from_iter(takes.iter().filter(|take| step(take) == number));
         let mut taken = Vec::from_iter(of_step(0).into_iter().rev().chain(of_step(1)).map(one));
@@ -245,7 +259,7 @@ impl Trees {
         let content: &mut dyn Read = if let Some(bytes) = &mut bytes { bytes } else { &mut source };
         // Git compares its index's time with its files', to know which it must read.
         let modified = time.filter(|_| part != Part::Index).unwrap_or(meta.modified);
-        let mode = if meta.is_folder() { meta.mode | 0o700 } else { meta.mode };
+        let mode = if meta.is_folder() { meta.mode | 0o500 } else { meta.mode };
         let put = writer.put(
             path,
             there.as_ref(),

@@ -1,6 +1,6 @@
 //! What a person does with staged changes: show, apply, discard and undo.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -11,16 +11,16 @@ use serde::Serialize;
 use super::base::Version;
 use super::capture::capture;
 use super::clerk::{Clerk, files};
-use super::describe::{Diff, shown};
+use super::describe::shown;
+use super::diff::{Diff, TEXT_BYTES_MAX};
 use super::pull::is_setting;
 use super::repository::{Part, top};
 use super::round::{Ended, Pace, restore_ignored};
+use super::scan::Found;
 use super::side::{Meta, Side, whole};
 use super::stage::Stage;
 use super::store::{Change, Set, Shelf};
 use super::{ChangesError, Note, Result};
-
-const SHOWN_BYTES_MAX: u64 = 1 << 20;
 
 /// One changed path.
 #[derive(Serialize)]
@@ -49,9 +49,7 @@ impl Clerk {
         {
             let status = if is_applied { "applied" } else { self.standing(&set)? };
             let mut packs = self.store.packs();
-            for change in
-                set.changes.iter().filter(|change| is_shown(&change.path, change.is_of_folder()))
-            {
+            for change in worth_showing(&set) {
                 let diff = Diff::of(change, &mut packs)?;
                 shown.push(Shown::new(
                     &change.path,
@@ -113,24 +111,24 @@ impl Clerk {
 
     /// Gives how many paths were discarded.
     pub fn discard(&mut self, decision: Option<Id>, ignored: bool) -> Result<usize> {
-        let count =
-            self.show(decision, false)?.iter().filter(|shown| shown.status != "applied").count();
-        for set in self
-            .store
-            .sets(Shelf::Waiting)?
-            .iter()
-            .filter(|set| decision.is_none_or(|id| id == set.decision))
-        {
+        let (mut paths, mut sets) = (BTreeSet::new(), self.store.sets(Shelf::Waiting)?);
+        sets.retain(|set| decision.is_none_or(|id| id == set.decision));
+        for set in &sets {
+            paths.extend(worth_showing(set).map(|change| change.path.clone()));
             self.withdraw(set)?;
         }
-        if decision.is_some() {
-            return Ok(count);
+        if let Some(id) = decision {
+            return if sets.is_empty() { Err(ChangesError::NoSet(id)) } else { Ok(paths.len()) };
         }
         self.each_stage(|clerk, stage, is_idle| {
             if !stage.state.is_finished {
                 let found = stage.trees.scan_copy(Path::new(""))?;
                 let changed =
                     Vec::from_iter(found.found.into_iter().filter(|found| !found.is_ignored));
+                let is_file = |found: &&Found| {
+                    is_shown(&found.path, found.meta.is_some_and(|meta| meta.is_folder()))
+                };
+                paths.extend(changed.iter().filter(is_file).map(|found| found.path.clone()));
                 let deletes = changed.iter().any(|found| found.meta.is_none());
                 stage.trees.revert(changed.into_iter().map(|found| found.path))?;
                 if is_idle {
@@ -154,7 +152,7 @@ impl Clerk {
             }
             Ok(())
         })?;
-        Ok(count)
+        Ok(paths.len())
     }
 
     /// Takes back one decision's changes, or all of the latest run's. It is the person's own edit,
@@ -205,18 +203,13 @@ impl Clerk {
             .filter(|set| run.is_none_or(|run| run == set.owner.run))
         {
             let story = self.wait(self.changes.gate.story(set.decision));
-            let why = story.map(|story| lychgate_gate::Reply::of_story(&story)).map_or_else(
-                |_| String::new(),
-                |reply| {
-                    if reply.rules.is_empty() {
-                        reply.reason.to_string()
-                    } else {
-                        reply.rules.join("; ")
-                    }
-                },
-            );
-            let paths =
-                set.changes.iter().filter(|change| is_shown(&change.path, change.is_of_folder()));
+            let why =
+                story.map_or(String::new(), |story| match lychgate_gate::Reply::of_story(&story) {
+                    reply if reply.status == Status::Allowed => "it could not be written".into(),
+                    reply if reply.rules.is_empty() => reply.reason.to_string(),
+                    reply => reply.rules.join("; "),
+                });
+            let paths = worth_showing(set);
             let paths = paths.map(|change| shown(&change.path)).collect();
             self.notes.insert(Note::Waiting {
                 decision: set.decision,
@@ -281,7 +274,7 @@ impl Clerk {
             {
                 let read = |side: &Side, meta: Option<Meta>| {
                     let small = |meta: &Meta| {
-                        (meta.size <= SHOWN_BYTES_MAX)
+                        (meta.size <= TEXT_BYTES_MAX)
                             .then(|| whole(side.content(path, meta).ok()?).ok())?
                     };
                     meta.map(|meta| {
@@ -350,9 +343,22 @@ impl Shown {
     }
 }
 
+fn worth_showing(set: &Set) -> impl Iterator<Item = &Change> {
+    let args: serde_json::Value = serde_json::from_str(&set.args).unwrap_or_default();
+    let runs_code = move |path: &Path| {
+        args.get("runs_code").is_some_and(|paths| paths.get(shown(path)).is_some())
+    };
+    set.changes.iter().filter(move |change| {
+        is_shown(&change.path, change.is_of_folder()) || runs_code(&change.path)
+    })
+}
+
 /// Of git's own files, only refs and settings mean anything to a person.
 fn is_shown(path: &Path, is_folder: bool) -> bool {
-    !is_folder && (top(path).is_none() || is_setting(path) || Part::of(path) == Part::Ref)
+    !is_folder
+        && (top(path).is_none()
+            || is_setting(path)
+            || matches!(Part::of(path), Part::Ref | Part::Work))
 }
 
 /// Objects stay when their commits are undone, unless their whole repository came with them.

@@ -135,7 +135,7 @@ impl Clerk {
             let is_untouched = copy.found.iter().all(|found| found.is_ignored);
             let real =
                 if is_untouched { Default::default() } else { stage.trees.scan_real(false)? };
-            let survey = stage.trees.survey(Both { real, copy });
+            let survey = stage.trees.survey(Both { real, copy })?;
             ended = self.round(stage, caller, survey, pace.as_mut())?;
             if ended != Ended::Early {
                 break;
@@ -204,8 +204,10 @@ impl Clerk {
         captured: Captured,
     ) -> Result<bool> {
         self.notes.extend(captured.problems);
-        let (gate, danger) =
-            (self.changes.gate.clone(), Danger::new(&stage.trees, &self.protected)?);
+        let (gate, danger) = (
+            self.changes.gate.clone(),
+            Danger::new(stage, &self.protected, captured.changes.iter().map(|(change, _)| change))?,
+        );
         let lines = self.changes.proxy.as_ref().map(|proxy| proxy.lines(&gate.charter()));
         let leaks = |text: &[u8]| lines.as_ref().is_some_and(|lines| lines.leaks(text));
         let account =
@@ -230,6 +232,9 @@ impl Clerk {
             };
             let landings = self.propose(caller, &mut set)?.unwrap_or_default();
             has_conflict |= landings.iter().any(|landing| matches!(landing, Landing::Conflict(_)));
+            if !landings.is_empty() {
+                account.note_refs(&chosen, &mut stage.state);
+            }
             let mut landings = landings.into_iter();
             if operation == SandboxGrants::APPLY {
                 items.iter().for_each(|item| record(stage, item, landings.next(), set.name));
@@ -312,11 +317,16 @@ fn record(stage: &mut Stage, item: &Item, landing: Option<Landing>, set: u64) {
         }
     };
     state.deleted += u64::from(item.is_deletion);
-    trees.agree(path, version, Both { real, copy: item.stamp });
     // A moved file is as old as it was.
-    if let Some(node) = trees.base.get_mut(path).filter(|_| old.is_none() && item.partner.is_none())
-    {
-        node.made_in = Some(state.owner.run);
+    let is_new = old.is_none() && item.partner.is_none();
+    let made_in = if is_new {
+        Some(state.owner.run)
+    } else {
+        trees.base.get(path).and_then(|node| node.made_in)
+    };
+    trees.agree(path, version, Both { real, copy: item.stamp });
+    if let Some(node) = trees.base.get_mut(path) {
+        node.made_in = made_in;
     }
 }
 

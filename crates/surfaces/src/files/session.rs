@@ -16,7 +16,7 @@ use super::clerk::Clerk;
 use super::repository::Part;
 use super::round::{Ended, Pace};
 use super::stage::{Owner, Stage};
-use super::{Changes, ChangesError, Note, Result};
+use super::{Changes, Note, Result};
 
 /// So that a short command ends before anything is watched.
 const BEFORE_FIRST_ROUND: Duration = Duration::from_millis(300);
@@ -26,6 +26,8 @@ const BETWEEN_ROUNDS_MIN: Duration = Duration::from_millis(120);
 const BETWEEN_ROUNDS_MAX: Duration = Duration::from_secs(2);
 /// Not every change makes an event: not on a network file system, nor past the kernel's limit.
 const UNPROMPTED_MIN: Duration = Duration::from_secs(2);
+
+const STAGES_WITH_FAULTS_MAX: usize = 64;
 
 pub struct Session {
     /// What the run's sandboxes are to show.
@@ -88,10 +90,13 @@ impl Clerk {
             let Some(claim) = Stage::claim(&folder)? else { continue };
             let mut stage = self.open(folder)?;
             if !stage.state.is_finished {
-                match self.work_on(&mut stage, Self::recover) {
-                    Err(ChangesError::Gate(lychgate_gate::GateError::NoDelegation(_))) => continue,
-                    finished => finished?,
+                // What cannot be proposed stays where it is, and must not keep a new run from starting.
+                let recovered = self.work_on(&mut stage, Self::recover);
+                if recovered.is_err() && number < STAGES_WITH_FAULTS_MAX {
+                    self.notes.insert(Note::Unfinished);
+                    continue;
                 }
+                recovered?;
                 self.note_waiting(Some(stage.state.owner.run))?;
             }
             return Ok((stage, claim));

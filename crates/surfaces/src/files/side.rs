@@ -18,6 +18,8 @@ use serde::{Deserialize, Serialize};
 pub const GIT: &str = ".git";
 /// A second write within one tick of the kernel's clock may leave a file's times as they were.
 const CLOCK_TICK_MAX: Duration = Duration::from_millis(20);
+/// A larger file is neither read to be compared, nor applied.
+pub const FILE_BYTES_MAX: u64 = 2 << 30;
 /// For the files that have to be understood, such as git's index.
 const WHOLE_BYTES_MAX: u64 = 1 << 30;
 
@@ -139,6 +141,7 @@ impl Place {
 
     /// Where `named` leads from a real folder, if that is in the workspace whatever links there are.
     pub fn resolve(&self, folder: &Path, named: &[u8]) -> Option<PathBuf> {
+        (!named.trim_ascii_end().iter().any(u8::is_ascii_control)).then_some(())?;
         let (mut path, mut has_descended) = (folder.to_owned(), false);
         for part in Path::new(OsStr::from_bytes(named.trim_ascii_end())).components() {
             match part {

@@ -165,7 +165,10 @@ fn units(items: &[Item]) -> Vec<Unit> {
     }
     let mut units = BTreeMap::<usize, Unit>::new();
     for (number, item) in items.iter().enumerate() {
-        if !item.change.is_of_folder() || !above.contains(&*item.change.path) {
+        if !item.change.is_of_folder()
+            || item.runs_code.is_some()
+            || !above.contains(&*item.change.path)
+        {
             units.entry(leader(&leaders, number)).or_default().push(number);
         }
     }

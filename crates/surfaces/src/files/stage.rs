@@ -1,5 +1,6 @@
 //! One private copy of the workspace, kept from run to run. Each run at once has its own.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -33,6 +34,8 @@ pub struct State {
     pub is_finished: bool,
     pub files_at_launch: u64,
     pub deleted: u64,
+    /// The refs that it made, whose deletion does not count.
+    pub own_refs: BTreeSet<String>,
     pub parked: Vec<Parked>,
     /// Of all that the copy's git folder was made under.
     terms: [u8; 32],
@@ -145,8 +148,8 @@ impl Stage {
         trees.lend_stores()?;
 
         let (staged, files_at_launch) = self.mounts();
-        for layer in &staged.layers {
-            fs::create_dir_all(&layer.store)?;
+        for path in self.trees.with_role(Role::Layer) {
+            layers.mask(&self.trees, &path)?;
         }
         self.state = State { owner, files_at_launch, terms, ..State::default() };
         self.save()?;

@@ -13,7 +13,7 @@ use super::hidden::Hidden;
 use super::ignore::Rules;
 use super::repository::{Part, top};
 use super::scan::{Found, Scan, Scanner};
-use super::side::{Meta, Place, Side, Stamp, unless_absent};
+use super::side::{FILE_BYTES_MAX, Meta, Place, Side, Stamp, unless_absent};
 
 pub struct Trees {
     pub place: Place,
@@ -80,17 +80,28 @@ impl Trees {
             copy.add(self.scan_copy(top)?);
         }
         copy.found.retain(|found| Part::of(&found.path).is_position());
-        Ok(self.survey(Both { real, copy }))
+        self.survey(Both { real, copy })
     }
 
     pub fn survey_both(&mut self) -> io::Result<Survey> {
         let copy = self.scan_copy(Path::new(""))?;
         let real = self.scan_real(false)?;
-        Ok(self.survey(Both { real, copy }))
+        self.survey(Both { real, copy })
     }
 
     /// Reads what the scans found. Whatever turns out not to differ goes into the base.
-    pub fn survey(&mut self, scans: Both<Scan>) -> Survey {
+    pub fn survey(&mut self, scans: Both<Scan>) -> io::Result<Survey> {
+        // Sparse files and hard links cost the agent nothing, and could keep us reading for days.
+        let sizes = scans
+            .copy
+            .found
+            .iter()
+            .filter(|found| !found.is_ignored)
+            .filter_map(|found| Some(found.meta?.size));
+        let large = sizes.filter(|size| *size <= FILE_BYTES_MAX).sum::<u64>();
+        if large > FILE_BYTES_MAX {
+            super::require_room(&self.sides.copy, [large].into_iter())?;
+        }
         let mut survey =
             Survey { is_partial: !scans.copy.unreadable.is_empty(), ..Survey::default() };
         survey.busy.extend(scans.real.busy().chain(scans.copy.busy()).map(PathBuf::from));
@@ -137,7 +148,7 @@ impl Trees {
             }
         }
         self.sift_stores(&mut survey);
-        survey
+        Ok(survey)
     }
 
     fn see(

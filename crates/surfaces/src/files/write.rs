@@ -69,6 +69,7 @@ impl<'a> Writer<'a> {
         };
         let Some((folder, name)) = unless_absent(located)? else { return Ok(Put::Changed) };
         self.note(parent);
+        let _opened = Opened::if_read_only(&folder)?;
         let is_new_folder = new.as_ref().is_some_and(|new| new.form == Form::Folder);
         let entry = Entry {
             folder: &folder,
@@ -177,6 +178,23 @@ struct Entry<'a> {
     name: &'a OsStr,
     /// `None` unless git locks it.
     lock_tries: Option<u32>,
+}
+
+/// A read-only folder that is writable until this is dropped.
+struct Opened<'a>(&'a OwnedFd, Mode);
+
+impl<'a> Opened<'a> {
+    fn if_read_only(folder: &'a OwnedFd) -> io::Result<Option<Self>> {
+        let mode = Mode::from(fstat(folder)?.st_mode);
+        let is_opened = !mode.contains(Mode::WUSR) && fchmod(folder, mode | Mode::WUSR).is_ok();
+        Ok(is_opened.then(|| Self(folder, mode)))
+    }
+}
+
+impl Drop for Opened<'_> {
+    fn drop(&mut self) {
+        let _ = fchmod(self.0, self.1);
+    }
 }
 
 /// A name that is removed when this is dropped.

@@ -1,6 +1,6 @@
 //! As much of git's index (versions 2 to 4) as it takes to list its paths and mark hidden ones.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -40,6 +40,15 @@ pub fn paths(index: &[u8]) -> Vec<Vec<u8>> {
     read(index, Vec::new, |paths, entry| paths.push(entry.path.to_vec()))
         .map(|(paths, _)| paths)
         .unwrap_or_default()
+}
+
+/// Each tracked path's object.
+pub fn ids(index: &[u8]) -> BTreeMap<Vec<u8>, Vec<u8>> {
+    read(index, BTreeMap::new, |ids, entry| {
+        drop(ids.insert(entry.path.to_vec(), entry.id.to_vec()))
+    })
+    .map(|(ids, _)| ids)
+    .unwrap_or_default()
 }
 
 /// What is staged. `git status` rewrites the rest at will, on both sides.

@@ -6,6 +6,7 @@ pub mod index;
 pub mod objects;
 pub mod refs;
 
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -16,6 +17,8 @@ use super::hidden::Hidden;
 
 /// A real store of objects is seen inside at its own path under this one.
 pub const BORROWED: &str = "/run/lychgate/objects";
+
+const CONFIG_BYTES_MAX: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
@@ -113,12 +116,20 @@ impl Part {
     }
 
     /// The same for a file and its translation, and for an index whose cached times alone differ.
-    pub fn meaning(self, bytes: &[u8]) -> Option<Digest> {
-        match self {
+    pub fn meaning(self, bytes: &[u8]) -> io::Result<Option<Digest>> {
+        let lines = || bytes.split(|byte| *byte == b'\n');
+        Ok(match self {
+            // Each setting is read with its section's name.
+            Self::Config
+                if lines().count() * (64 + lines().map(<[u8]>::len).max().unwrap_or_default())
+                    > CONFIG_BYTES_MAX =>
+            {
+                return Err(io::Error::other("it is far too large for a config"));
+            }
             Self::Index => index::meaning(bytes),
             Self::Config => Some(Digest::of(config(bytes).without_credentials().as_bytes())),
             _ => Some(Digest::of(&unborrowed(bytes))),
-        }
+        })
     }
 
     /// A real file, as the agent gets it.
@@ -149,6 +160,14 @@ pub fn top(path: &Path) -> Option<&Path> {
     let may_be =
         path.as_os_str().as_bytes().windows(4).any(|text| text.eq_ignore_ascii_case(b".git"));
     may_be.then(|| path.ancestors().filter(is_git).last())?
+}
+
+/// Whether git would take this for what a ref or `HEAD` holds.
+pub fn is_head(text: &[u8]) -> bool {
+    text.get(..40).is_some_and(|id| id.iter().all(u8::is_ascii_hexdigit))
+        || text
+            .strip_prefix(b"ref:")
+            .is_some_and(|name| name.trim_ascii_start().starts_with(b"refs/"))
 }
 
 pub fn config(bytes: &[u8]) -> GitConfig {

@@ -17,12 +17,20 @@ pub fn algorithm(id_bytes: usize) -> &'static Algorithm {
 pub fn check_loose(path: &Path, content: impl Read) -> io::Result<()> {
     let start = path.parent().and_then(Path::file_name).unwrap_or_default();
     let name = format!("{}{}", start.display(), path.file_name().unwrap_or_default().display());
-    let (mut context, mut buffer) = (Context::new(algorithm(name.len() / 2)), vec![0; 16 << 10]);
-    let mut object = ZlibDecoder::new(content).take(OBJECT_BYTES_MAX);
+    let id = hash(name.len() / 2, ZlibDecoder::new(content).take(OBJECT_BYTES_MAX))?;
+    if const_hex::encode(id) == name { Ok(()) } else { Err(misnamed()) }
+}
+
+pub fn is_blob(id: &[u8], size: u64, content: impl Read) -> io::Result<bool> {
+    Ok(hash(id.len(), format!("blob {size}\0").as_bytes().chain(content))? == id)
+}
+
+fn hash(id_bytes: usize, mut object: impl Read) -> io::Result<Vec<u8>> {
+    let (mut context, mut buffer) = (Context::new(algorithm(id_bytes)), vec![0; 16 << 10]);
     while let length @ 1.. = object.read(&mut buffer)? {
         context.update(buffer.get(..length).unwrap_or_default());
     }
-    if const_hex::encode(context.finish()) == name { Ok(()) } else { Err(misnamed()) }
+    Ok(context.finish().as_ref().into())
 }
 
 /// The index of a pack, which git works out from its content in an empty folder of ours.

@@ -9,11 +9,10 @@ use crate::files::side::Side;
 
 const PACKED: &str = "packed-refs";
 
-/// By the path that each would have as a loose file: its value in each tree, where those differ.
-pub fn differing<'a>(
-    sides: &Both<Side>,
-    changed: impl Iterator<Item = &'a Path>,
-) -> BTreeMap<PathBuf, Both<Option<String>>> {
+/// By the path that each would have as a loose file: its value in each tree.
+pub type Refs = BTreeMap<PathBuf, Both<Option<String>>>;
+
+pub fn differing<'a>(sides: &Both<Side>, changed: impl Iterator<Item = &'a Path>) -> Refs {
     let mut by_folder = BTreeMap::<&Path, (bool, BTreeSet<PathBuf>)>::new();
     for path in changed {
         if let Some(folder) = path.parent().filter(|_| path.ends_with(PACKED)) {
