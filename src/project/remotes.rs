@@ -49,22 +49,23 @@ pub fn tables(project: &Path, config: &str, variables: &mut BTreeMap<String, Str
     if text.is_empty() { text } else { format!("{NOTE}{text}") }
 }
 
-/// Each remote's name and URL. Of two for one repository the first is kept, so `origin` leads, and
-/// a push URL, which can read too, comes before the other.
+/// Each remote's name and URL, and then each submodule's, which a pull fetches too. Of two for one
+/// repository the first is kept, so `origin` leads, and a push URL, which can read too, comes first.
 fn remotes(project: &Path) -> Vec<(String, String)> {
     let git = outside_program("git", project).filter(|_| project.join(".git").exists());
     let found = git.and_then(|git| {
-        let words =
-            ["config", "--local", "--includes", "-z", "--get-regexp", r"^remote\..+\.(push)?url$"];
+        let keys = r"^(remote|submodule)\..+\.(push)?url$";
+        let words = ["config", "--local", "--includes", "-z", "--get-regexp", keys];
         Command::new(git).args(words).current_dir(project).stdin(Stdio::null()).output().ok()
     });
     let found = found.map(|output| output.stdout).unwrap_or_default();
     let found = String::from_utf8_lossy(&found);
     let mut remotes = Vec::from_iter(found.split('\0').filter_map(|entry| {
         let (key, url) = entry.split_once('\n')?;
-        let (name, key) = key.strip_prefix("remote.")?.rsplit_once('.')?;
-        Some((name != "origin", name, key, url))
+        let (section, key) = key.split_once('.')?;
+        let (name, key) = key.rsplit_once('.')?;
+        Some((section, name != "origin", name, key, url))
     }));
     remotes.sort();
-    remotes.into_iter().map(|(_, name, _, url)| (name.into(), url.into())).collect()
+    remotes.into_iter().map(|(_, _, name, _, url)| (name.into(), url.into())).collect()
 }

@@ -261,3 +261,55 @@ fn the_gates_git_runs_nothing_of_the_agents_and_adds_nothing_of_the_persons() {
     }
     assert!(!std::path::Path::new(&ran).exists());
 }
+
+#[test]
+fn a_ref_under_another_name_is_judged_as_the_one_that_would_change() {
+    let (forge, url) = (Forge::new(), "git@forge.test:app.git");
+    forge.outside(
+        "git tag v1 main; git push -q origin v1; commit fourth; cd \"$REMOTE\"
+        git symbolic-ref refs/heads/master refs/heads/main; git symbolic-ref refs/heads/latest refs/tags/v1",
+    );
+    let serve = "for last; do :; done; cd \"$(dirname \"$0\")\"; exec sh -c \"$last\"";
+    forge.outside(&format!("git config --global core.sshCommand '{}'", forge.script("ssh", serve)));
+    forge.register(url);
+    for (name, real, harm) in [
+        ("master", "refs/heads/main", "restorable"),
+        ("latest", "refs/tags/v1", "irreversible"),
+        ("TOPIC", "refs/heads/TOPIC", "irreversible"),
+    ] {
+        forge.stopped(&format!("git push origin topic:refs/heads/{name}"));
+        let last = forge.last();
+        assert_eq!([&last["args"]["updates"][0]["ref"], &last["harm"]], [real, harm]);
+    }
+    forge.ok("git push origin main:refs/heads/fresh; git push origin topic:fresh");
+
+    // An SSH server passes the variable on only if it is set up to.
+    forge.script("ssh", &format!("unset GIT_PROTOCOL; {serve}"));
+    assert!(forge.stopped("git push origin topic:master").contains("may be the default branch"));
+    forge.ok("git push origin topic main:refs/heads/new");
+}
+
+#[test]
+fn the_gates_git_reads_no_settings_that_the_agent_can_write() {
+    let forge = local();
+    forge.outside(
+        "cp ~/.gitconfig ~/plain; cp ~/plain settings; git worktree add -q ../sibling main",
+    );
+    for setup in [
+        "ln -sf \"$PWD/settings\" ~/.gitconfig",
+        "git config --global include.path \"$PWD/not-yet\"",
+        "git config --global include.path more; printf '[include] path = \"%s\" # Mine' \"$PWD/settings\" > ~/more",
+        "ln -s ~/plain onward; ln -sf \"$PWD/onward\" ~/.gitconfig",
+        "mkdir ~/.ssh; printf 'Include other \"%s/hosts/*\"' \"$PWD\" > ~/.ssh/config",
+    ] {
+        forge.outside(setup);
+        assert!(forge.stopped("git fetch").contains("is in the workspace"), "{setup}");
+        forge.outside("rm -rf ~/.gitconfig ~/.ssh; cp ~/plain ~/.gitconfig");
+    }
+    forge.outside("git config --global include.path plain");
+    forge.ok("git fetch");
+
+    forge.amend("lychgate.toml", "[git.sibling]\nurl = '../sibling'");
+    let said = forge.stopped("git push \"gate.lychgate:${PWD%/*}/sibling\" topic:refs/heads/new");
+    assert!(said.contains("lies in the workspace"), "{said}");
+}

@@ -33,6 +33,20 @@ fn a_remote_in_the_home_claims_no_neighbour_and_is_never_cloned_empty() {
 }
 
 #[test]
+fn a_submodule_is_pulled_and_pushed_with_no_more_setup() {
+    let forge = Forge::new();
+    forge.outside(
+        "git clone -q --bare \"$REMOTE\" ../lib.git; git config --global protocol.file.allow always
+        git submodule -q add ../lib.git lib; git commit -qm Library",
+    );
+    forge.register(&forge.path);
+    forge.ok("git pull -q --recurse-submodules; cd lib; git switch -qc fix; commit fix; git push -qu origin fix");
+    assert_eq!(forge.last()["target"], "lib");
+    assert_eq!(forge.outside("git -C lib rev-parse --abbrev-ref @{u}"), "origin/fix\n");
+    assert!(forge.project.list(&["pending"]).is_empty());
+}
+
+#[test]
 fn a_web_remote_serves_everyday_work_with_a_login_that_only_the_gate_has() {
     let forge = Forge::new();
     let host = serve(&forge);

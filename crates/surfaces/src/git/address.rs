@@ -7,6 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use lychgate_core::Site;
 use percent_encoding::percent_decode_str;
 
+use super::reach::has_hooks_in;
 use crate::http::parse_site;
 
 const SSH_PORT: u16 = 22;
@@ -94,13 +95,7 @@ impl Address {
 
     /// Whether it is a folder whose hooks the agent could write, or is reached by a link there.
     pub fn is_in(&self, workspace: &Path) -> bool {
-        let is_inside = |step: &Path| step.canonicalize().is_ok_and(|to| to.starts_with(workspace));
-        self.path(workspace).is_some_and(|path| {
-            // Git tries each of these.
-            ["", "/.git", ".git", ".git/.git"].iter().any(|end| {
-                Path::new(&format!("{}{end}", path.display())).ancestors().any(is_inside)
-            })
-        })
+        self.path(workspace).is_some_and(|path| has_hooks_in(&path, workspace))
     }
 }
 

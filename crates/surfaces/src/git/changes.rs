@@ -39,6 +39,8 @@ pub(super) async fn describe(push: &Push<'_>) -> Result<Value, Fault> {
         snapshot.refs.iter().filter(|(name, _)| !is_review(name)).map(|(_, id)| format!("^{id}\n")),
     );
     for Update { name, old, new } in push.updates {
+        // A remote moves or deletes the ref that a symbolic one stands for, so that is what is judged.
+        let name = snapshot.links.get(name).unwrap_or(name);
         let [from, to] = [old, new].map(|id| peeled.get(id.as_deref()?));
         let is_branch = name.starts_with(BRANCHES);
         // A tag of a tree or a file would carry content that has no path to judge.
@@ -56,8 +58,9 @@ pub(super) async fn describe(push: &Push<'_>) -> Result<Value, Fault> {
             _ if dropped == 0 && from == old.as_ref() && !name.starts_with(TAGS) => "fast_forward",
             _ => "force",
         };
-        is_destructive |=
-            matches!(change, "delete" | "force") || !(is_branch || name.starts_with(TAGS));
+        is_destructive |= matches!(change, "delete" | "force")
+            || !(is_branch || name.starts_with(TAGS))
+            || (old.is_none() && snapshot.refs.keys().any(|other| is_alike(other, name)));
         updates.push(json!({
             "ref": name, "old": old, "new": new, "change": change, "default": may_be_default(snapshot, name),
             "commits": gained.len(), "dropped": new.as_ref().map(|_| dropped),
@@ -83,13 +86,22 @@ pub(super) async fn describe(push: &Push<'_>) -> Result<Value, Fault> {
     Ok(args)
 }
 
-/// Where a remote has branches but names no default, any of them may be it.
+/// Where a remote has branches but names no default, any of them may be it. Where it does not show
+/// symbolic refs, any ref at the default's commit may stand for it.
 fn may_be_default(snapshot: &Snapshot, name: &str) -> bool {
-    let name = snapshot.links.get(name).map_or(name, String::as_str);
+    let is_doubtful =
+        snapshot.refs.get(name).is_some_and(|id| snapshot.doubtful.as_ref() == Some(id));
     match snapshot.links.get("HEAD") {
-        // Some remotes keep refs on a file system that ignores case.
-        Some(default) => default.to_lowercase() == name.to_lowercase(),
+        Some(default) => is_doubtful || is_alike(default, name),
         None => name.starts_with(BRANCHES) && !snapshot.refs.is_empty(),
+    }
+}
+
+/// Some remotes keep refs on a file system that ignores case, where a new ref hides its like.
+fn is_alike(one: &str, other: &str) -> bool {
+    match one.is_ascii() && other.is_ascii() {
+        true => one.eq_ignore_ascii_case(other),
+        false => one.to_lowercase() == other.to_lowercase(),
     }
 }
 

@@ -9,6 +9,7 @@ mod changes;
 mod inside;
 mod program;
 mod push;
+mod reach;
 mod receive;
 mod session;
 mod snapshot;

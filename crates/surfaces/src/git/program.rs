@@ -16,7 +16,11 @@ use tokio::sync::Semaphore;
 use tokio::sync::mpsc::Sender;
 
 use super::Fault;
+use super::reach::settings_in;
 use super::wire::CHUNK_BYTES;
+
+/// The file in a scratch repository where git logs what it said to a remote.
+pub const TRACE: &str = "packets";
 
 const SESSIONS_MAX: usize = 16;
 const OUTPUT_BYTES_MAX: usize = 128 << 20;
@@ -78,6 +82,12 @@ impl Git {
     pub(super) fn find(mirrors: &Mirrors, workspace: &Path) -> Result<Self, Fault> {
         let program = crate::outside_program("git", workspace)
             .ok_or("the gate finds no git outside the workspace")?;
+        if let Some(file) = settings_in(workspace) {
+            return Err(Fault(format!(
+                "{} is in the workspace, where the agent can make it run programs; ask a person to use a copy outside",
+                file.display()
+            )));
+        }
         let path = std::env::var_os("PATH").unwrap_or_default();
         let outside = std::env::split_paths(&path).filter(|folder| {
             folder.is_absolute()

@@ -9,11 +9,10 @@ use tokio::io::empty;
 use tokio::process::Command;
 
 use super::Fault;
-use super::program::{Ran, run};
+use super::program::{Ran, TRACE, run};
 use super::snapshot::Snapshot;
 use super::wire::NO_ID;
 
-const TRACE: &str = "packets";
 const UNHEARD: &str = "the remote did not answer";
 
 /// A side is `None` where the ref does not exist.

@@ -1,6 +1,6 @@
 //! A request from the agent's git, which reaches the proxy as smart HTTP or over the bridge.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use http_body_util::BodyExt;
 use hyper::body::{Bytes, Incoming};
@@ -190,11 +190,8 @@ impl Session {
 
     /// Text from git, the remote or the agent, with no secret or login, and nothing that draws.
     pub fn printable(&self, text: &str) -> String {
-        static LOGIN: LazyLock<Option<regex::bytes::Regex>> =
-            LazyLock::new(|| regex::bytes::Regex::new("(?-u)://[^/ \n]*@").ok());
         let masked = self.proxy.lines(&self.proxy.gate.charter()).mask(text.into());
-        let plain = LOGIN.as_ref().map(|login| login.replace_all(&masked, b"://"));
-        let plain = String::from_utf8_lossy(plain.as_deref().unwrap_or_default());
+        let plain = without_logins(&String::from_utf8_lossy(&masked));
         let lines = plain.lines().map(|line| Visible(line.trim_end()).to_string());
         Vec::from_iter(lines).join("\n")
     }
@@ -207,6 +204,16 @@ pub(super) fn told(reply: &Reply) -> String {
     let remedy =
         if *reason == Reason::Unregistered { format!("\nOr {REGISTER}.") } else { String::new() };
     format!("{verdict} ({reason}), decision {decision}{rules}\n{next}{remedy}")
+}
+
+fn without_logins(text: &str) -> String {
+    let mut parts = text.split("://");
+    let start = parts.next();
+    let rests = parts.map(|part| {
+        let authority = part.split(['/', ' ', '\n']).next().unwrap_or_default();
+        authority.rfind('@').and_then(|at| part.get(at + 1..)).unwrap_or(part)
+    });
+    Vec::from_iter(start.into_iter().chain(rests)).join("://")
 }
 
 /// A body that is cut short means that the client has gone. One that just ends does not.

@@ -10,7 +10,7 @@ use lychgate_gate::{Permit, Released, Surface};
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use super::program::{Git, lend, read};
+use super::program::{Git, TRACE, lend, read};
 use super::wire::{is_id, is_ref};
 use super::{Address, Fault};
 use crate::http::Proxy;
@@ -32,6 +32,8 @@ pub struct Snapshot {
     pub refs: BTreeMap<String, String>,
     /// What each symbolic ref, such as `HEAD`, stands for.
     pub links: BTreeMap<String, String>,
+    /// Where `HEAD` is, if the remote's protocol is too old to show which other refs are symbolic.
+    pub doubtful: Option<String>,
     /// Refs that the remote has, but which were not downloaded.
     pub reviews: BTreeSet<String>,
     url: PathBuf,
@@ -80,6 +82,7 @@ impl Snapshot {
             objects: PathBuf::new(),
             refs: BTreeMap::new(),
             links: BTreeMap::new(),
+            doubtful: None,
             reviews: BTreeSet::new(),
             url: path.clone().unwrap_or_else(|| target.url.clone().into()),
             taken: Instant::now(),
@@ -142,7 +145,9 @@ impl Snapshot {
 
     /// Gives the id of `HEAD`, if that is also some ref's.
     async fn list(&mut self, named: &[&str]) -> Result<Option<String>, Fault> {
-        let command = self.remote(self.repository.path(), "ls-remote --symref", &[]);
+        let mut command = self.remote(self.repository.path(), "ls-remote --symref", &[]);
+        let trace = self.repository.path().join(TRACE);
+        command.env("GIT_TRACE_PACKET", &trace);
         let (listing, mut head) = (read(command, "").await?, None);
         let lines = listing.split(|byte| *byte == b'\n');
         for (value, name) in lines.filter_map(|line| str::from_utf8(line).ok()?.split_once('\t')) {
@@ -158,6 +163,10 @@ impl Snapshot {
                 None => drop(self.refs.insert(name.into(), value.into())),
             }
         }
+        // Only the trace says which version was spoken. A ref's name has no space, so none can pass for it.
+        let trace = std::fs::read(trace).unwrap_or_default();
+        let shows_links = memchr::memmem::find(&trace, b"< version 2\n").is_some();
+        self.doubtful = head.clone().filter(|_| !shows_links);
         Ok(head.filter(|head| self.refs.values().any(|id| id == head)))
     }
 
