@@ -283,7 +283,7 @@ fn after_a_restore_an_order_that_was_open_is_unknown_and_not_offered() {
         .unwrap()
         .execute("VACUUM INTO ?", [&backup])
         .unwrap();
-    assert_eq!(Worker(&desk.server, token.clone()).ids(), [id.clone()]);
+    assert_eq!(Worker(&desk.server, token.clone()).ids(), [&*id]);
     desk.server.child.kill().and_then(|()| desk.server.child.wait()).unwrap();
     ["db-wal", "db-shm"]
         .iter()

@@ -182,7 +182,8 @@ fn an_approval_counts_only_on_the_state_that_was_shown() {
     let application = desk.project.ok(&["token", "create", "--application", "bot"]);
     let approved = |desk: &Desk, id: &str| {
         assert!(desk.project.ok(&["approve", id, "--yes"]).contains("\"owner\": \"bot\""));
-        let decided = || Some(desk.became(id)).filter(|reply| reply["decision"].to_string() != id);
+        let decided =
+            || Some(desk.became(id)).filter(|reply| reply["decision"].as_u64() != id.parse().ok());
         eventually(decided)
     };
     let reassigned = desk.held(refund(500));

@@ -10,6 +10,7 @@ mod http;
 mod launch;
 mod load;
 mod opa;
+mod orders;
 mod project;
 mod proxy;
 mod push;
@@ -33,9 +34,10 @@ use crate::{tools, workspace};
 
 type Section = fn(&Bench, &mut Table) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 6] = [
+const SECTIONS: [(&str, Section); 7] = [
     ("decisions", decisions::run),
     ("authority", authority::run),
+    ("orders", orders::run),
     ("launch", launch::run),
     ("workspace", staging::run),
     ("proxy", proxy::run),

@@ -317,7 +317,16 @@ fn charter() -> Charter {
         semantics: Charter::SEMANTICS,
         targets: [
             ("tool".into(), target(Endpoint::Mcp(server), "pay")),
-            ("billing".into(), target(Endpoint::Adapter(Default::default()), "pay")),
+            (
+                "billing".into(),
+                target(
+                    Endpoint::Adapter(AdapterTarget {
+                        prefix: "billing_".into(),
+                        ..Default::default()
+                    }),
+                    "pay",
+                ),
+            ),
             ("notes".into(), target(Endpoint::Memory {}, "write")),
         ]
         .into(),
