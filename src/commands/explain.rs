@@ -162,7 +162,8 @@ fn write_for_opa(archive: &mut Archive, entry: &Entry, folder: &Path) -> Result 
         &show::json_pretty(&surface.input(
             &payload.actor,
             intent,
-            payload.state.as_ref(),
+            &payload.observed,
+            lychgate_core::summary(&payload.observed.origins).as_ref(),
             entry.record.time.ms,
         )),
     )?;

@@ -150,6 +150,7 @@ pub fn fields(entry: &Entry) -> Map<String, Value> {
         }
         Event::Outcome { result, .. } => json!({ "outcome": result, "result": entry.result() }),
         Event::Claim(claim) => json!({ "fate": claim.fate }),
+        Event::Labelled { labels, .. } => json!({ "labels": labels }),
         Event::Usage { tokens, .. } => json!({ "tokens": tokens }),
         Event::Run(_) => entry
             .run()

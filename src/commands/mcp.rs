@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use lychgate_gate::{LOCAL_AGENT, NewRun, Pass};
+use lychgate_gate::{LOCAL_AGENT, Memory, NewRun, Pass};
 use lychgate_surfaces::enclosure::{DOOR_MCP, INSIDE};
 use lychgate_surfaces::mcp::serve_stdio;
 
@@ -46,6 +46,7 @@ impl Mcp {
                         &self.agent,
                         NewRun {
                             task: self.task,
+                            memory: Some(Memory::Client),
                             attributes: pairs(&self.attributes)?,
                             ..NewRun::default()
                         },

@@ -10,6 +10,7 @@ mod explain;
 mod export;
 mod init;
 mod key;
+mod labels;
 mod log;
 mod mcp;
 mod memory;
@@ -74,6 +75,8 @@ pub enum Command {
     Stasis(stasis::Stasis),
     /// Record what happened to an action whose outcome is unknown, or list those
     Resolve(resolve::Resolve),
+    /// List the labels that runs and notes have gained, or clear them
+    Labels(labels::Labels),
     /// Enrol people and set their roles
     #[command(subcommand)]
     People(people::People),
@@ -157,6 +160,7 @@ impl Command {
             Self::Withdraw(command) => command.run().await,
             Self::Stasis(command) => command.run().await,
             Self::Resolve(command) => command.run().await,
+            Self::Labels(command) => command.run().await,
             Self::People(command) => command.run().await,
             Self::Delegate(command) => command.run().await,
             Self::Revoke(command) => command.run().await,

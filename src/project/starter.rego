@@ -6,7 +6,25 @@ allow contains "changes nothing" if input.action.harm == "none"
 
 allow contains "can be put back" if input.action.harm == "restorable"
 
-ask contains "cannot be put back" if input.action.harm in {"mitigable", "irreversible"}
+ask contains "cannot be put back" if {
+	input.action.harm in {"mitigable", "irreversible"}
+	count(input.origins) == 0
+}
+
+# Where an operation declares its `steering` arguments, their origins decide instead.
+allow contains "is steered by declared arguments" if count(input.origins) > 0
+
+ask contains sprintf("after untrusted input, `%s` is not from a trusted source", [name]) if {
+	"untrusted" in input.run.labels
+	some name, origin in input.origins
+	not origin in {"absent", "task", "config", "trusted"}
+}
+
+ask contains "after untrusted input, cannot be put back and names nothing" if {
+	"untrusted" in input.run.labels
+	input.action.harm in {"mitigable", "irreversible"}
+	{origin | some origin in input.origins} == {"absent"}
+}
 
 ask contains "a host that is not listed" if input.action.target == "web"
 

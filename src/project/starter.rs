@@ -43,12 +43,15 @@ preset = "openai-login"
 
 [http.github]
 preset = "github"
+labels = ["untrusted"]
 [http.github-public]
 preset = "github-public"
+labels = ["untrusted"]
 
 # Any other public host. The policy asks about each; `lychgate approve ID --always` lists it here.
 [http.web]
 url = "*"
+labels = ["untrusted"]
 "#;
 
 pub async fn tables(project: &Path, yes: bool) -> Result<String> {

@@ -34,6 +34,9 @@ pub fn event(event: &Event) -> (&'static str, String) {
         Event::Usage { decision, tokens } => {
             ("usage", format!("decision {decision}: {tokens} tokens"))
         }
+        Event::Labelled { run, labels } => {
+            ("labelled", format!("run {run} gains {}", json(labels)))
+        }
         Event::RunEnded { run } => ("run_ended", format!("run {run}")),
         Event::Cancelled { hold } => ("cancelled", format!("held action {hold}")),
         Event::Alarm { cause } => ("stasis", format!("entered by the gate: {cause}")),
@@ -137,6 +140,7 @@ pub fn act(act: &Act) -> (&'static str, String) {
         Act::Promote { name, content, note } => {
             ("promote", format!("note {} as data.facts.{name} = {}", note.id, json(content)))
         }
+        Act::Clear { holders } => ("clear", format!("the labels of {}", json(holders))),
         Act::Erase { records } => ("erase", format!("the payloads of {}", json(records))),
     }
 }

@@ -40,7 +40,7 @@ pub fn changes(old: &Charter, new: &Charter) {
 
 /// Points out what a ratifier may not have meant.
 pub fn warnings(charter: &Charter, is_enrolled: impl Fn(&str) -> bool) {
-    let (mut keyless, mut labelled, mut writes) = (BTreeSet::new(), false, Vec::new());
+    let (mut keyless, mut writes) = (BTreeSet::new(), Vec::new());
     for (name, target) in &charter.targets {
         let always = target
             .operations
@@ -58,7 +58,6 @@ pub fn warnings(charter: &Charter, is_enrolled: impl Fn(&str) -> bool) {
             );
         }
         for terms in target.operations.values() {
-            labelled |= !terms.labels.is_empty();
             if let Bearer::Named(bearer) = &terms.bearer
                 && !is_enrolled(bearer)
             {
@@ -78,9 +77,12 @@ pub fn warnings(charter: &Charter, is_enrolled: impl Fn(&str) -> bool) {
             Visible(bearer)
         );
     }
-    if labelled {
+    let declares = |has: fn(&Operation) -> bool| charter.surfaces().any(|(.., terms)| has(terms));
+    if declares(|terms| !terms.steering.is_empty())
+        && !declares(|terms| terms.labels.contains("untrusted"))
+    {
         note!(
-            "note: labels are ratified but do not attach to runs, so `input.run.labels` is empty"
+            "note: no operation has the label `untrusted`, so the starter policy never looks at steering arguments"
         );
     }
 }
@@ -181,6 +183,11 @@ fn operation(terms: &Operation, with_tool: bool) -> String {
     text.extend(terms.state.as_ref().map(|provider| format!(", state {}", json(provider))));
     text.extend((terms.quorum > 1).then(|| format!(", {} approvers", terms.quorum)));
     text.extend((!terms.labels.is_empty()).then(|| format!(", labels {}", json(&terms.labels))));
+    for (name, paths) in
+        [("steering", &terms.steering), ("trusted", &terms.trusted), ("paths", &terms.paths)]
+    {
+        text.extend((!paths.is_empty()).then(|| format!(", {name} {}", json(paths))));
+    }
     text.extend((!terms.key.is_empty()).then(|| format!(", key {}", json(&terms.key))));
     let fields =
         terms.tool.iter().filter(|_| with_tool).filter_map(|tool| tool.as_object()).flatten();

@@ -1,6 +1,6 @@
 //! One decision in full, as an approver or an auditor needs it.
 
-use lychgate_core::{Cause, Decision, Kind, Payload, Visible};
+use lychgate_core::{Cause, Decision, Kind, Origin, Payload, Traced, Visible};
 use lychgate_gate::Entry;
 use serde_json::{Map, Value, json};
 
@@ -38,7 +38,7 @@ pub fn print(entry: &Entry, decision: &Decision, payload: Option<&Payload>) {
         }
     }
     if let Some((reading, view)) =
-        decision.evidence.state.zip(payload.and_then(|payload| payload.state.as_ref()))
+        decision.evidence.state.zip(payload.and_then(|payload| payload.observed.view()))
     {
         for (index, line) in json_pretty(view).lines().enumerate() {
             field(if index == 0 { "state" } else { "" }, line);
@@ -51,6 +51,19 @@ pub fn print(entry: &Entry, decision: &Decision, payload: Option<&Payload>) {
     }
     if let Some((kind, harm)) = decision.kind.zip(decision.harm) {
         field("harm", format!("{harm} ({kind} target)"));
+    }
+    for (name, labels) in [("labels", &decision.labels), ("attaches", &ruling.attaches)] {
+        if !labels.is_empty() {
+            field(name, json(labels));
+        }
+    }
+    let origins = payload.iter().flat_map(|payload| &payload.observed.origins);
+    for Traced { argument, value, origin, decision } in
+        origins.filter(|traced| traced.origin != Origin::Absent)
+    {
+        let from =
+            decision.map(|id| format!(", from the result of decision {id}")).unwrap_or_default();
+        field("origin", format!("{argument} {}: {origin}{from}", json(value)));
     }
     if let Some(rules) = payload.and_then(|payload| payload.rules.as_ref()) {
         for (set, reasons) in [
@@ -110,7 +123,9 @@ pub fn fields(entry: &Entry, decision: &Decision, payload: Option<&Payload>) -> 
         "verdict": ruling.verdict, "reason": ruling.reason, "agent": decision.agent, "run": decision.run,
         "kind": decision.kind, "target": decision.target, "operation": decision.operation, "harm": decision.harm,
         "args": intent.map(|intent| intent.args()), "fault": fault,
-        "state": payload.and_then(|payload| payload.state.as_ref()), "expect": intent.and_then(|intent| intent.expect()),
+        "labels": (!decision.labels.is_empty()).then_some(&decision.labels),
+        "origins": payload.map(|payload| &payload.observed.origins).filter(|origins| !origins.is_empty()),
+        "state": payload.and_then(|payload| payload.observed.view()), "expect": intent.and_then(|intent| intent.expect()),
         "attributes": payload.map(|payload| &payload.actor.attributes),
         "rules": payload.and_then(|payload| payload.rules.as_ref()),
         "causes": causes(decision, payload), "pending": ruling.hold, "blocked_by": ruling.blocked_by,

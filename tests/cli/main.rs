@@ -11,6 +11,7 @@
 mod harness;
 
 mod approvals;
+mod containment;
 mod delegation;
 mod evidence;
 mod files;

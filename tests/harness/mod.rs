@@ -132,7 +132,11 @@ impl Project {
     }
 
     pub fn mcp(&self) -> Mcp {
-        let mut command = self.command(&["mcp"]);
+        self.mcp_with(&[])
+    }
+
+    pub fn mcp_with(&self, more: &[&str]) -> Mcp {
+        let mut command = self.command(&[&["mcp"], more].concat());
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Mcp {
             input: child.stdin.take(),

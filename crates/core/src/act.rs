@@ -92,6 +92,10 @@ pub enum Act {
         content: Value,
         note: Link,
     },
+    /// Takes every label off these.
+    Clear {
+        holders: BTreeSet<String>,
+    },
     Erase {
         records: BTreeSet<Id>,
     },

@@ -152,6 +152,11 @@ impl Intent {
         self.expect
     }
 
+    /// `args` must be its own, with only text rewritten.
+    pub fn with_args(self, args: Value) -> Self {
+        Self { args, ..self }
+    }
+
     pub fn into_args(self) -> Value {
         self.args
     }

@@ -10,7 +10,7 @@ use crate::delegation::CHAIN_LINKS_MAX;
 use crate::rejection::require;
 use crate::{
     Actor, Amount, Authority, Charge, DAY_MS, Decision, Digest, Governance, Holder, Holds, Id,
-    Intent, Kind, Link, Millis, Orders, Outcome, Rejection, RunTerms, Scope, Tag, Verdict,
+    Intent, Kind, Link, Millis, Orders, Outcome, Rejection, RunTerms, Scope, Tag, Trails, Verdict,
     is_default,
 };
 
@@ -31,6 +31,7 @@ pub struct Activity {
     pub tokens: BTreeMap<Digest, Id>,
     pub holds: Holds,
     pub orders: Orders,
+    pub trails: Trails,
     /// Allowed actions that change something and have no known outcome yet.
     pub open: BTreeMap<Id, Open>,
     open_by_action: BTreeSet<(Tag, Id)>,
@@ -55,6 +56,8 @@ pub struct Run {
     /// When its last order expires. Until then it is kept, so that it can be revoked.
     #[serde(default, skip_serializing_if = "is_default")]
     pub orders_until: Millis,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub memory: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,6 +92,7 @@ impl Governance {
                 expires_at,
                 revoked: false,
                 orders_until: 0,
+                memory: None,
             };
             Cow::Owned(run)
         })
@@ -152,6 +156,7 @@ impl Governance {
             expires_at: terms.expires_at,
             revoked: false,
             orders_until: 0,
+            memory: terms.memory.clone(),
         };
         let outer = if terms.sub_agent {
             let (outer, parent) =
@@ -206,6 +211,7 @@ impl Activity {
             .map(|open| &open.action)
             .chain(self.meters.tags())
             .chain(self.holds.tags())
+            .chain(self.trails.tags())
     }
 
     pub(crate) fn unknown_of(&self, action: Tag, time: Millis) -> impl Iterator<Item = Id> {
@@ -296,7 +302,9 @@ impl Activity {
             .collect();
         self.runs.retain(|id, _| kept.contains(id));
         self.tokens.retain(|_, id| kept.contains(id));
-        self.meters.prune(time, |id| kept.contains(&id) || authority.delegations.contains_key(&id));
+        let is_kept = |id| kept.contains(&id) || authority.delegations.contains_key(&id);
+        self.meters.prune(time, is_kept);
+        self.trails.prune(is_kept);
         self.sub_agents.clear();
         for run in self.runs.values().filter(|run| run.parent.is_some()) {
             *self.sub_agents.entry(run.root).or_default() += 1;

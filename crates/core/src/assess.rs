@@ -3,7 +3,7 @@
 //! It depends on the charter and promoted facts but on nothing that other decisions change, so it
 //! runs in parallel, outside the sequencer.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use lychgate_policy::{Policy, Rules};
@@ -12,14 +12,17 @@ use serde_json::{Map, Value};
 use crate::action::{scalar_text, scalar_texts};
 use crate::{
     Actor, Amount, Answer, Bearer, Budget, Charter, CharterError, Digest, Endpoint, Harm, Input,
-    Intent, Kind, LoadError, Measure, Millis, Provider, Source, Tags, Visible, airlock,
-    state_digest,
+    Intent, Kind, Labels, LoadError, Measure, Millis, Observed, Provider, Source, Tags, Visible,
+    airlock, state_digest, summary,
 };
 
 /// A charter with its facts. Policy and schemas are compiled on first use.
 #[derive(Default)]
 pub struct Rulebook {
     pub charter: Arc<Charter>,
+    /// Whether any operation has steering arguments, and whether any has trusted parts as well.
+    pub steers: bool,
+    pub trusts: bool,
     facts: Map<String, Value>,
     policy: OnceLock<Result<Policy, LoadError>>,
     surfaces: BTreeMap<String, BTreeMap<String, ByHarm>>,
@@ -37,6 +40,7 @@ pub struct Surface {
     pub unbounded: bool,
     /// The budgets that cover it, each with its meter's name.
     pub budgets: Vec<(Budget, String)>,
+    pub labels: Labels,
     pub provider: Option<Provider>,
     /// For an adapter: how long its order waits to be claimed.
     pub order_ms: Option<Millis>,
@@ -71,7 +75,16 @@ impl Rulebook {
             names.keys().map(|name| (name.clone(), ByHarm::default())).collect()
         };
         let surfaces = charter.targets.iter().map(|(name, t)| (name.clone(), slots(&t.operations)));
-        Self { surfaces: surfaces.collect(), charter, facts, policy: OnceLock::new() }
+        let steers = charter.surfaces().any(|(.., terms)| !terms.steering.is_empty());
+        let trusts = steers && charter.surfaces().any(|(.., terms)| !terms.trusted.is_empty());
+        Self {
+            surfaces: surfaces.collect(),
+            steers,
+            trusts,
+            charter,
+            facts,
+            policy: OnceLock::new(),
+        }
     }
 
     /// Compiles everything, and reports the first thing that would make a call fail.
@@ -105,12 +118,12 @@ impl Rulebook {
         &self,
         actor: &Actor,
         intent: &Intent,
-        state: Option<&Value>,
+        observed: &Observed,
         time: Millis,
     ) -> Assessment {
         let surface = self.surface(intent);
         let judgement = match &surface {
-            Some(surface) => surface.judge(actor, intent, state, time),
+            Some(surface) => surface.judge(actor, intent, observed, time),
             None => Err(String::new()),
         };
         let mut subjects = Tags::new(subject(&(
@@ -139,6 +152,7 @@ impl Rulebook {
             timeout_ms: declared.endpoint.timeout_ms(),
             unbounded: self.charter.is_unbounded(target, operation, harm),
             budgets: budgets.map(|budget| (budget.clone(), budget.meter())).collect(),
+            labels: terms.labels.clone(),
             provider: terms.state.clone(),
             order_ms: if let Endpoint::Adapter(adapter) = &declared.endpoint {
                 Some(adapter.expires_ms)
@@ -177,10 +191,10 @@ impl Surface {
         &self,
         actor: &'a Actor,
         intent: &'a Intent,
-        state: Option<&'a Value>,
+        observed: &'a Observed,
+        origins: Option<&'a Value>,
         time: Millis,
     ) -> Input<'a> {
-        static NO_LABELS: BTreeSet<String> = BTreeSet::new();
         Input {
             kind: self.kind.word(),
             target: intent.target(),
@@ -188,10 +202,10 @@ impl Surface {
             args: intent.args(),
             harm: self.harm.word(),
             actor: &actor.agent,
-            labels: &NO_LABELS,
+            labels: &observed.labels,
             attributes: &actor.attributes,
-            state,
-            origins: None,
+            state: observed.view(),
+            origins,
             time: time / 1_000,
         }
     }
@@ -206,10 +220,10 @@ impl Surface {
         &self,
         actor: &Actor,
         intent: &Intent,
-        state: Option<&Value>,
+        observed: &Observed,
         time: Millis,
     ) -> Result<Judgement, String> {
-        let args = intent.args();
+        let (args, state) = (intent.args(), observed.view());
         validate("args", self.schema.as_ref(), args)?;
         let amount = |budget: &Budget| match &budget.measure {
             Measure::Count => Ok(Amount::ONE),
@@ -223,7 +237,13 @@ impl Surface {
         let answer = match &self.rules {
             _ if self.provider.is_some() != state.is_some() => Err(String::new()),
             Ok(rules) => rules
-                .evaluate(&self.input(actor, intent, state, time))
+                .evaluate(&self.input(
+                    actor,
+                    intent,
+                    observed,
+                    summary(&observed.origins).as_ref(),
+                    time,
+                ))
                 .map_err(|fault| fault.message),
             Err(fault) => Err(fault.clone()),
         };
@@ -267,6 +287,11 @@ impl Surface {
             });
         }
         to.state = judged.state.map(|digest| subject(&("state", digest)));
+        if self.kind == Kind::Memory {
+            let notebook = ("notes", intent.target(), &actor.agent, &actor.attributes);
+            to.notes.push(subject(&notebook));
+            to.notes.extend(intent.args().get("name").map(|name| subject(&(notebook, name))));
+        }
         let asks = judged.answer.iter().flat_map(|answer| &answer.ask);
         to.asks = asks.map(|reason| subject(&("ask", reason))).collect();
     }

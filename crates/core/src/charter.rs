@@ -82,6 +82,15 @@ pub struct Operation {
     pub idempotent: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub state: Option<Provider>,
+    /// The arguments whose origins are traced.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub steering: Vec<String>,
+    /// The parts of its result that an outsider cannot choose.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trusted: Vec<String>,
+    /// The arguments that are made canonical as paths.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub paths: Vec<String>,
     /// Calls with a harm of their own. The first that matches counts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cases: Vec<(Patterns, Harm)>,

@@ -2,7 +2,7 @@
 
 use crate::{
     Actor, Assessment, Cause, Charge, Decision, Digest, Evidence, Governance, Harm, Id, Intent,
-    Judgement, Millis, Over, Provider, Reading, Reason, Ruling, Surface, Tags, Verdict,
+    Judgement, Labels, Millis, Over, Provider, Reading, Reason, Ruling, Surface, Tags, Verdict,
 };
 
 /// The time that a permit may wait, and an outcome may take to be recorded, beyond the time limit.
@@ -36,6 +36,7 @@ pub fn decide(governance: &Governance, case: &Case<'_>, id: Id, time: Millis) ->
         kind: surface.map(|surface| surface.kind),
         harm: surface.map(|surface| surface.harm),
         evidence,
+        labels: governance.trail(actor.run).0.labels.clone(),
         tags: action.map(|(.., tags)| tags.clone()),
         ruling,
     }
@@ -149,7 +150,19 @@ impl Hearing<'_> {
             surface.timeout_ms.map(|ms| time.saturating_add(ms).saturating_add(DEADLINE_SLACK_MS));
         let expires_at = surface.order_ms.map(|ms| time.saturating_add(ms));
         let (order, allowed) = (expires_at.and(self.order), Ruling::new(Verdict::Allow, reason));
-        Ruling { causes, charges, approvals, deadline, order, expires_at, ..allowed } // 15
+        let attaches = self.attaches(surface);
+        Ruling { causes, charges, approvals, deadline, order, expires_at, attaches, ..allowed } // 15
+    }
+
+    fn attaches(&self, surface: &Surface) -> Labels {
+        let (governance, reads) =
+            (self.governance, matches!(self.intent.operation(), "read" | "list"));
+        let of_note = governance.activity.trails.of_note(&self.tags.notes).filter(|_| reads);
+        let shown = surface.labels.iter().chain(of_note).filter(|_| !self.evidence.is_blind);
+        shown
+            .filter(|label| !governance.trail(self.actor.run).0.labels.contains(*label))
+            .cloned()
+            .collect()
     }
 
     /// What the action would draw, and the meters of the budgets that it would pass.

@@ -49,6 +49,11 @@ impl Governance {
                 require(adds_up || self.sparse, || {
                     Rejection::Invalid("a budget's total is not the sum of its debits")
                 })?;
+                let is_as_labelled = decision.labels == self.trail(decision.run).0.labels;
+                require(is_as_labelled || self.sparse, || {
+                    Rejection::Invalid("those are not the run's labels")
+                })?;
+                self.record_labels(at.id, decision);
                 self.activity.record_decision(
                     at,
                     decision,
@@ -63,6 +68,9 @@ impl Governance {
             Event::Claim(claim) => self.record_claim(at.id, claim, time)?,
             Event::Usage { decision, tokens } => {
                 self.activity.record_usage(*decision, *tokens, time)
+            }
+            Event::Labelled { run, labels } => {
+                self.trail_mut(*run).labels.extend(labels.iter().cloned())
             }
             Event::Run(terms) => self.open_run(at.id, terms, time)?,
             Event::RunEnded { run } => {
@@ -112,9 +120,13 @@ impl Governance {
             .is_some_and(|stasis| stasis.cause == StasisCause::Clock)
     }
 
-    /// For a sparse fold: takes a decision's word for the totals, the unknown outcomes and the
+    /// For a sparse fold: takes a decision's word for the totals, labels, unknown outcomes and
     /// pending item that stood before it.
     pub fn assume(&mut self, decision: &Decision, time: Millis) {
+        self.trail_mut(decision.run).labels.clone_from(&decision.labels);
+        decision.tags.as_ref().inspect(|tags| {
+            self.activity.trails.assume_note(&tags.notes, &decision.ruling.attaches)
+        });
         let holds = &mut self.activity.holds;
         let waiting = decision.tags.as_ref().and_then(|tags| holds.waiting(&tags.request, time));
         if let Some(ended) = waiting

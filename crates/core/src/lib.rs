@@ -18,7 +18,9 @@ mod draft;
 mod endpoint;
 mod governance;
 mod hold;
+mod label;
 mod order;
+mod origin;
 mod pattern;
 mod payload;
 mod people;
@@ -45,11 +47,13 @@ pub use endpoint::{
 };
 pub use governance::Governance;
 pub use hold::{Grant, Hold, Holds, Voice};
+pub use label::{Labels, Trail, Trails};
 pub use lychgate_ledger::{Digest, Hex};
 pub use lychgate_policy::{Answer, Input, LoadError};
 pub use order::{Claim, Fate, Lease, Orders, Withheld, claim, order_text, report_payload};
+pub use origin::{Origin, Traced, parts_at, summary};
 pub use pattern::Patterns;
-pub use payload::{Payload, RunPayload, View};
+pub use payload::{Observed, Payload, RunPayload};
 pub use people::{People, Person, RECOVERY_DELAY_MS, Role};
 pub use record::{
     Cause, Decision, Drift, Event, Evidence, FORMAT, Link, Outcome, Reason, Record, Ruling,

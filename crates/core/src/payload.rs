@@ -8,11 +8,18 @@ use serde_json::value::RawValue;
 
 use crate::airlock::{self, Malformed};
 use crate::{
-    Actor, Answer, Assessment, Attributes, Decision, Digest, Hex, Intent, Proposal, is_default,
+    Actor, Answer, Assessment, Attributes, Decision, Digest, Hex, Intent, Labels, Proposal, Traced,
+    is_default,
 };
 
-/// A target's state, if it was to be read: the view, or why there is none.
-pub type View = Option<Result<Value, String>>;
+/// What policy is told besides the action, none of it by the agent.
+#[derive(Clone, Debug, Default)]
+pub struct Observed {
+    /// The target's state, if it was to be read: the view, or why there is none.
+    pub state: Option<Result<Value, String>>,
+    pub labels: Labels,
+    pub origins: Vec<Traced>,
+}
 
 /// A decision's payload, read back.
 #[derive(Clone, Debug)]
@@ -20,7 +27,7 @@ pub struct Payload {
     pub salt: Hex<16>,
     pub actor: Actor,
     pub proposal: Proposal,
-    pub state: Option<Value>,
+    pub observed: Observed,
     /// The rules that fired, if policy answered.
     pub rules: Option<Answer>,
     /// Why the arguments were invalid, state could not be read, or policy failed.
@@ -49,6 +56,8 @@ struct Stored<'a, A> {
     expect: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     state: Option<A>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    origins: Cow<'a, [Traced]>,
     #[serde(skip_serializing_if = "Option::is_none")]
     malformed: Option<Cow<'a, Malformed>>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -66,22 +75,22 @@ impl Payload {
         salt: Hex<16>,
         actor: &Actor,
         proposal: &Proposal,
-        state: &View,
+        observed: &Observed,
         found: Option<&Assessment>,
     ) -> Vec<u8> {
         let intent = proposal.as_ref().ok();
-        let unread = state.as_ref().and_then(|state| state.as_ref().err()).map(String::as_str);
         airlock::to_bytes(&Stored::<&Value> {
             salt,
             args: intent.map(Intent::args),
             key: intent.and_then(Intent::key).map(Cow::Borrowed),
             expect: intent.and_then(Intent::expect),
-            state: state.iter().flatten().next(),
+            state: observed.view(),
+            origins: Cow::Borrowed(&observed.origins),
             malformed: proposal.as_ref().err().map(Cow::Borrowed),
             attributes: Cow::Borrowed(&actor.attributes),
             attributes_salt: actor.salt,
             rules: found.and_then(Assessment::rules).map(Cow::Borrowed),
-            fault: found.and_then(Assessment::fault).or(unread).map(Cow::Borrowed),
+            fault: found.and_then(Assessment::fault).or(observed.unread()).map(Cow::Borrowed),
         })
     }
 
@@ -117,7 +126,22 @@ impl Payload {
         let (rules, fault) = (stored.rules.map(Cow::into_owned), stored.fault.map(Cow::into_owned));
         let state = stored.state.map(|state| airlock::parse_recorded(state.get().as_bytes()));
         let state = state.transpose().map_err(|malformed| malformed.fault)?;
-        Ok(Self { salt: stored.salt, actor, proposal, state, rules, fault })
+        let observed = Observed {
+            state: state.map(Ok),
+            labels: decision.labels.clone(),
+            origins: stored.origins.into_owned(),
+        };
+        Ok(Self { salt: stored.salt, actor, proposal, observed, rules, fault })
+    }
+}
+
+impl Observed {
+    pub fn view(&self) -> Option<&Value> {
+        self.state.as_ref()?.as_ref().ok()
+    }
+
+    pub fn unread(&self) -> Option<&str> {
+        self.state.as_ref()?.as_ref().err().map(String::as_str)
     }
 }
 

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::action::words;
 use crate::{
-    Charge, Claim, Digest, Harm, Id, Kind, Millis, Reading, Scope, Signed, StasisCause, Tag,
-    is_default,
+    Charge, Claim, Digest, Harm, Id, Kind, Labels, Millis, Reading, Scope, Signed, StasisCause,
+    Tag, is_default,
 };
 
 /// The version of the record and export formats, stated by a ledger's first record.
@@ -67,6 +67,11 @@ pub enum Event {
         decision: Id,
         tokens: u64,
     },
+    /// A run is given a result that was allowed to another.
+    Labelled {
+        run: Id,
+        labels: Labels,
+    },
     Run(RunTerms),
     RunEnded {
         run: Id,
@@ -100,6 +105,9 @@ pub struct RunTerms {
     pub scope: Scope,
     #[serde(default, skip_serializing_if = "is_default")]
     pub token: Option<Digest>,
+    /// What it remembers together with other runs, and so shares labels with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub memory: Option<String>,
     pub expires_at: Millis,
 }
 
@@ -117,6 +125,9 @@ pub struct Decision {
     pub harm: Option<Harm>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub evidence: Evidence,
+    /// The run's labels before it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: Labels,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tags: Option<Tags>,
     pub ruling: Ruling,
@@ -136,6 +147,9 @@ pub struct Evidence {
     pub serves: Option<Id>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub state: Option<Reading>,
+    /// It reads state for the gate, and the agent will not see the result.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_blind: bool,
 }
 
 words!(
@@ -161,6 +175,9 @@ pub struct Tags<T = Tag> {
     /// Each `ask` reason that fired.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub asks: Vec<T>,
+    /// For a note: its agent's notebook, and then the note itself if one is named.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<T>,
 }
 
 /// A verdict, with the changes that it makes to governance.
@@ -195,6 +212,9 @@ pub struct Ruling {
     /// For an adapter's allow: the digest of what its worker is handed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub order: Option<Digest>,
+    /// The labels that the run gains.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attaches: Labels,
 }
 
 words!(Verdict { Allow = "allow", Deny = "deny", Hold = "hold" });
@@ -237,6 +257,13 @@ impl Reason {
     }
 }
 
+impl Decision {
+    /// Whether the agent proposed it just now, as against the gate taking up one that was held.
+    pub fn is_agents_own(&self) -> bool {
+        !self.evidence.resumed && self.evidence.serves.is_none()
+    }
+}
+
 impl Record {
     pub fn parse(bytes: &[u8]) -> Result<Self, serde_json::Error> {
         serde_json::from_slice(bytes)
@@ -250,7 +277,11 @@ impl Event {
             Self::Act(signed) => signed.act().governs(),
             Self::Alarm { .. } | Self::Restored(_) => true,
             Self::Decision(_) | Self::Outcome { .. } | Self::Cancelled { .. } => false,
-            Self::Run(_) | Self::RunEnded { .. } | Self::Usage { .. } | Self::Claim(_) => false,
+            Self::Run(_)
+            | Self::RunEnded { .. }
+            | Self::Usage { .. }
+            | Self::Claim(_)
+            | Self::Labelled { .. } => false,
         }
     }
 
@@ -264,14 +295,21 @@ impl Event {
             | Self::Usage { decision: id, .. }
             | Self::Cancelled { hold: id }
             | Self::RunEnded { run: id } => Some(*id),
-            Self::Run(_) | Self::Alarm { .. } | Self::Restored(_) => None,
+            Self::Run(_) | Self::Alarm { .. } | Self::Restored(_) | Self::Labelled { .. } => None,
         }
     }
 }
 
 impl<T> Tags<T> {
     pub(crate) fn new(request: T) -> Self {
-        Self { request, action: None, state: None, by: Vec::new(), asks: Vec::new() }
+        Self {
+            request,
+            action: None,
+            state: None,
+            by: Vec::new(),
+            asks: Vec::new(),
+            notes: Vec::new(),
+        }
     }
 
     pub fn map<U>(&self, convert: impl Fn(&T) -> U) -> Tags<U> {
@@ -281,6 +319,7 @@ impl<T> Tags<T> {
             state: self.state.as_ref().map(&convert),
             by: self.by.iter().map(&convert).collect(),
             asks: self.asks.iter().map(&convert).collect(),
+            notes: self.notes.iter().map(&convert).collect(),
         }
     }
 
@@ -291,6 +330,7 @@ impl<T> Tags<T> {
             .chain(&self.state)
             .chain(&self.by)
             .chain(&self.asks)
+            .chain(&self.notes)
     }
 }
 
@@ -309,6 +349,7 @@ impl Ruling {
             approvals,
             deadline: None,
             order: None,
+            attaches: Labels::new(),
         }
     }
 }

@@ -179,9 +179,14 @@ pub(crate) fn reopen(batch: &mut Batch<'_>, item: Id) -> Result<Docket, GateErro
     let (payload, reading) = (entry.payload()?, entry.decision()?.evidence.state);
     let (actor, rulebook) =
         (Arc::new(payload.actor), batch.governance().authority.rulebook().clone());
-    let mut docket = Docket::prepare(actor, payload.proposal, rulebook, batch.tagger, batch.now());
-    if let Some(view) = reading.zip(payload.state) {
-        docket.take_state(Ok(view), false, batch.tagger);
-    }
+    let mut docket = Docket::prepare(
+        actor,
+        payload.proposal,
+        rulebook,
+        payload.observed,
+        batch.tagger,
+        batch.now(),
+    );
+    docket.evidence.state = reading;
     Ok(docket)
 }

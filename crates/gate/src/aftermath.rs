@@ -33,8 +33,14 @@ impl Gate {
             let reason = self.submit(Lane::First, move |batch| {
                 let rulebook = batch.governance().authority.rulebook().clone();
                 let in_force = batch.governance().is_in_force(actor.run, batch.now());
-                let docket =
-                    Docket::prepare(actor, Ok(intent), rulebook, batch.tagger, batch.now());
+                let mut docket = Docket::prepare(
+                    actor,
+                    Ok(intent),
+                    rulebook,
+                    Default::default(),
+                    batch.tagger,
+                    batch.now(),
+                );
                 Ok(if in_force { docket.preview(batch).1 } else { Reason::NoAuthority })
             });
             if reason

@@ -16,6 +16,7 @@ pub struct Batch<'a> {
     pub store: &'a mut dyn Store,
     pub keyring: &'a Keyring,
     pub tagger: &'a Tagger,
+    pub recalls: &'a parking_lot::Mutex<crate::recall::Recalls>,
     pub stamp: Stamp,
     /// What the clock reads, which `stamp` leaves while the clock is in doubt.
     pub wall: Millis,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lychgate_core::{
-    Actor, Attributes, Delegation, Digest, Event, Governance, Holder, Id, Millis, Rejection, Run,
-    RunPayload, RunTerms, Scope, airlock,
+    Actor, Attributes, Delegation, Digest, Event, Governance, Holder, Id, Labels, Millis,
+    Rejection, Run, RunPayload, RunTerms, Scope, airlock,
 };
 use parking_lot::RwLock;
 
@@ -27,6 +27,11 @@ pub struct Caller {
     pub(crate) actor: Arc<Actor>,
     /// The held action that this caller only reads state for.
     pub(crate) serves: Option<Id>,
+    /// The gate is reading state in its name, and it will not see the result.
+    pub(crate) is_blind: bool,
+    pub(crate) root: Id,
+    /// The run's labels as last seen. The sequencer checks them.
+    pub(crate) labels: Arc<RwLock<Labels>>,
 }
 
 /// What a token is, which decides the door that it works at.
@@ -44,11 +49,25 @@ pub struct NewRun {
     pub scope: Scope,
     /// Cut short to the life of what it is opened under.
     pub life: Duration,
+    pub memory: Option<Memory>,
+}
+
+/// What a run remembers together with others.
+#[derive(Clone, Copy, Debug)]
+pub enum Memory {
+    /// The project's private home and workspace.
+    Home,
+    /// The conversation of an MCP client, which outlasts its connection.
+    Client,
 }
 
 pub(crate) type Cache = RwLock<HashMap<Digest, Pass>>;
 
 impl Caller {
+    pub(crate) fn new(actor: Arc<Actor>, root: Id) -> Self {
+        Self { actor, serves: None, is_blind: false, root, labels: Arc::default() }
+    }
+
     pub fn actor(&self) -> &Actor {
         &self.actor
     }
@@ -117,8 +136,16 @@ impl Gate {
             let expires_at =
                 expiry(batch, run.life).min(held.terms.expires_at.unwrap_or(Millis::MAX));
             let attributes = Some(Actor::seal(&payload.attributes_salt, &payload.attributes));
+            let memory = run.memory.map(|memory| match memory {
+                Memory::Home => "home".into(),
+                Memory::Client if payload.attributes.is_empty() => format!("mcp:{agent}"),
+                Memory::Client => {
+                    format!("mcp:{agent}:{}", batch.tagger.tag_of(&("memory", &payload.attributes)))
+                }
+            });
             let terms = RunTerms {
                 under,
+                memory,
                 sub_agent: false,
                 attributes,
                 scope: run.scope,
@@ -126,13 +153,14 @@ impl Gate {
                 expires_at,
             };
             let (link, _) = batch.append(Event::Run(terms), Some(Sealed::new(bytes)))?;
+            keep_task(batch, link.id, &payload.task);
             let actor = Actor {
                 run: link.id,
                 agent,
                 attributes: payload.attributes,
                 salt: Some(payload.attributes_salt),
             };
-            Ok((Caller { actor: Arc::new(actor), serves: None }, expires_at))
+            Ok((Caller::new(actor.into(), link.id), expires_at))
         })
         .await
     }
@@ -163,16 +191,24 @@ impl Gate {
         life: Duration,
         token: Option<&Token>,
     ) -> Result<(Caller, Millis), GateError> {
+        let root = parent.root;
         let (mut actor, under, token) =
             (parent.actor().clone(), parent.actor.run, token.map(Token::digest));
         self.submit(Lane::Agent, move |batch| {
             let limit =
                 batch.governance().run(under).ok_or(Rejection::NoAuthority(under))?.expires_at;
             let expires_at = expiry(batch, life).min(limit);
-            let terms =
-                RunTerms { under, sub_agent: true, attributes: None, scope, token, expires_at };
+            let terms = RunTerms {
+                under,
+                memory: None,
+                sub_agent: true,
+                attributes: None,
+                scope,
+                token,
+                expires_at,
+            };
             actor.run = batch.append(Event::Run(terms), None)?.0.id;
-            Ok((Caller { actor: Arc::new(actor), serves: None }, expires_at))
+            Ok((Caller::new(actor.into(), root), expires_at))
         })
         .await
     }
@@ -185,10 +221,17 @@ impl Gate {
                 .filter(|open| opener == run || opener == open.parent.unwrap_or(open.delegation));
             if open.ok_or(GateError::NotFound("run of yours", run))?.expires_at > batch.now() {
                 batch.append(Event::RunEnded { run }, None)?;
+                batch.recalls.lock().forget(run);
             }
             Ok(())
         })
         .await
+    }
+}
+
+fn keep_task(batch: &Batch<'_>, run: Id, task: &str) {
+    if !task.is_empty() && batch.governance().authority.rulebook().steers {
+        batch.recalls.lock().change(run, |recall| recall.set_task(task));
     }
 }
 
@@ -204,6 +247,7 @@ fn identify(batch: &mut Batch<'_>, token: &Digest) -> Result<Pass, GateError> {
         .get(token)
         .or(governance.activity.tokens.get(token))
         .ok_or(GateError::BadToken)?;
+    let root = governance.run(id).map_or(id, |run| run.root);
     let run = governance.run(id).map(|run| (run.delegation, run.attributes.map(|_| run.root)));
     let terms = &governance
         .authority
@@ -225,8 +269,9 @@ fn identify(batch: &mut Batch<'_>, token: &Digest) -> Result<Pass, GateError> {
         (Some((_, Some(root))), _) => {
             // With its payload erased, a run has no attributes to act under.
             let payload = batch.entry(root)?.run().ok_or(GateError::BadToken)?;
+            keep_task(batch, root, &payload.task);
             (actor.attributes, actor.salt) = (payload.attributes, Some(payload.attributes_salt));
         }
     }
-    Ok(Pass::Agent(Caller { actor: Arc::new(actor), serves: None }))
+    Ok(Pass::Agent(Caller::new(actor.into(), root)))
 }

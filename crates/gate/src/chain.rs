@@ -42,7 +42,11 @@ impl Chain {
         self.touched.add(&record.event);
         self.news |= match &record.event {
             Event::Decision(_) => record.event.about().is_some(),
-            Event::Outcome { .. } | Event::Usage { .. } | Event::Run(_) | Event::Claim(_) => false,
+            Event::Outcome { .. }
+            | Event::Usage { .. }
+            | Event::Run(_)
+            | Event::Claim(_)
+            | Event::Labelled { .. } => false,
             _ => true,
         };
         Ok(nodes)

@@ -35,6 +35,8 @@ pub enum Query {
     Notes,
     /// Gives each `Fact` by name.
     Facts,
+    /// Gives the `Labels` of each holder that has any.
+    Labels,
     /// Gives an [`Exact`].
     Record(Id),
 }
@@ -192,7 +194,7 @@ impl Gate {
                 let bears = |name: &str| {
                     let payload = entry.payload().ok()?;
                     let judged = rulebook
-                        .assess(&payload.actor, &payload.proposal.ok()?, None, now)
+                        .assess(&payload.actor, &payload.proposal.ok()?, &payload.observed, now)
                         .judgement
                         .ok()?;
                     Some(judged.bearers.iter().any(|bearer| bearer.eq_ignore_ascii_case(name)))
@@ -268,6 +270,10 @@ impl Viewer {
                 airlock::to_bytes(&BTreeMap::from_iter(
                     activity.open.iter().filter(|(_, open)| open.is_unknown(now) && seen(open)),
                 ))
+            }
+            Query::Labels => {
+                self.approver().map_or_else(|| self.require_all(), |_| Ok(()))?;
+                airlock::to_bytes(&activity.trails.list())
             }
             Query::Charter => airlock::to_bytes(self.require_all().map(|()| &authority.charter)?),
             Query::Facts => airlock::to_bytes(self.require_all().map(|()| &authority.facts)?),

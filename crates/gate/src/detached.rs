@@ -9,7 +9,7 @@ use lychgate_core::{Event, Governance, Hold, Id, Intent, Kind, Outcome, Reason, 
 use tokio::task::JoinSet;
 
 use crate::acts::reopen;
-use crate::docket::{Docket, Heard};
+use crate::docket::Heard;
 use crate::pipeline::Hearing;
 use crate::queue::Lane;
 use crate::{Called, Caller, Gate, GateError, Surface};
@@ -25,15 +25,8 @@ impl Gate {
         caller: &Caller,
         intent: Intent,
     ) -> Result<(Verdict, Reason, Vec<String>), GateError> {
-        let shared = &self.0.shared;
-        let rulebook = shared.rulebook.read().clone();
-        let docket = Docket::prepare(
-            caller.actor.clone(),
-            Ok(intent),
-            rulebook,
-            &shared.tagger,
-            shared.clock.wall(),
-        );
+        let rulebook = self.0.shared.rulebook.read().clone();
+        let mut docket = self.docket(caller, Ok(intent), rulebook);
         self.submit(Lane::Agent, move |batch| {
             let (verdict, reason) = docket.preview(batch);
             let rules = docket.assessed.as_ref().and_then(|(assessment, _)| assessment.rules());
@@ -66,10 +59,11 @@ impl Gate {
                 .then_some(docket))
         });
         let Some(docket) = heard.await? else { return Ok(None) };
-        let caller = Caller { actor: docket.actor.clone(), serves: Some(item) };
+        let caller =
+            Caller { serves: Some(item), ..Caller::new(docket.actor.clone(), docket.actor.run) };
         match self.try_docket(&caller, docket, Some(item)).await? {
             heard @ Hearing { result: Heard::Decided { .. }, .. } => {
-                self.conclude(surface, heard).await.map(Some)
+                self.conclude(surface, &caller, heard).await.map(Some)
             }
             _ => Ok(None),
         }

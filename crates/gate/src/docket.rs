@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use lychgate_core::{
-    Actor, Assessment, Case, DAY_MS, Decision, Digest, Event, Evidence, Id, Millis, Payload,
-    Proposal, Reading, Reason, Rulebook, Tags, Verdict, View, decide, order_text, preview,
+    Actor, Assessment, Case, DAY_MS, Decision, Digest, Event, Evidence, Id, Millis, Observed,
+    Origin, Payload, Proposal, Reading, Reason, Rulebook, Tags, Verdict, decide, order_text,
+    preview,
 };
 use serde_json::Value;
 
 use crate::batch::{Batch, Sealed};
+use crate::recall::Text;
 use crate::secret::{Tagger, random};
 use crate::{Entry, GateError, notes};
 
@@ -22,7 +24,9 @@ pub struct Docket {
     pub rulebook: Arc<Rulebook>,
     pub assessed: Option<(Assessment, Tags)>,
     pub evidence: Evidence,
-    pub state: View,
+    pub observed: Observed,
+    /// Its arguments, to remember as the agent's own.
+    written: Option<Text>,
     /// Whether that was read for this hearing. An earlier view only shows if a hold still stands.
     is_state_new: bool,
     order: Option<Digest>,
@@ -50,16 +54,23 @@ impl Docket {
         actor: Arc<Actor>,
         proposal: Proposal,
         rulebook: Arc<Rulebook>,
+        observed: Observed,
         tagger: &Tagger,
         time: Millis,
     ) -> Self {
+        let written = proposal
+            .as_ref()
+            .ok()
+            .filter(|_| rulebook.trusts)
+            .map(|intent| Text::of([intent.args()]));
         let mut docket = Self {
             actor,
             proposal,
             rulebook,
             assessed: None,
             evidence: Evidence::default(),
-            state: None,
+            observed,
+            written,
             is_state_new: false,
             order: None,
             second: 0,
@@ -77,12 +88,12 @@ impl Docket {
         tagger: &Tagger,
     ) {
         self.evidence.state = read.as_ref().ok().map(|(reading, _)| *reading);
-        (self.state, self.is_state_new) = (Some(read.map(|(_, view)| view)), is_new);
+        (self.observed.state, self.is_state_new) = (Some(read.map(|(_, view)| view)), is_new);
         self.assess(tagger, self.second * 1_000);
     }
 
     pub fn known_state(&mut self) -> Option<(Reading, Value)> {
-        self.evidence.state.zip(self.state.take()?.ok())
+        self.evidence.state.zip(self.observed.state.take()?.ok())
     }
 
     /// Decides and records it. A call `waiting_on` an item is recorded again only if that changes things.
@@ -103,6 +114,8 @@ impl Docket {
             self.assess(batch.tagger, now);
         }
         let outlives_run = self.evidence.resumed || self.evidence.serves.is_some();
+        let recalled = (self.rulebook.steers && !outlives_run).then(|| self.check_origins(batch));
+        self.check_labels(batch);
         if !outlives_run
             && !self.is_state_new
             && !batch.governance().is_in_force(self.actor.run, now)
@@ -160,12 +173,43 @@ impl Docket {
         else {
             return Err(GateError::Stopped);
         };
+        if let Some(root) = recalled.filter(|_| decision.ruling.verdict != Verdict::Deny) {
+            batch.recalls.lock().change(root, |recall| recall.proposed(id, self.written.take()));
+        }
         batch.writes.keys.extend(keys.into_iter().map(|key| (key, id)));
         Ok(Heard::Decided { id, decision, earlier })
     }
 
-    pub fn preview(&self, batch: &Batch<'_>) -> (Verdict, Reason) {
+    pub fn preview(&mut self, batch: &Batch<'_>) -> (Verdict, Reason) {
+        self.check_labels(batch);
         preview(batch.governance(), &self.case(), batch.now())
+    }
+
+    /// INVARIANT: policy has seen the labels that the run has at its decision.
+    fn check_labels(&mut self, batch: &Batch<'_>) {
+        let labels = &batch.governance().trail(self.actor.run).0.labels;
+        if self.observed.labels != *labels {
+            self.observed.labels.clone_from(labels);
+            self.assess(batch.tagger, batch.now());
+        }
+    }
+
+    /// Takes back whatever rests on a memory that turns out to have gaps. Gives the root run.
+    fn check_origins(&mut self, batch: &Batch<'_>) -> Id {
+        let (governance, run) = (batch.governance(), self.actor.run);
+        let (root, (trail, is_shared)) =
+            (governance.activity.runs.get(&run).map_or(run, |run| run.root), governance.trail(run));
+        let is_whole =
+            batch.recalls.lock().change(root, |recall| recall.keeps_up(trail, is_shared));
+        let doubted = self.observed.origins.iter_mut().filter(|traced| {
+            !is_whole && matches!(traced.origin, Origin::Trusted | Origin::Unseen)
+        });
+        if doubted.map(|traced| (traced.origin, traced.decision) = (Origin::Unknown, None)).count()
+            > 0
+        {
+            self.assess(batch.tagger, batch.now());
+        }
+        root
     }
 
     fn case(&self) -> Case<'_> {
@@ -175,9 +219,9 @@ impl Docket {
     }
 
     fn assess(&mut self, tagger: &Tagger, time: Millis) {
-        let (salt, state) = (random(), self.state.iter().flatten().next());
+        let (salt, state) = (random(), self.observed.view());
         self.assessed = self.proposal.as_ref().ok().map(|intent| {
-            let assessment = self.rulebook.assess(&self.actor, intent, state, time);
+            let assessment = self.rulebook.assess(&self.actor, intent, &self.observed, time);
             let is_order =
                 assessment.surface.as_ref().is_some_and(|surface| surface.order_ms.is_some());
             self.order = is_order.then(|| Digest::of(&order_text(&salt, intent, state)));
@@ -185,7 +229,7 @@ impl Docket {
             (assessment, tags)
         });
         let assessment = self.assessed.as_ref().map(|(assessment, _)| assessment);
-        let payload = Payload::write(salt, &self.actor, &self.proposal, &self.state, assessment);
+        let payload = Payload::write(salt, &self.actor, &self.proposal, &self.observed, assessment);
         (self.second, self.payload) = (time / 1_000, Some(Sealed::new(payload)));
     }
 
@@ -196,13 +240,15 @@ impl Docket {
 
     /// The allow that this repeats: by its idempotency key, or as a retry of what an approval released.
     fn repeated(
-        &self,
+        &mut self,
         batch: &mut Batch<'_>,
         key: Option<&[u8]>,
     ) -> Result<Option<Entry>, GateError> {
-        let Some((_, tags)) = &self.assessed else { return Ok(None) };
+        let Some(request) = self.assessed.as_ref().map(|(_, tags)| tags.request) else {
+            return Ok(None);
+        };
         let now = batch.now();
-        let released = batch.governance().activity.holds.released(&tags.request, now);
+        let released = batch.governance().activity.holds.released(&request, now);
         let keyed = key.map(|key| batch.keyed(key)).transpose()?.flatten();
         let Some(id) = keyed.or(released) else { return Ok(None) };
         // The agent may be hearing of what an approval released for the first time, so a refusal
@@ -220,7 +266,7 @@ impl Docket {
             return Ok(None);
         }
         match &entry.decision()?.tags {
-            Some(first) if first.request == tags.request => Ok(Some(entry)),
+            Some(first) if first.request == request => Ok(Some(entry)),
             _ => Err(GateError::KeyReused(id)),
         }
     }

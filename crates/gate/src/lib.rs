@@ -18,9 +18,11 @@ mod export;
 mod keyring;
 mod notes;
 mod orders;
+mod origins;
 mod permit;
 mod pipeline;
 mod queue;
+mod recall;
 mod reply;
 mod secret;
 mod sequencer;
@@ -41,7 +43,7 @@ use parking_lot::Mutex;
 
 pub use acts::Accepted;
 pub use archive::{Archive, Entry};
-pub use caller::{Caller, LOCAL_AGENT, NewRun, Pass};
+pub use caller::{Caller, LOCAL_AGENT, Memory, NewRun, Pass};
 pub use clock::{Clock, SystemClock};
 pub use desk::{Delegated, Exact, Identity, Pending, Query, Standing};
 pub use error::GateError;
@@ -78,6 +80,7 @@ struct Inner {
     archive: Mutex<Archive>,
     callers: caller::Cache,
     waiters: waiting::Waiters,
+    config: Mutex<origins::Config>,
     providers: parking_lot::RwLock<Option<std::sync::Weak<dyn Providers>>>,
     stops: tokio::sync::broadcast::Sender<(Reply, Box<lychgate_core::Decision>)>,
     sequencer: Option<JoinHandle<()>>,
@@ -88,12 +91,13 @@ impl Gate {
     pub fn open(options: Options) -> Result<Self, GateError> {
         let archive = Mutex::new(Archive::new(options.store.connect()?));
         let (shared, sequencer) = Sequencer::start(options)?;
-        let (callers, waiters, providers) = Default::default();
+        let (callers, waiters, config, providers) = Default::default();
         Ok(Self(Arc::new(Inner {
             shared,
             archive,
             callers,
             waiters,
+            config,
             providers,
             stops: tokio::sync::broadcast::Sender::new(64),
             sequencer: Some(sequencer),

@@ -245,13 +245,13 @@ fn offer(
         |bytes| String::from_utf8(bytes).map_err(|error| GateError::Integrity(error.to_string()));
     let (path, checkpoint) = prove(batch, &entry)?;
     let proof = Proof {
-        order: text(order_text(&payload.salt, &intent, payload.state.as_ref()))?,
+        order: text(order_text(&payload.salt, &intent, payload.observed.view()))?,
         record: text(entry.row.record)?,
         path,
         checkpoint,
     };
     let hashes =
-        Hashes { decision: link.hash, state: payload.state.as_ref().map(state_digest), order };
+        Hashes { decision: link.hash, state: payload.observed.view().map(state_digest), order };
     let action = Action {
         target: claim.target.clone(),
         operation: claim.operation.clone(),
@@ -263,7 +263,7 @@ fn offer(
         lease: claimed.id,
         lease_expires_at: lease.until,
         action,
-        precondition: payload.state,
+        precondition: payload.observed.state.and_then(Result::ok),
         hashes,
         proof,
     }))
@@ -297,7 +297,7 @@ fn is_of(hashes: &Hashes, entry: &Entry) -> Result<bool, GateError> {
         None => None,
         // With the view erased, the other two still bind it.
         Some(_) if entry.row.payload.is_none() => hashes.state,
-        Some(_) => entry.payload()?.state.as_ref().map(state_digest),
+        Some(_) => entry.payload()?.observed.view().map(state_digest),
     };
     Ok((hashes.decision, hashes.state, Some(hashes.order))
         == (entry.hash, state, decision.ruling.order))

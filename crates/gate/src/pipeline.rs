@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lychgate_core::{
-    Charter, Drift, Event, Id, Millis, Outcome, Proposal, Reading, Reason, Verdict,
+    Charter, Drift, Event, Id, Millis, Observed, Outcome, Proposal, Reading, Reason, Rulebook,
+    Verdict,
 };
 use serde_json::Value;
 use tokio::time::timeout;
@@ -67,6 +68,9 @@ impl Gate {
         let mut heard = self.hear(surface, caller, proposal, None, None).await?;
         if let Heard::Decided { id, decision, .. } = &heard.result {
             self.announce(*id, decision, &heard.docket);
+            if !decision.ruling.attaches.is_empty() || *caller.labels.read() != decision.labels {
+                *caller.labels.write() = &decision.labels | &decision.ruling.attaches;
+            }
         }
         let patience = match wait {
             Wait::For(patience) => patience,
@@ -84,12 +88,13 @@ impl Gate {
             };
             heard = again;
         }
-        self.conclude(surface, heard).await
+        self.conclude(surface, caller, heard).await
     }
 
     pub(crate) async fn conclude<S: Surface>(
         &self,
         surface: &S,
+        caller: &Caller,
         heard: Hearing,
     ) -> Result<Called<S::Output>, GateError> {
         let Hearing { docket, result, at } = heard;
@@ -105,10 +110,10 @@ impl Gate {
                 }
                 reply
             }
-            Heard::Repeat(entry) => Reply {
-                repeat: true,
-                ..Reply::of_story(&Box::pin(self.story(entry.record.id)).await?)
-            },
+            Heard::Repeat(entry) => {
+                let earlier = Reply::of_story(&Box::pin(self.story(entry.record.id)).await?);
+                Box::pin(self.deliver(caller, Reply { repeat: true, ..earlier })).await?
+            }
             Heard::Stale | Heard::NeedsState(_) | Heard::StillHeld | Heard::ItemEnded => {
                 return Err(GateError::Stopped);
             }
@@ -158,14 +163,8 @@ impl Gate {
         loop {
             let rulebook = shared.rulebook.read().clone();
             let (observed, drift) = surface.observe(&rulebook.charter, proposal).await;
-            let mut docket = Box::new(Docket::prepare(
-                caller.actor.clone(),
-                observed,
-                rulebook,
-                &shared.tagger,
-                shared.clock.wall(),
-            ));
-            (docket.evidence.drift, docket.evidence.serves) = (drift, caller.serves);
+            let mut docket = self.docket(caller, observed, rulebook);
+            docket.evidence.drift = drift;
             if let Some(view) = held_on.take() {
                 docket.take_state(Ok(view), false, &shared.tagger);
             }
@@ -176,6 +175,35 @@ impl Gate {
                 heard => return Ok(heard),
             }
         }
+    }
+
+    pub(crate) fn docket(
+        &self,
+        caller: &Caller,
+        proposal: Proposal,
+        rulebook: Arc<Rulebook>,
+    ) -> Box<Docket> {
+        let shared = &self.0.shared;
+        let origins = proposal
+            .as_ref()
+            .ok()
+            .filter(|_| rulebook.steers)
+            .map(|intent| self.trace(caller, &rulebook, intent));
+        let observed = Observed {
+            state: None,
+            labels: caller.labels.read().clone(),
+            origins: origins.unwrap_or_default(),
+        };
+        let mut docket = Docket::prepare(
+            caller.actor.clone(),
+            proposal,
+            rulebook,
+            observed,
+            &shared.tagger,
+            shared.clock.wall(),
+        );
+        (docket.evidence.serves, docket.evidence.is_blind) = (caller.serves, caller.is_blind);
+        docket.into()
     }
 
     /// Takes it to the sequencer, and again with its state if that is what it lacks.
@@ -194,8 +222,9 @@ impl Gate {
             else {
                 return Ok(heard);
             };
+            let blind = Caller { is_blind: true, ..caller.clone() };
             let read =
-                Box::pin(self.observe_state(caller, intent, &heard.docket.rulebook, *now)).await;
+                Box::pin(self.observe_state(&blind, intent, &heard.docket.rulebook, *now)).await;
             docket = heard.docket;
             docket.take_state(read, true, &self.0.shared.tagger);
         }

@@ -33,8 +33,7 @@ pub struct Reply {
 impl Reply {
     pub(crate) fn of_docket(id: Id, decision: &Decision, docket: &Docket) -> Self {
         let assessment = docket.assessed.as_ref().map(|(assessment, _)| assessment);
-        let unread =
-            docket.state.as_ref().and_then(|state| state.as_ref().err()).map(String::as_str);
+        let unread = docket.observed.unread();
         let malformed = docket.proposal.as_ref().err().map(|malformed| malformed.fault.as_str());
         Self::new(
             id,

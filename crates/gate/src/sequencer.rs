@@ -8,13 +8,14 @@ use std::time::Duration;
 use lychgate_core::{Event, Governance, Millis, Rulebook, Stamp, StasisCause, TimeSource};
 use lychgate_ledger::Checkpoint;
 use lychgate_store::{Payloads, Store, StoreError};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use crate::anchor::{Anchor, Mark};
 use crate::batch::{Batch, Writes};
 use crate::chain::{Chain, has_commit};
 use crate::queue::{Job, Lane, Queue};
+use crate::recall::Recalls;
 use crate::secret::Tagger;
 use crate::topics::Topics;
 use crate::{Clock, GateError, Keyring, Options, snapshot};
@@ -31,6 +32,7 @@ pub struct Shared {
     /// Changes when something has happened that may settle a held call.
     pub news: watch::Sender<()>,
     pub topics: Topics,
+    pub recalls: Mutex<Recalls>,
     pub tagger: Tagger,
     pub clock: Arc<dyn Clock>,
 }
@@ -48,8 +50,8 @@ impl Sequencer {
     pub fn start(options: Options) -> Result<(Arc<Shared>, JoinHandle<()>), GateError> {
         let Options { mut store, keyring, anchor, clock } = options;
         let (tagger, anchor) = (Tagger::load(&mut *store)?, Anchor::open(&anchor)?);
-        let (queue, rulebook, news, topics) = Default::default();
-        let shared = Arc::new(Shared { queue, rulebook, news, topics, tagger, clock });
+        let (queue, rulebook, news, topics, recalls) = Default::default();
+        let shared = Arc::new(Shared { queue, rulebook, news, topics, recalls, tagger, clock });
         let mut sequencer = Self { shared: shared.clone(), store, keyring, anchor, chain: None };
         // Most of the catching up needs no lock, so a starting gate does not hold up a busy one.
         match sequencer.caught_up() {
@@ -123,6 +125,7 @@ impl Sequencer {
             store: &mut **store,
             keyring,
             tagger: &shared.tagger,
+            recalls: &shared.recalls,
             stamp,
             wall,
             elapsed,

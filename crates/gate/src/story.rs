@@ -187,14 +187,21 @@ impl Gate {
                 || (story.status == Status::Approved
                     && story.decision.kind.is_some_and(|kind| kind.is_detached()));
             if !undecided || timeout_at(until, news.changed()).await.is_err() {
-                return Ok(Reply { repeat: is_later, ..Reply::of_story(&story) });
+                return self
+                    .deliver(caller, Reply { repeat: is_later, ..Reply::of_story(&story) })
+                    .await;
             }
         }
     }
 
     /// For an open order: the reply once it has an outcome, or after `wait`. With no worker to
     /// give one, or for anything else, the reply as it is.
-    pub async fn outcome(&self, reply: Reply, wait: Duration) -> Result<Reply, GateError> {
+    pub async fn outcome(
+        &self,
+        caller: &Caller,
+        reply: Reply,
+        wait: Duration,
+    ) -> Result<Reply, GateError> {
         if wait.is_zero()
             || reply.status != Status::Allowed
             || reply.order.is_none()
@@ -217,7 +224,9 @@ impl Gate {
             let (now, has_worker) = looked.await?;
             let story = self.look_up(move |archive| archive.story(id, now, None)).await?;
             if story.outcome.is_some() || !has_worker || Instant::now() >= until {
-                return Ok(Reply { repeat: reply.repeat, ..Reply::of_story(&story) });
+                return self
+                    .deliver(caller, Reply { repeat: reply.repeat, ..Reply::of_story(&story) })
+                    .await;
             }
             let due = story
                 .due_at

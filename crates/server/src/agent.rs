@@ -48,8 +48,11 @@ pub async fn propose(doors: State, request: Request) -> Result<Response, Failure
         let mut called = doors.surfaces.call(&caller, proposal, wait, pending()).await?;
         if !patience.is_zero() {
             // The order stands whatever happens here, so the agent must hear of it.
-            let settled =
-                gate.outcome(called.reply.clone(), patience.saturating_sub(began.elapsed()));
+            let settled = gate.outcome(
+                &caller,
+                called.reply.clone(),
+                patience.saturating_sub(began.elapsed()),
+            );
             called.reply = Box::pin(settled).await.unwrap_or(called.reply);
         }
         called
@@ -95,7 +98,7 @@ pub async fn decision(
     let reply = gate.decision(&caller, id, patience).await?;
     Ok(http::json(
         StatusCode::OK,
-        &gate.outcome(reply, patience.saturating_sub(began.elapsed())).await?,
+        &gate.outcome(&caller, reply, patience.saturating_sub(began.elapsed())).await?,
     ))
 }
 

@@ -38,6 +38,7 @@ pub async fn open(doors: State, headers: HeaderMap, body: Body) -> Result<Respon
     let run = NewRun {
         scope: request.scope()?,
         life: request.life(),
+        memory: None,
         task: request.task,
         attributes: request.attributes,
     };

@@ -6,6 +6,8 @@ pub mod git;
 pub mod http;
 pub mod mcp;
 pub mod memory;
+mod paths;
+mod results;
 mod state;
 
 use std::path::{Path, PathBuf};
@@ -70,7 +72,13 @@ impl Parts {
         wait: Wait,
         abandoned: impl Future<Output = Abandoned>,
     ) -> Result<Called<Output>, GateError> {
-        self.gate.call(self, caller, proposal, wait, abandoned).await
+        let named = proposal.as_ref().ok().filter(|_| self.gate.traces_origins());
+        let named = named.map(|intent| (intent.target().to_owned(), intent.operation().to_owned()));
+        let called = self.gate.call(self, caller, proposal, wait, abandoned).await?;
+        if let Some((target, operation)) = named {
+            results::remember(&self.gate, caller, (&target, &operation), &called);
+        }
+        Ok(called)
     }
 
     /// Stops every server that was started, and waits for the outcomes so far to be recorded.
@@ -90,6 +98,14 @@ impl Surface for Parts {
         charter: &Arc<Charter>,
         proposal: Proposal,
     ) -> (Proposal, Option<Drift>) {
+        let proposal = proposal.and_then(|intent| {
+            match charter.operation(intent.target(), intent.operation()) {
+                Some((_, terms)) if !terms.paths.is_empty() => {
+                    paths::canonical(&self.enclosure, intent, &terms.paths)
+                }
+                _ => Ok(intent),
+            }
+        });
         let Ok(intent) = &proposal else { return (proposal, None) };
         let drift = match charter
             .operation(intent.target(), intent.operation())

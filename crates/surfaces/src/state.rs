@@ -46,7 +46,11 @@ impl Providers for Parts {
             let Called { mut reply, output } = called.map_err(|error| error.to_string())?;
             if endpoint.kind() == Kind::Adapter && reply.verdict == Verdict::Allow {
                 let wait = Duration::from_millis(provider.timeout_ms);
-                reply = self.gate.outcome(reply, wait).await.map_err(|error| error.to_string())?;
+                reply = self
+                    .gate
+                    .outcome(caller, reply, wait)
+                    .await
+                    .map_err(|error| error.to_string())?;
             }
             let answer = match (output, reply.result.take()) {
                 _ if reply.outcome.is_none_or(|outcome| {

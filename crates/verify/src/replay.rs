@@ -61,11 +61,13 @@ impl<'a> Replay<'a> {
             "malformed proposals",
             "what servers offered",
             "observed state",
+            "origins",
             "outcomes and tokens used",
         ]);
         if sparse {
             report.attested.extend([
                 "budget totals",
+                "labels",
                 "that its run and approvals were unspent",
                 "that its governance was the latest",
             ]);
@@ -285,7 +287,7 @@ impl Entry {
             Some(Digest::of(&order_text(
                 &payload.salt,
                 payload.proposal.as_ref().ok()?,
-                payload.state.as_ref(),
+                payload.observed.view(),
             )))
         });
         Ok(Self { record, hash, payload, order, is_followed: line.followed })
@@ -296,7 +298,7 @@ impl Entry {
         Some(rulebook.assess(
             &payload.actor,
             payload.proposal.as_ref().ok()?,
-            payload.state.as_ref(),
+            &payload.observed,
             self.record.time.ms,
         ))
     }

@@ -25,7 +25,11 @@ impl TagBook {
     pub fn note(&mut self, decision: &Decision, subjects: &Tags<Digest>, governance: &Governance) {
         let Some(tags) = &decision.tags else { return };
         let ruling = &decision.ruling;
-        if ruling.hold.or(ruling.ends).is_none() && tags.action.is_none() && tags.by.is_empty() {
+        if ruling.hold.or(ruling.ends).is_none()
+            && tags.action.is_none()
+            && tags.by.is_empty()
+            && tags.notes.is_empty()
+        {
             return;
         }
         if self.tags.len() > 2 * self.kept_at_last_prune + 50_000 {

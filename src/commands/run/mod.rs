@@ -9,7 +9,7 @@ use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 
 use lychgate_core::Visible;
-use lychgate_gate::{Caller, Gate, LOCAL_AGENT, NewRun, Token};
+use lychgate_gate::{Caller, Gate, LOCAL_AGENT, Memory, NewRun, Token};
 use lychgate_surfaces::enclosure::{Enclosure, LaunchError, Occupant, Role, Running};
 use lychgate_surfaces::git::Mirrors;
 use lychgate_surfaces::http::{Authority, Proxy};
@@ -50,8 +50,12 @@ impl Run {
         let (home, project) = (Home::find()?, Project::find()?);
         let ledger = project.ledger(&home)?;
         let (gate, token) = (ledger.gate()?, Token::generate());
-        let run =
-            NewRun { task: self.task, attributes: pairs(&self.attributes)?, ..NewRun::default() };
+        let run = NewRun {
+            task: self.task,
+            memory: Some(Memory::Home),
+            attributes: pairs(&self.attributes)?,
+            ..NewRun::default()
+        };
         let caller = gate.open_local_run(&self.agent, run, Some(&token)).await?;
         let mut enclosure = enclosure(&home, &project, &ledger, &gate)?;
         let session = staging::begin(&mut enclosure, &caller).await?;

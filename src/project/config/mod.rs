@@ -30,6 +30,7 @@ macro_rules! with_terms {
 mod budgets;
 mod git;
 mod http;
+mod origins;
 mod state;
 
 use std::collections::btree_map::Entry;
@@ -153,6 +154,9 @@ with_terms!(pub OperationTable {
     schema: Option<Value>,
     description: Option<String>,
     idempotent: bool,
+    steering: Vec<String>,
+    trusted: Vec<String>,
+    paths: Vec<String>,
 });
 
 /// A length of time, such as `"90s"` or `"2h"`.
@@ -216,6 +220,9 @@ impl Config {
             key: Vec::new(),
             idempotent: false,
             state: None,
+            steering: Vec::new(),
+            trusted: Vec::new(),
+            paths: Vec::new(),
             cases: Vec::new(),
             floors: Vec::new(),
             tool,
@@ -428,6 +435,12 @@ impl Config {
                         located((malformed.to_string(), "correct the schema"))
                     })?);
             }
+        }
+        for (named, table) in tables {
+            let declared = operations
+                .get_mut(named.get_ref())
+                .map(|operation| origins::declare(table, endpoint.kind(), operation));
+            declared.transpose().map_err(|(cause, help)| self.error(named.span(), cause, help))?;
         }
         if !lychgate_core::is_name(name.get_ref()) {
             return Err(self.error(

@@ -143,6 +143,16 @@ impl Governance {
             Act::Promote { name, content, .. } => {
                 authority.promote(name, Fact { id: at.id, by, content: content.clone() })?
             }
+            Act::Clear { holders } => {
+                let is_unlimited = authority
+                    .people
+                    .get(&by)
+                    .is_some_and(|person| person.approves == Scope::default());
+                if !(is_unlimited && authority.people.has(&by, Role::Approver)) {
+                    authority.people.require(&by, Role::Ratifier)?;
+                }
+                holders.iter().for_each(|holder| activity.trails.clear(holder));
+            }
             Act::Erase { records } => {
                 authority.people.require(&by, Role::Ratifier)?;
                 require(records.last().is_some_and(|last| *last < at.id), || {

@@ -135,7 +135,8 @@ async fn verdicts(rig: &Rig) -> Vec<(Verdict, Reason)> {
             let intent =
                 Intent::new(target, "pay", Some(json!({ "who": who, "amount": amount })), b"")
                     .unwrap();
-            let assessment = governance.authority.rulebook().assess(&actor, &intent, None, now);
+            let assessment =
+                governance.authority.rulebook().assess(&actor, &intent, &Observed::default(), now);
             let tags = assessment
                 .subjects
                 .map(|subject| Tag::from_prefix(aws_lc_rs::hmac::sign(&key, &subject.0).as_ref()));

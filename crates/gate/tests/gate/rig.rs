@@ -288,6 +288,9 @@ fn charter() -> Charter {
     let terms = Operation {
         idempotent: false,
         state: None,
+        steering: vec![],
+        trusted: vec![],
+        paths: vec![],
         harm: Harm::Restorable,
         bearer: Bearer::Named("ann".into()),
         quorum: 1,

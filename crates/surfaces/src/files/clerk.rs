@@ -114,6 +114,7 @@ impl Clerk {
         let run = NewRun {
             task: format!("apply the changes of run {}", owner.run),
             attributes: owner.attributes.clone(),
+            memory: Some(lychgate_gate::Memory::Home),
             ..NewRun::default()
         };
         let caller = self.wait(gate.open_local_run(agent, run, None))?;

@@ -190,7 +190,7 @@ impl Front {
         if let Some(lease) = adapter.filter(|_| reply.verdict == Verdict::Allow) {
             // The order stands whatever happens here, so the agent must hear of it.
             reply = tokio::select! {
-                settled = gate.outcome(reply.clone(), lease) => settled.unwrap_or(reply),
+                settled = gate.outcome(caller, reply.clone(), lease) => settled.unwrap_or(reply),
                 () = cancel.notified() => reply,
             };
         }
