@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use lychgate_core::Millis;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use ureq::tls::{RootCerts, TlsConfig};
@@ -18,18 +19,7 @@ pub struct Remote {
 
 impl Remote {
     pub fn new(url: &str) -> Self {
-        let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(crypto);
-        let config = ureq::Agent::config_builder()
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .tls_config(tls.build());
-        Self {
-            url: url.trim_end_matches('/').into(),
-            client: config.timeout_global(Some(Duration::from_secs(60))).build().into(),
-        }
+        Self { url: url.trim_end_matches('/').into(), client: client() }
     }
 
     pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
@@ -84,4 +74,23 @@ impl Remote {
             serde_json::from_slice(&body).map_err(|_| unusable(&response.status()))?;
         Err(fail(&lychgate_core::Visible(&code).to_string(), error, help))
     }
+}
+
+/// A client that follows no redirect, since a credential would go with it.
+pub fn client() -> ureq::Agent {
+    let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(crypto);
+    let config = ureq::Agent::config_builder()
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .tls_config(tls.build());
+    config.timeout_global(Some(Duration::from_secs(60))).build().into()
+}
+
+/// When a reply was made, by its server's clock and rounded down to the second.
+pub fn date(headers: &ureq::http::HeaderMap) -> Option<Millis> {
+    let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(headers.get("date")?);
+    date.ok()?.as_millisecond().try_into().ok()
 }

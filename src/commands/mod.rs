@@ -1,5 +1,6 @@
 //! One module for each subcommand.
 
+mod adapter;
 mod always;
 mod approve;
 mod changes;
@@ -53,6 +54,9 @@ pub enum Command {
     Serve(serve::Serve),
     /// Run the gate as an MCP server on standard input and output
     Mcp(mcp::Mcp),
+    /// Run a worker that performs an adapter's orders
+    #[command(subcommand)]
+    Adapter(adapter::Adapter),
     /// Make, list and revoke tokens
     #[command(subcommand)]
     Token(token::Token),
@@ -150,6 +154,7 @@ impl Command {
             Self::Changes(command) => command.run().await,
             Self::Serve(command) => command.run().await,
             Self::Mcp(command) => command.run().await,
+            Self::Adapter(command) => command.run().await,
             Self::Token(command) => command.run().await,
             Self::Pending(command) => command.run().await,
             Self::Approve(command) => command.run().await,

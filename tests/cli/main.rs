@@ -16,6 +16,7 @@ mod delegation;
 mod evidence;
 mod files;
 mod git;
+mod github;
 mod intents;
 mod mcp;
 mod memory;

@@ -1,6 +1,7 @@
 //! A temporary project and home, driven through the real binary.
 
 pub mod forge;
+pub mod github;
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
@@ -42,6 +43,14 @@ impl Project {
             project.write(name, &support_desk_file(name));
         }
         project.ok(&["init", "--yes", "--name", "founder"]);
+        project
+    }
+
+    /// An unratified copy of a project under `examples/`.
+    pub fn example(name: &str) -> Self {
+        let project = Self::empty();
+        let files = format!("{}/examples/{name}/.", env!("CARGO_MANIFEST_DIR"));
+        assert!(project.command_of("cp", &["-R", &files, "."]).status().unwrap().success());
         project
     }
 
