@@ -20,6 +20,7 @@ mod github;
 mod intents;
 mod mcp;
 mod memory;
+mod openapi;
 mod orders;
 mod parallel;
 mod people;

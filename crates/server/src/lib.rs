@@ -10,6 +10,7 @@ use std::io;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::http::StatusCode;
 use axum::routing::{delete, get, post};
 use axum::serve::ListenerExt;
 use lychgate_surfaces::Surfaces;
@@ -17,6 +18,8 @@ use lychgate_surfaces::mcp::Front;
 use tokio::net::TcpListener;
 
 pub use people::{ReadPass, Submitted};
+
+const OPENAPI: &str = include_str!("../openapi.json");
 
 struct Doors {
     surfaces: Surfaces,
@@ -36,6 +39,7 @@ pub async fn serve(
         .route("/v1/orders/claim", post(adapter::claim))
         .route("/v1/orders/{id}/outcome", post(adapter::outcome))
         .route("/v1/ledger", get(people::identity))
+        .route("/v1/openapi.json", get(async || http::json_bytes(StatusCode::OK, OPENAPI.into())))
         .route("/v1/acts", post(people::submit))
         .route("/v1/queries", post(people::query));
     tokio::select! {
