@@ -7,6 +7,7 @@
 mod harness;
 
 mod durability;
+mod examples;
 mod git;
 mod import;
 mod mcp;

@@ -15,6 +15,11 @@ pub fn python_program(name: &str) -> PathBuf {
     installed("PYTHON_VENV").join("bin").join(name)
 }
 
+/// From the environment that has what the examples need, and the OpenAPI validator.
+pub fn examples_program(name: &str) -> PathBuf {
+    installed("EXAMPLES_VENV").join("bin").join(name)
+}
+
 pub fn node_modules() -> PathBuf {
     installed("NODE_MODULES")
 }

@@ -23,7 +23,7 @@ enum Task {
     },
     /// Measure the release build beside its peers, and fail if a target is missed
     Bench(bench::Options),
-    /// Check the format and lints of the Python files
+    /// Check the format and lints of the Python files, and the examples' types
     Ruff,
 }
 
@@ -43,6 +43,7 @@ fn interop(filter: &[String]) -> Result<()> {
         .args(filter)
         .env("OPA", tools::opa()?)
         .env("PYTHON_VENV", tools::python_venv()?)
+        .env("EXAMPLES_VENV", tools::examples_venv()?)
         .env("NODE_MODULES", tools::node_modules()?)
         .env("DEVELOPER_PATH", tools::developer_path()?)
         .env("OLD_NODE", tools::old_node()?)
@@ -53,5 +54,7 @@ fn interop(filter: &[String]) -> Result<()> {
 fn ruff() -> Result<()> {
     let ruff = tools::ruff()?;
     Command::new(&ruff).args(["format", "--check"]).current_dir(workspace::root()).run()?;
-    Command::new(&ruff).arg("check").current_dir(workspace::root()).run()
+    Command::new(&ruff).arg("check").current_dir(workspace::root()).run()?;
+    let mut mypy = Command::new(tools::examples_venv()?.join("bin/mypy"));
+    mypy.args(["--strict", "examples"]).current_dir(workspace::root()).run()
 }

@@ -27,6 +27,8 @@ const CLAUDE_CODE: &str = r#"{ "dependencies": { "@anthropic-ai/claude-code": "2
 const CODEX: &str = r#"{ "dependencies": { "@openai/codex": "0.177.4" } }"#;
 const PYTHON_CLIENTS: &str = "requests==2.34.2\nhttpx==0.29.0\nopenai-agents==0.30.0";
 const PYTHON_PEERS: &str = include_str!("../../../tests/interop/peers/requirements.txt");
+const REFUND_DESK: &str = include_str!("../../../examples/refund-desk/requirements.txt");
+const EXAMPLE_CHECKS: &str = "mypy==2.5.0\nopenapi-spec-validator==0.9.0";
 const NODE_PEERS: &str = include_str!("../../../tests/interop/peers/package.json");
 
 /// Programs that are tested as the system has them, each with the package that stands in if not.
@@ -61,6 +63,10 @@ pub fn mitmdump() -> Result<PathBuf> {
 
 pub fn python_venv() -> Result<PathBuf> {
     venv("python", "python3", PYTHON_PEERS)
+}
+
+pub fn examples_venv() -> Result<PathBuf> {
+    venv("examples", "python3", &format!("{REFUND_DESK}{EXAMPLE_CHECKS}"))
 }
 
 pub fn node_modules() -> Result<PathBuf> {
