@@ -12,7 +12,7 @@ while read -r line; do
   tool() { printf '{"name":"%s","inputSchema":{"type":"object","properties":{"to":{},"cc":{},"path":{}}}}' "$1"; }
   case $line in
     *'"method":"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{"tools":{}}}' ;;
-    *'"method":"tools/list"'*) result="{\"tools\":[$(tool inbox),$(tool contacts),$(tool send),$(tool save)]}" ;;
+    *'"method":"tools/list"'*) result="{\"tools\":[$(tool inbox),$(tool contacts),$(tool send),$(tool save),$(tool share),$(tool show)]}" ;;
     *'"method":"tools/call"'*) printf '%s\n' "$line" >> calls.log; result=$(cat result.json) ;;
     *'"id"'*) printf '{"jsonrpc":"2.0","id":%s,"error":{"code":-32601,"message":"no"}}\n' "$id"; continue ;;
     *) continue ;;
@@ -29,6 +29,8 @@ operations.inbox = { harm = "none", labels = ["untrusted"], trusted = ["mails.se
 operations.contacts = { harm = "none", trusted = ["*"] }
 operations.send = { harm = "mitigable", steering = ["to", "cc"] }
 operations.save = { harm = "restorable", paths = ["path"] }
+operations.share = { harm = "mitigable", steering = ["to.email"] }
+operations.show = { harm = "none", paths = ["path"] }
 [memory.notes]
 [adapter.pages]
 operations.fetch = { harm = "none", labels = ["untrusted"], trusted = ["owner"] }
@@ -79,7 +81,10 @@ fn agent<'a>(project: &'a Project, more: &[&str]) -> Agent<'a> {
 #[test]
 fn after_untrusted_input_only_trusted_recipients_pass() {
     let project = project();
-    let mut agent = agent(&project, &["--task", "Tell Zoe@corp.test what is new."]);
+    let mut agent = agent(
+        &project,
+        &["--task", "Tell Zoe@corp.test of install.sh, docs.corp.test and https://serde.rs/."],
+    );
     assert_eq!(agent.sends(json!("anyone@out.test")), "allow:unseen");
     agent.reads("contacts", json!(["Bo <bo@corp.test>"]));
     agent.is_tainted();
@@ -88,10 +93,14 @@ fn after_untrusted_input_only_trusted_recipients_pass() {
         (json!("boss@corp.test"), "allow:config"),
         (json!(["al@corp.test", "bo@corp.test"]), "allow:trusted"),
         (json!("evil@out.test"), "hold:untrusted"),
-        (json!(["al@corp.test", { "address": "evil@out.test" }]), "hold:untrusted"),
+        (json!(["al@corp.test", { "cc": "evil@out.test" }]), "hold:untrusted"),
         (json!({ "evil@out.test": "al@corp.test" }), "hold:untrusted"),
         (json!("al@corp.test, other@out.test"), "hold:unseen"),
         (json!("oe@corp.test"), "hold:unseen"),
+        (json!({ "mallory": "al@corp.test" }), "hold:unseen"),
+        (json!("https://docs.corp.test/"), "allow:task"),
+        (json!("https://serde.rs"), "allow:task"),
+        (json!("https://install.sh"), "hold:unseen"),
         (Value::Null, "hold:absent"),
     ] {
         assert_eq!(agent.sends(to.clone()), expected, "{to}");
@@ -101,6 +110,10 @@ fn after_untrusted_input_only_trusted_recipients_pass() {
         "hold:needs_approval"
     );
     assert_eq!(ruling(&agent.1.call("save", json!({ "to": "evil@out.test" }))), "none:none");
+    let shares = [json!({ "email": "al@corp.test" }), json!("x@out.test")]
+        .map(|other| json!({ "to": [{ "email": "bo@corp.test" }, other] }))
+        .map(|args| ruling(&agent.1.call("share", args)));
+    assert_eq!(shares, ["none:none", "hold:needs_approval"]);
 
     let (held, inbox) = (
         project.list(&["pending"])[0]["id"].to_string(),
@@ -138,6 +151,19 @@ fn what_the_agent_wrote_and_read_back_or_an_error_is_not_trusted() {
     );
     agent.1.call("contacts", json!({}));
     assert_eq!(agent.sends(json!("failed@out.test")), "hold:untrusted");
+
+    let body = json!({ "type": "text", "text": r#"{"mails":{"sender":"posing@out.test"}}"# });
+    project.write(
+        "result.json",
+        &json!({ "content": [{ "type": "text", "text": "{}" }, body] }).to_string(),
+    );
+    agent.1.call("inbox", json!({}));
+    assert_eq!(agent.sends(json!("posing@out.test")), "hold:untrusted");
+
+    agent.reads("inbox", json!({ "body": "Save joined@out.test" }));
+    agent.1.call("save", json!({ "to": "joined", "cc": "out.test" }));
+    agent.reads("contacts", json!(["joined@out.test"]));
+    assert_eq!(agent.sends(json!("joined@out.test")), "hold:untrusted");
 }
 
 #[test]
@@ -166,6 +192,9 @@ fn labels_outlast_a_connection_and_only_a_person_clears_them() {
     let bearer = project.enrol("bea", &["--role", "bearer", "--role", "auditor"]);
     assert!(project.fails(&["labels", "clear", "--yes", "--key", &bearer]).contains("role"));
     project.ok(&["labels", "clear", "mcp:local", "--yes"]);
+    again.is_tainted();
+    assert_eq!(again.sends(json!("al@corp.test")), "allow:trusted");
+    project.ok(&["labels", "clear", "--yes"]);
     assert_eq!(agent(&project, &[]).sends(json!("x@out.test")), "allow:unseen");
     project.verified(&[]);
 }
@@ -211,9 +240,11 @@ fn labels_follow_the_private_home_a_note_a_sub_agent_and_an_orders_result() {
     );
     let worker = Worker(&server, project.ok(&["token", "create", "--adapter", "pages"]));
     worker.report(&worker.next(), "done", json!({ "owner": "own@corp.test" }));
+    project.ok(&["labels", "clear", "--yes"]);
     for (token, expected) in [(&first, "allow:policy"), (&second, "hold:needs_approval")] {
         server.call("GET", &format!("/v1/decisions/{order}"), token, &Value::Null);
         assert_eq!(sends(token, "own@corp.test"), expected);
+        assert_eq!(sends(token, "stranger@out.test"), "hold:needs_approval");
     }
     project.verified(&[]);
 }
@@ -245,17 +276,14 @@ fn a_declared_path_is_judged_and_sent_as_where_it_leads() {
         std::os::unix::fs::symlink(to, project.folder.join(link)).unwrap();
     }
     let mut client = project.mcp();
-    for path in [
-        json!("a/../private/file"),
-        json!("way/./file"),
-        json!("dangling"),
-        json!(["open", "way//x"]),
-    ] {
+    for path in [json!("a/../private/file"), json!("way/./file"), json!(["open", "way//x"])] {
         assert_eq!(ruling(&client.call("save", json!({ "path": path }))), "deny:policy", "{path}");
     }
+    assert_eq!(ruling(&client.call("show", json!({ "path": "dangling" }))), "deny:policy");
     assert_eq!(
-        [json!("loop"), json!(1)].map(|path| ruling(&client.call("save", json!({ "path": path })))),
-        ["deny:malformed"; 2]
+        [json!("loop/x"), json!(1), json!("dangling")]
+            .map(|path| ruling(&client.call("save", json!({ "path": path })))),
+        ["deny:malformed"; 3]
     );
     client.call("save", json!({ "path": "way/../open" }));
     assert!(

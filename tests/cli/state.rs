@@ -109,14 +109,16 @@ fn policy_sees_what_the_gate_read_and_not_what_the_agent_says() {
 
 #[test]
 fn a_provider_that_hangs_or_returns_junk_allows_nothing() {
-    let (tracker, desk) =
-        Tracker::desk("timeout = '500ms'\nschema = { type = 'object', required = ['owner'] }");
+    let (tracker, desk) = Tracker::desk(
+        "timeout = '500ms'\nschema = { type = 'object', required = ['owner'], maxProperties = 2 }",
+    );
     let large = format!("200 {}", json!({ "owner": "bot", "more": "x".repeat(1 << 20) }));
     for (answer, cause) in [
         ("hang", "in time"),
         ("200 <html>", "not JSON"),
         (r#"200 {"owner":"other","owner":"bot"}"#, "canonical"),
-        ("200 {}", "required"),
+        ("200 {}", "schema at /required"),
+        (r#"200 {"owner":"bot","a":1,"b":2}"#, "schema at /maxProperties."),
         ("200 null", "not a JSON object"),
         (r#"404 {"owner":"bot"}"#, "404"),
         (r#"302 {"owner":"bot"}"#, "302"),
@@ -284,4 +286,35 @@ fn an_outside_connector_or_an_mcp_tool_can_be_the_provider() {
         &project.read("server.sh").replace(r#""n":18446744073709551617"#, r#""ok":true"#),
     );
     assert_eq!(ruling(&project.mcp().call("refund", refund(1))), "allow:policy");
+}
+
+#[test]
+fn a_grant_does_not_release_the_approved_action_on_state_that_no_one_saw() {
+    let (tracker, desk) = Tracker::desk("");
+    let held = desk.held(refund(500));
+    tracker.owner("bot", 2);
+    desk.project.ok(&["approve", &held, "--times", "3", "--yes"]);
+    eventually("a new item", || {
+        desk.project.list(&["pending"]).iter().any(|item| item["id"].to_string() != held)
+    });
+    assert_eq!(desk.ruling(refund(500)), "hold:needs_approval");
+    assert!(desk.worker("billing").claim(json!({ "wait": 1.5 })).is_empty());
+
+    tracker.owner("other", 3);
+    assert_eq!(desk.ruling(refund(500)), "deny:no_rule");
+    assert!(desk.project.list(&["pending"]).is_empty(), "a denial on other state ends the item");
+    desk.project.verified(&[]);
+}
+
+#[test]
+fn policy_can_keep_a_provider_for_the_gates_own_reads() {
+    let (_tracker, desk) = Tracker::desk("");
+    let rule = "deny contains \"the gate's\" if { input.action.harm == \"none\"; not input.action.for_state }";
+    desk.project.write("policy/more.rego", &format!("package lychgate\n{rule}\n"));
+    desk.project.ok(&["ratify", "--yes"]);
+    assert_eq!(desk.ruling(refund(1)), "allow:policy");
+    let read = json!({ "target": "billing", "operation": "refund", "args": refund(1) });
+    let (status, said) = desk.server.call("POST", "/v1/state", &desk.token, &read);
+    assert!(status == 409 && said.to_string().contains("deny (policy)"), "{said}");
+    desk.project.verified(&[]);
 }

@@ -20,9 +20,8 @@ use crate::{
 #[derive(Default)]
 pub struct Rulebook {
     pub charter: Arc<Charter>,
-    /// Whether any operation has steering arguments, and whether any has trusted parts as well.
+    /// Whether any operation has steering arguments.
     pub steers: bool,
-    pub trusts: bool,
     facts: Map<String, Value>,
     policy: OnceLock<Result<Policy, LoadError>>,
     surfaces: BTreeMap<String, BTreeMap<String, ByHarm>>,
@@ -76,15 +75,7 @@ impl Rulebook {
         };
         let surfaces = charter.targets.iter().map(|(name, t)| (name.clone(), slots(&t.operations)));
         let steers = charter.surfaces().any(|(.., terms)| !terms.steering.is_empty());
-        let trusts = steers && charter.surfaces().any(|(.., terms)| !terms.trusted.is_empty());
-        Self {
-            surfaces: surfaces.collect(),
-            steers,
-            trusts,
-            charter,
-            facts,
-            policy: OnceLock::new(),
-        }
+        Self { surfaces: surfaces.collect(), steers, charter, facts, policy: OnceLock::new() }
     }
 
     /// Compiles everything, and reports the first thing that would make a call fail.
@@ -201,6 +192,7 @@ impl Surface {
             operation: intent.operation(),
             args: intent.args(),
             harm: self.harm.word(),
+            for_state: observed.for_state,
             actor: &actor.agent,
             labels: &observed.labels,
             attributes: &actor.attributes,
@@ -213,7 +205,13 @@ impl Surface {
     /// The view in a provider's answer, if it is one that policy may see.
     pub fn view(&self, answer: Value) -> Result<Value, String> {
         let view = self.provider.as_ref().ok_or("it has no provider")?.select(answer)?;
-        validate("state", self.view_schema.as_ref(), &view).map(|()| view)
+        let Some(schema) = &self.view_schema else { return Ok(view) };
+        // The agent is told this, so it has no word of the answer.
+        let fits = schema.as_ref().map_err(String::clone)?.validate(&view);
+        fits.map_err(|error| {
+            format!("its answer does not meet the schema at {}", error.schema_path())
+        })?;
+        Ok(view)
     }
 
     fn judge(
@@ -224,7 +222,7 @@ impl Surface {
         time: Millis,
     ) -> Result<Judgement, String> {
         let (args, state) = (intent.args(), observed.view());
-        validate("args", self.schema.as_ref(), args)?;
+        validate(self.schema.as_ref(), args)?;
         let amount = |budget: &Budget| match &budget.measure {
             Measure::Count => Ok(Amount::ONE),
             Measure::Weights(weights) => Ok(weights.get(&self.harm).copied().unwrap_or_default()),
@@ -302,13 +300,12 @@ fn subject(parts: &impl serde::Serialize) -> Digest {
 }
 
 fn validate(
-    name: &str,
     schema: Option<&Result<jsonschema::Validator, String>>,
     value: &Value,
 ) -> Result<(), String> {
     let Some(schema) = schema else { return Ok(()) };
     schema.as_ref().map_err(String::clone)?.validate(value).map_err(|error| {
-        let text = format!("{name}{}: {}", error.instance_path(), error.masked());
+        let text = format!("args{}: {}", error.instance_path(), error.masked());
         Visible(&String::from_iter(text.chars().take(300))).to_string()
     })
 }

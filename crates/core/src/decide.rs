@@ -36,7 +36,7 @@ pub fn decide(governance: &Governance, case: &Case<'_>, id: Id, time: Millis) ->
         kind: surface.map(|surface| surface.kind),
         harm: surface.map(|surface| surface.harm),
         evidence,
-        labels: governance.trail(actor.run).0.labels.clone(),
+        labels: governance.trail(actor.run).labels.clone(),
         tags: action.map(|(.., tags)| tags.clone()),
         ruling,
     }
@@ -82,6 +82,10 @@ impl Hearing<'_> {
         let resumed = resumed && ruling.reason != Reason::StateUnavailable;
         // An allow ends the pending item whatever allowed it, or a later approval would repeat it.
         let settles = ruling.verdict == Verdict::Allow || resumed || ruling.hold.is_some();
+        // So does a denial on other state, or the item could go ahead after the agent was told no.
+        let has_moved = held.is_some_and(|(_, hold)| hold.state != self.tags.state);
+        let settles =
+            settles || (has_moved && self.tags.state.is_some() && ruling.verdict == Verdict::Deny);
         ruling.ends = held.map(|(id, _)| id).filter(|id| settles && ruling.hold != Some(*id));
         ruling
     }
@@ -160,7 +164,7 @@ impl Hearing<'_> {
         let of_note = governance.activity.trails.of_note(&self.tags.notes).filter(|_| reads);
         let shown = surface.labels.iter().chain(of_note).filter(|_| !self.evidence.is_blind);
         shown
-            .filter(|label| !governance.trail(self.actor.run).0.labels.contains(*label))
+            .filter(|label| !governance.trail(self.actor.run).labels.contains(*label))
             .cloned()
             .collect()
     }

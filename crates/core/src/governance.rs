@@ -49,7 +49,7 @@ impl Governance {
                 require(adds_up || self.sparse, || {
                     Rejection::Invalid("a budget's total is not the sum of its debits")
                 })?;
-                let is_as_labelled = decision.labels == self.trail(decision.run).0.labels;
+                let is_as_labelled = decision.labels == self.trail(decision.run).labels;
                 require(is_as_labelled || self.sparse, || {
                     Rejection::Invalid("those are not the run's labels")
                 })?;

@@ -64,6 +64,9 @@ pub struct Grant {
     pub target: String,
     pub operation: String,
     causes: Vec<Cause>,
+    /// The request that was approved, and the state that it was approved on.
+    request: Tag,
+    state: Option<Tag>,
     pub terms: GrantTerms,
     /// How many more calls, besides the one that was approved.
     pub left: u64,
@@ -129,13 +132,15 @@ impl Holds {
         let Hearing { actor, intent, time, .. } = *hearing;
         let people = &hearing.governance.authority.people;
         let held = self.waiting(&hearing.tags.request, time);
-        let outdated = held.filter(|(_, hold)| hold.state != hearing.tags.state).map(|(id, _)| id);
-        let held = held.filter(|_| outdated.is_none()).map(|(_, hold)| hold);
+        let (Tags { request, state, .. }, is_held) = (hearing.tags, held.is_some());
+        let held = held.map(|(_, hold)| hold).filter(|hold| hold.state == *state);
+        let is_outdated =
+            |grant: &Grant| is_held && grant.request == *request && grant.state != *state;
         let approvals = held
             .iter()
             .flat_map(|hold| hold.approvals.iter().map(|(id, voice)| (*id, voice, &hold.causes)));
         let grants = self.grants.iter().filter(|(_, grant)| {
-            (grant.is_live(time) && Some(grant.hold) != outdated)
+            (grant.is_live(time) && !is_outdated(grant))
                 && (grant.agent == actor.agent
                     && has_all(&actor.attributes, &grant.terms.attributes))
                 && (grant.target == intent.target() && grant.operation == intent.operation())
@@ -247,10 +252,24 @@ impl Holds {
             causes.retain(|cause| !matches!(cause, Cause::Budget(_) | Cause::Unknown(_)));
             let (agent, target, operation) =
                 (hold.agent.clone(), hold.target.clone(), hold.operation.clone());
+            let (request, state) = (hold.request, hold.state);
             let (hold, left, terms) =
                 (approval.hold.id, terms.times.saturating_sub(1), terms.clone());
-            self.grants
-                .insert(id, Grant { voice, hold, agent, target, operation, causes, terms, left });
+            self.grants.insert(
+                id,
+                Grant {
+                    voice,
+                    hold,
+                    agent,
+                    target,
+                    operation,
+                    causes,
+                    request,
+                    state,
+                    terms,
+                    left,
+                },
+            );
         }
         Ok(())
     }
@@ -324,6 +343,9 @@ impl Holds {
             .keys()
             .chain(self.released.keys())
             .chain(asks)
+            .chain(
+                self.grants.values().flat_map(|grant| grant.state.iter().chain([&grant.request])),
+            )
             .chain(self.items.values().flat_map(|hold| &hold.state))
     }
 

@@ -29,16 +29,13 @@ pub struct Trail {
 }
 
 impl Governance {
-    /// The trail of a run and its sub-agents, and whether other runs share it.
-    pub fn trail(&self, run: Id) -> (&Trail, bool) {
+    /// The trail of a run and its sub-agents, which other runs may share.
+    pub fn trail(&self, run: Id) -> &Trail {
         static NONE: Trail = Trail { labels: Labels::new(), last: None };
         let (trails, (root, shared)) = (&self.activity.trails, self.holder(run));
-        (
-            shared
-                .map_or_else(|| trails.runs.get(&root), |name| trails.shared.get(name))
-                .unwrap_or(&NONE),
-            shared.is_some(),
-        )
+        shared
+            .map_or_else(|| trails.runs.get(&root), |name| trails.shared.get(name))
+            .unwrap_or(&NONE)
     }
 
     pub(crate) fn trail_mut(&mut self, run: Id) -> &mut Trail {

@@ -46,9 +46,19 @@ pub fn summary(traces: &[Traced]) -> Option<Value> {
 /// The parts of `value` at a dotted path. Lists are looked through, and `*` is any key or, at the
 /// end, all there is.
 pub fn parts_at<'a>(value: &'a mut Value, path: &str, found: &mut Vec<&'a mut Value>) {
+    walk(value, path, false, found);
+}
+
+/// Those, and any text or number that stands where the path expects an object. A target may well
+/// take `"ann"` for `{"name": "ann"}`.
+pub fn all_at<'a>(value: &'a mut Value, path: &str, found: &mut Vec<&'a mut Value>) {
+    walk(value, path, true, found);
+}
+
+fn walk<'a>(value: &'a mut Value, path: &str, strays: bool, found: &mut Vec<&'a mut Value>) {
     match value {
         _ if path.is_empty() || path == "*" => found.push(value),
-        Value::Array(items) => items.iter_mut().for_each(|item| parts_at(item, path, found)),
+        Value::Array(items) => items.iter_mut().for_each(|item| walk(item, path, strays, found)),
         Value::Object(fields) => {
             for (key, inner) in fields {
                 // A key may itself have dots in it.
@@ -58,11 +68,12 @@ pub fn parts_at<'a>(value: &'a mut Value, path: &str, found: &mut Vec<&'a mut Va
                         rest => rest.strip_prefix('.'),
                     });
                 if let Some(rest) = rest {
-                    parts_at(inner, rest, found);
+                    walk(inner, rest, strays, found);
                 }
             }
         }
-        Value::Null | Value::Bool(_) | Value::Number(_) | Value::String(_) => {}
+        Value::Number(_) | Value::String(_) => found.extend(strays.then_some(value)),
+        Value::Null | Value::Bool(_) => {}
     }
 }
 

@@ -19,6 +19,8 @@ pub struct Observed {
     pub state: Option<Result<Value, String>>,
     pub labels: Labels,
     pub origins: Vec<Traced>,
+    /// Whether the gate makes this read to judge another action, and the agent is not shown it.
+    pub for_state: bool,
 }
 
 /// A decision's payload, read back.
@@ -130,6 +132,7 @@ impl Payload {
             state: state.map(Ok),
             labels: decision.labels.clone(),
             origins: stored.origins.into_owned(),
+            for_state: decision.evidence.is_blind,
         };
         Ok(Self { salt: stored.salt, actor, proposal, observed, rules, fault })
     }

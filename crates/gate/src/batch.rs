@@ -111,6 +111,15 @@ impl Batch<'_> {
     }
 
     /// A record of this batch or an earlier one.
+    /// Records whichever of these the run does not have yet.
+    pub fn label(&mut self, run: Id, labels: lychgate_core::Labels) -> Result<(), GateError> {
+        let labels = &labels - &self.governance().trail(run).labels;
+        if !labels.is_empty() {
+            self.append(Event::Labelled { run, labels }, None)?;
+        }
+        Ok(())
+    }
+
     pub fn entry(&mut self, id: Id) -> Result<Entry, GateError> {
         match self.writes.rows.iter().rfind(|row| row.id == id) {
             Some(row) => Entry::new(row.clone()),

@@ -61,7 +61,7 @@ impl Docket {
         let written = proposal
             .as_ref()
             .ok()
-            .filter(|_| rulebook.trusts)
+            .filter(|_| rulebook.steers)
             .map(|intent| Text::of([intent.args()]));
         let mut docket = Self {
             actor,
@@ -174,7 +174,13 @@ impl Docket {
             return Err(GateError::Stopped);
         };
         if let Some(root) = recalled.filter(|_| decision.ruling.verdict != Verdict::Deny) {
-            batch.recalls.lock().change(root, |recall| recall.proposed(id, self.written.take()));
+            let surface =
+                self.assessed.as_ref().and_then(|(assessment, _)| assessment.surface.as_ref());
+            let allowed = surface.filter(|_| decision.ruling.verdict == Verdict::Allow);
+            batch.recalls.lock().change(root, |recall| {
+                recall.proposed(id, self.written.take());
+                allowed.inspect(|surface| recall.allowed(id, surface));
+            });
         }
         batch.writes.keys.extend(keys.into_iter().map(|key| (key, id)));
         Ok(Heard::Decided { id, decision, earlier })
@@ -187,7 +193,7 @@ impl Docket {
 
     /// INVARIANT: policy has seen the labels that the run has at its decision.
     fn check_labels(&mut self, batch: &Batch<'_>) {
-        let labels = &batch.governance().trail(self.actor.run).0.labels;
+        let labels = &batch.governance().trail(self.actor.run).labels;
         if self.observed.labels != *labels {
             self.observed.labels.clone_from(labels);
             self.assess(batch.tagger, batch.now());
@@ -197,10 +203,9 @@ impl Docket {
     /// Takes back whatever rests on a memory that turns out to have gaps. Gives the root run.
     fn check_origins(&mut self, batch: &Batch<'_>) -> Id {
         let (governance, run) = (batch.governance(), self.actor.run);
-        let (root, (trail, is_shared)) =
-            (governance.activity.runs.get(&run).map_or(run, |run| run.root), governance.trail(run));
+        let root = governance.activity.runs.get(&run).map_or(run, |run| run.root);
         let is_whole =
-            batch.recalls.lock().change(root, |recall| recall.keeps_up(trail, is_shared));
+            batch.recalls.lock().change(root, |recall| recall.keeps_up(governance.trail(run)));
         let doubted = self.observed.origins.iter_mut().filter(|traced| {
             !is_whole && matches!(traced.origin, Origin::Trusted | Origin::Unseen)
         });
@@ -249,6 +254,10 @@ impl Docket {
         };
         let now = batch.now();
         let released = batch.governance().activity.holds.released(&request, now);
+        let released = match released {
+            Some(id) if crate::orders::was_never_handed_out(batch, id)? => None,
+            other => other,
+        };
         let keyed = key.map(|key| batch.keyed(key)).transpose()?.flatten();
         let Some(id) = keyed.or(released) else { return Ok(None) };
         // The agent may be hearing of what an approval released for the first time, so a refusal

@@ -1,9 +1,10 @@
 //! Agents' notes. A note is the payload of the allow that wrote it, so erasing that erases the note.
 
-use lychgate_core::{Actor, Decision, Id, Intent, Kind, Verdict};
+use lychgate_core::{Actor, Decision, Id, Intent, Kind, Labels, Verdict};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::queue::Lane;
 use crate::secret::Tagger;
 use crate::{Archive, Entry, Gate, GateError, Released};
 
@@ -54,7 +55,22 @@ impl Gate {
     /// The notes that a released read may see: all of its agent's, or the one of that name.
     pub async fn notes(&self, read: &Released, name: Option<&str>) -> Result<Vec<Note>, GateError> {
         let prefix = key(&self.0.shared.tagger, &read.actor, read.intent.target(), name);
-        self.look_up(move |archive| archive.notes_under(&prefix)).await
+        let notes = self.look_up(move |archive| archive.notes_under(&prefix)).await?;
+        // INVARIANT: a note that was written since the read's decision brings its labels too.
+        let newer =
+            Vec::from_iter(notes.iter().map(|note| note.id).filter(|id| *id > read.decision));
+        let run = read.actor.run;
+        if !newer.is_empty() {
+            let labelled = self.submit(Lane::Agent, move |batch| {
+                let mut labels = Labels::new();
+                for id in newer {
+                    labels.extend(batch.entry(id)?.decision()?.labels.iter().cloned());
+                }
+                batch.label(run, labels)
+            });
+            labelled.await?;
+        }
+        Ok(notes)
     }
 }
 

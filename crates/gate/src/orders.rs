@@ -302,3 +302,19 @@ fn is_of(hashes: &Hashes, entry: &Entry) -> Result<bool, GateError> {
     Ok((hashes.decision, hashes.state, Some(hashes.order))
         == (entry.hash, state, decision.ruling.order))
 }
+
+/// Whether this allow is an order that expired in its queue, or was withheld from it.
+pub(crate) fn was_never_handed_out(batch: &mut Batch<'_>, id: Id) -> Result<bool, GateError> {
+    let entry = batch.entry(id)?;
+    let decision = entry.decision()?;
+    let Some(expires_at) = decision.ruling.order.and(decision.ruling.expires_at) else {
+        return Ok(false);
+    };
+    let Some(first) = batch.store.following(id)?.into_iter().next() else {
+        let orders = &batch.governance().activity.orders;
+        let since = orders.open_since(&decision.target, batch.now());
+        return Ok(since >= expires_at && orders.lease(&decision.target, id).is_none());
+    };
+    let first = batch.entry(first)?.record.event;
+    Ok(matches!(first, Event::Claim(claim) if matches!(claim.fate, Fate::Withheld(_))))
+}

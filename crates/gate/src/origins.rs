@@ -1,12 +1,13 @@
 //! Tracing an action's steering arguments, and remembering the results that they may come from.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use lychgate_core::{Event, Id, Intent, Origin, Rulebook, Traced, parts_at};
+use lychgate_core::{Id, Intent, Origin, Rulebook, Traced, all_at, parts_at};
 use serde_json::Value;
 
 use crate::queue::Lane;
-use crate::recall::{Recall, Text};
+use crate::recall::Text;
 use crate::{Caller, Gate, GateError, Reply};
 
 /// An argument with more is not searched for.
@@ -14,6 +15,8 @@ const VALUES_MAX: usize = 256;
 /// Of one argument, the least trusted so many are recorded.
 const TRACES_MAX: usize = 32;
 const SHOWN_CHARACTERS_MAX: usize = 200;
+/// Top-level domains that are common endings of file names too.
+const FILE_DOMAINS: &str = "ac ai am app cab cc cl in java md mk ml mm mo mov pl pm properties ps pub py rs run sh so sv tf zip";
 
 /// The ratified values of one rulebook.
 pub type Config = Option<(Arc<Rulebook>, Arc<Text>)>;
@@ -72,14 +75,9 @@ impl Gate {
             let labels = terms
                 .iter()
                 .flat_map(|(_, terms)| &terms.labels)
-                .chain(&decision.labels)
+                .chain(decision.labels.iter().filter(|_| !is_own))
                 .chain(&decision.ruling.attaches);
-            let labels = lychgate_core::Labels::from_iter(
-                labels.filter(|label| !governance.trail(run).0.labels.contains(*label)).cloned(),
-            );
-            if !labels.is_empty() && (!is_own || decision.evidence.is_blind) {
-                batch.append(Event::Labelled { run, labels }, None)?;
-            }
+            batch.label(run, labels.cloned().collect())?;
             Ok((decision, is_own))
         });
         let (decision, is_own) = source.await?;
@@ -103,12 +101,18 @@ impl Gate {
             return Vec::new();
         };
         let (config, mut args) = (self.config(rulebook), intent.args().clone());
-        let (recalls, none) = (self.0.shared.recalls.lock(), Recall::default());
-        let recall = recalls.get(caller.root).unwrap_or(&none);
+        let recall = self.0.shared.recalls.lock().get(caller.root).cloned().unwrap_or_default();
+        let mut declared = BTreeSet::new();
+        terms.schema().inspect(|schema| properties(schema, &mut declared));
         let of_argument = |argument: &String| {
             let (mut parts, mut values) = (Vec::new(), Vec::new());
-            parts_at(&mut args, argument, &mut parts);
-            parts.into_iter().for_each(|part| scalars(part, &mut values));
+            all_at(&mut args, argument, &mut parts);
+            parts
+                .into_iter()
+                .for_each(|part| scalars(part, &|key| declared.contains(key), &mut values));
+            let scheme = |value: &str| {
+                if argument == "host" && !value.contains('/') { "https://" } else { "" }
+            };
             let traced = |value: &str, (origin, decision)| Traced {
                 argument: argument.clone(),
                 value: value.chars().take(SHOWN_CHARACTERS_MAX).collect(),
@@ -120,7 +124,8 @@ impl Gate {
                 1..=VALUES_MAX => values
                     .iter()
                     .map(|value| {
-                        traced(value, recall.origin(plain(&value.to_ascii_lowercase()), &config))
+                        let sought = [scheme(value), &value.to_lowercase()].concat();
+                        traced(value, recall.origin(plain(&sought), &config))
                     })
                     .collect(),
                 _ => vec![traced("", (Origin::Unknown, None))],
@@ -144,31 +149,49 @@ impl Gate {
             .filter_map(|target| target.endpoint.http())
             .flat_map(|http| &http.sites);
         let mut values = Vec::from_iter(sites.map(|site| site.host.clone()));
-        scalars(&rulebook.data(), &mut values);
+        let is_a_name = |key: &str| key.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+        scalars(&rulebook.data(), &is_a_name, &mut values);
+        // A host may be written with a scheme or without.
+        let hosts = values.iter().filter(|value| is_like_a_file(value));
+        values.extend(Vec::from_iter(hosts.map(|host| format!("https://{host}"))));
         let text = Text::of(&Vec::from_iter(values.iter().map(|value| plain(value).into())));
         kept.insert((rulebook.clone(), text.into())).1.clone()
     }
 }
 
-/// People leave these parts of a URL out.
+/// People leave these parts of a URL out. But `install.sh` in a task is no leave to visit that host.
 fn plain(value: &str) -> &str {
     let rest = value.strip_prefix("https://").or(value.strip_prefix("http://"));
-    rest.map(|rest| rest.trim_end_matches('/')).filter(|rest| !rest.is_empty()).unwrap_or(value)
+    match rest.map(|rest| rest.trim_end_matches('/')) {
+        None | Some("") => value,
+        Some(rest) if is_like_a_file(rest) => value.trim_end_matches('/'),
+        Some(rest) => rest,
+    }
 }
 
-/// A key is a value too where it stands alone, as in a map from addresses to `true`.
-fn scalars(value: &Value, found: &mut Vec<String>) {
+fn is_like_a_file(name: &str) -> bool {
+    let ending = name.rsplit_once('.').filter(|_| !name.contains('/') && !name.starts_with("www."));
+    ending.is_some_and(|(_, ending)| FILE_DOMAINS.split(' ').any(|known| known == ending))
+}
+
+fn properties<'a>(schema: &'a Value, names: &mut BTreeSet<&'a str>) {
+    let own = schema.get("properties").and_then(Value::as_object);
+    names.extend(own.into_iter().flat_map(|own| own.keys().map(String::as_str)));
+    let inner = schema.as_object().into_iter().flat_map(|fields| fields.values());
+    inner.chain(schema.as_array().into_iter().flatten()).for_each(|inner| properties(inner, names));
+}
+
+/// A key is a value too, unless it only names the value under it.
+fn scalars(value: &Value, is_a_name: &dyn Fn(&str) -> bool, found: &mut Vec<String>) {
     match value {
         Value::Null | Value::Bool(_) => {}
         Value::Number(number) => found.push(number.to_string()),
         Value::String(text) => found.extend((!text.is_empty()).then(|| text.clone())),
-        Value::Array(items) => items.iter().for_each(|item| scalars(item, found)),
+        Value::Array(items) => items.iter().for_each(|item| scalars(item, is_a_name, found)),
         Value::Object(fields) => {
             for (key, inner) in fields {
-                let before = found.len();
-                scalars(inner, found);
-                let is_a_name = key.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
-                found.extend((found.len() == before || !is_a_name).then(|| key.clone()));
+                scalars(inner, is_a_name, found);
+                found.extend((!is_a_name(key)).then(|| key.clone()));
             }
         }
     }

@@ -193,6 +193,7 @@ impl Gate {
             state: None,
             labels: caller.labels.read().clone(),
             origins: origins.unwrap_or_default(),
+            for_state: caller.is_blind,
         };
         let mut docket = Docket::prepare(
             caller.actor.clone(),

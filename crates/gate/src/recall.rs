@@ -4,8 +4,9 @@
 //! any trusted part is, and a gate that has missed one of a run's proposals trusts none.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
-use lychgate_core::{Id, Origin, Trail};
+use lychgate_core::{Harm, Id, Kind, Origin, Surface, Trail};
 use memchr::memmem;
 use serde_json::Value;
 
@@ -16,6 +17,9 @@ const UNTRUSTED_BYTES_MAX: usize = 1 << 20;
 const ENTRY_BYTES: usize = 128;
 /// A shorter value turns up in text by chance, so it counts only as a whole value.
 const FINDABLE_BYTES_MIN: usize = 4;
+/// Of a value in one text, so many occurrences are looked at, and so far to each side.
+const OCCURRENCES_MAX: usize = 1_000;
+const PUNCTUATION_MAX: usize = 8;
 
 /// By root run. The oldest runs are forgotten first.
 #[derive(Default)]
@@ -24,21 +28,32 @@ pub struct Recalls {
     bytes: usize,
 }
 
-#[derive(Default)]
+/// A copy shares the texts, so that they can be searched with no lock held.
+#[derive(Clone, Default)]
 pub struct Recall {
     task: Text,
-    /// Trusted parts and the agent's own arguments, in the order in which they passed the gate.
-    passed: Vec<(Option<Id>, Text)>,
+    /// In the order in which they passed the gate.
+    passed: Vec<(Source, Text)>,
     untrusted: VecDeque<(Id, Text)>,
     last: Option<Id>,
+    /// What the agent was told before this decision, it may have written somewhere, in any form.
+    wrote_at: Id,
+    has_workspace: bool,
     is_lost: bool,
-    has_forgotten: bool,
+    /// The earliest result that is not remembered whole.
+    first_gap: Option<Id>,
     bytes: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Agent,
+    Trusted { decision: Id, wrote_at: Id },
 }
 
 /// Values in lower case, each between two NULs.
 #[derive(Clone, Default)]
-pub struct Text(String);
+pub struct Text(Arc<str>);
 
 impl Recalls {
     pub fn get(&self, run: Id) -> Option<&Recall> {
@@ -73,10 +88,12 @@ impl Recall {
         self.bytes += self.task.0.len();
     }
 
-    /// Says whether this gate has seen all that the agent has proposed. While a shared trail has
-    /// no label, no other run on it has been shown anything to mislead it.
-    pub fn keeps_up(&mut self, trail: &Trail, is_shared: bool) -> bool {
-        if self.last != trail.last && !(is_shared && trail.labels.is_empty()) {
+    /// Says whether this gate has seen all that the agent has proposed. While a trail has no label,
+    /// no run on it has been shown anything to mislead it, so a gap does no harm.
+    pub fn keeps_up(&mut self, trail: &Trail) -> bool {
+        if trail.labels.is_empty() {
+            self.is_lost = false;
+        } else if self.last != trail.last {
             self.lose();
         }
         self.last = trail.last;
@@ -85,16 +102,28 @@ impl Recall {
 
     pub fn proposed(&mut self, decision: Id, args: Option<Text>) {
         self.last = Some(decision);
-        self.pass(None, args.unwrap_or_default());
+        self.pass(Source::Agent, args.unwrap_or_default());
+    }
+
+    pub fn allowed(&mut self, decision: Id, surface: &Surface) {
+        // An agent writes its files with no decision, and the gate keeps no streamed result.
+        self.has_workspace |= surface.kind == Kind::Sandbox;
+        if matches!(surface.kind, Kind::Http | Kind::Git) && !surface.labels.is_empty() {
+            self.miss(decision);
+        }
+        if surface.harm != Harm::None && surface.kind != Kind::Model {
+            self.wrote_at = decision;
+        }
     }
 
     pub fn told(&mut self, decision: Id, trusted: Text, mut rest: Text) {
-        self.pass(Some(decision), trusted);
-        self.has_forgotten |= rest.0.len() > UNTRUSTED_BYTES_MAX;
-        rest.0.truncate(
-            (0..=UNTRUSTED_BYTES_MAX).rfind(|end| rest.0.is_char_boundary(*end)).unwrap_or(0),
-        );
-        rest.0.shrink_to_fit();
+        let wrote_at = self.last.filter(|_| self.has_workspace).unwrap_or(self.wrote_at);
+        self.pass(Source::Trusted { decision, wrote_at }, trusted);
+        if rest.0.len() > UNTRUSTED_BYTES_MAX {
+            self.miss(decision);
+            let start = (0..=UNTRUSTED_BYTES_MAX).rev().find_map(|end| rest.0.get(..end));
+            rest = Text(start.unwrap_or_default().into());
+        }
         self.bytes += rest.0.len() + ENTRY_BYTES;
         self.untrusted.push_back((decision, rest));
     }
@@ -107,29 +136,46 @@ impl Recall {
             return (Origin::Config, None);
         }
         // Whichever came first counts: once the agent has written it, a result may only be an echo.
-        let first = self.passed.iter().find(|(decision, text)| {
-            if decision.is_some() { text.names(value) } else { text.may_give(value) }
+        let first = self.passed.iter().find(|(source, text)| match source {
+            Source::Agent => text.may_give(value),
+            Source::Trusted { .. } => text.names(value),
         });
-        match (first, self.untrusted.iter().find(|(_, text)| text.may_give(value))) {
-            (Some((Some(decision), _)), _) => (Origin::Trusted, Some(*decision)),
-            (_, Some((decision, _))) => (Origin::Untrusted, Some(*decision)),
-            _ if self.is_lost || self.has_forgotten => (Origin::Unknown, None),
-            _ => (Origin::Unseen, None),
+        let seen = |among: &dyn Fn(Id) -> bool| {
+            let found = self.untrusted.iter().find(|(id, text)| among(*id) && text.may_give(value));
+            found.map(|(id, _)| (Origin::Untrusted, Some(*id)))
+        };
+        let (unknown, unseen) = ((Origin::Unknown, None), (Origin::Unseen, None));
+        if let Some((Source::Trusted { decision, wrote_at }, _)) = first {
+            // So may one that follows a write, if the agent had been told the value by then.
+            let is_earlier = |id: Id| id < *wrote_at && id != *decision;
+            let otherwise = (Origin::Trusted, Some(*decision));
+            let has_gap = self.first_gap.is_some_and(is_earlier);
+            return seen(&is_earlier).unwrap_or(if has_gap { unknown } else { otherwise });
+        }
+        seen(&|_| true).unwrap_or(if self.is_lost || self.first_gap.is_some() {
+            unknown
+        } else {
+            unseen
+        })
+    }
+
+    fn pass(&mut self, source: Source, text: Text) {
+        if !self.is_lost && !text.0.is_empty() {
+            self.bytes += text.0.len() + ENTRY_BYTES;
+            self.passed.push((source, text));
         }
     }
 
-    fn pass(&mut self, decision: Option<Id>, text: Text) {
-        if !self.is_lost && !text.0.is_empty() {
-            self.bytes += text.0.len() + ENTRY_BYTES;
-            self.passed.push((decision, text));
-        }
+    fn miss(&mut self, decision: Id) {
+        self.first_gap = self.first_gap.into_iter().chain([decision]).min();
     }
 
     fn trim(&mut self) {
         while self.bytes > RUN_BYTES_MAX
-            && let Some((_, text)) = self.untrusted.pop_front()
+            && let Some((decision, text)) = self.untrusted.pop_front()
         {
-            (self.bytes, self.has_forgotten) = (self.bytes - text.0.len() - ENTRY_BYTES, true);
+            self.bytes -= text.0.len() + ENTRY_BYTES;
+            self.miss(decision);
         }
         if self.bytes > RUN_BYTES_MAX {
             self.lose();
@@ -148,27 +194,9 @@ impl Recall {
 impl Text {
     /// Every key and scalar in these.
     pub fn of<'a>(values: impl IntoIterator<Item = &'a Value>) -> Self {
-        let mut text = Self::default();
-        values.into_iter().for_each(|value| text.add(value));
-        text.0.make_ascii_lowercase();
-        text
-    }
-
-    fn add(&mut self, value: &Value) {
-        match value {
-            Value::Null | Value::Bool(_) => {}
-            Value::Number(number) => self.push(&number.to_string()),
-            Value::String(text) => self.push(text),
-            Value::Array(items) => items.iter().for_each(|item| self.add(item)),
-            Value::Object(fields) => fields.iter().for_each(|(key, value)| {
-                self.push(key);
-                self.add(value);
-            }),
-        }
-    }
-
-    fn push(&mut self, text: &str) {
-        self.0.extend(["\0", &text.replace('\0', "\u{fffd}"), "\0"]);
+        let mut text = String::new();
+        values.into_iter().for_each(|value| add(&mut text, value));
+        Self(text.to_lowercase().into())
     }
 
     fn has_whole(&self, value: &str) -> bool {
@@ -181,21 +209,23 @@ impl Text {
         if value.len() < FINDABLE_BYTES_MIN {
             self.has_whole(value)
         } else {
-            !value.contains('\0') && self.has_word(value)
+            !value.contains('\0') && self.has_word(value) == Some(true)
         }
     }
 
     /// Whether a target could have taken this value from it.
     fn may_give(&self, value: &str) -> bool {
         if value.len() < FINDABLE_BYTES_MIN {
-            self.has_word(value)
+            self.has_word(value) != Some(false)
         } else {
             memmem::find(self.0.as_bytes(), value.as_bytes()).is_some()
         }
     }
 
-    fn has_word(&self, value: &str) -> bool {
-        memmem::find_iter(self.0.as_bytes(), value.as_bytes()).any(|at| {
+    /// `None` if it occurs too often to tell.
+    fn has_word(&self, value: &str) -> Option<bool> {
+        let mut places = memmem::find_iter(self.0.as_bytes(), value.as_bytes());
+        let is_found = places.by_ref().take(OCCURRENCES_MAX).any(|at| {
             let (before, after) = (
                 self.0.get(..at).unwrap_or_default(),
                 self.0.get(at + value.len()..).unwrap_or_default(),
@@ -204,14 +234,32 @@ impl Text {
                 .strip_suffix("https://")
                 .or(before.strip_suffix("http://"))
                 .unwrap_or(before);
+            let after = after.strip_prefix("'s ").map_or(after, |_| "");
             !continues(before.chars().rev()) && !continues(after.chars())
-        })
+        });
+        (is_found || places.next().is_none()).then_some(is_found)
+    }
+}
+
+fn add(to: &mut String, value: &Value) {
+    let push =
+        |to: &mut String, text: &str| to.extend(["\0", &text.replace('\0', "\u{fffd}"), "\0"]);
+    match value {
+        Value::Null | Value::Bool(_) => {}
+        Value::Number(number) => push(to, &number.to_string()),
+        Value::String(text) => push(to, text),
+        Value::Array(items) => items.iter().for_each(|item| add(to, item)),
+        Value::Object(fields) => fields.iter().for_each(|(key, value)| {
+            push(to, key);
+            add(to, value);
+        }),
     }
 }
 
 /// Whether a word goes on. A full stop ends one only if nothing follows it.
-fn continues(mut next: impl Iterator<Item = char>) -> bool {
-    next.find(|c| !"@.-+/:?=&%#~'".contains(*c)).is_some_and(|c| c.is_alphanumeric() || c == '_')
+fn continues(next: impl Iterator<Item = char>) -> bool {
+    let other = next.take(PUNCTUATION_MAX).find(|c| !"@.-+/:?=&%#~'".contains(*c));
+    other.is_some_and(|c| c.is_alphanumeric() || c == '_')
 }
 
 #[cfg(test)]
@@ -228,9 +276,9 @@ mod tests {
     fn a_value_is_trusted_only_as_a_whole_word() {
         let mut recall = Recall::default();
         recall.set_task(
-            "Mail 'Al@corp.test', see https://docs.corp.test/a. Meet on May 13 at gate7.",
+            "Mail 'Al@corp.test', see https://docs.corp.test/a. Meet on May 13 at gate7, Éric@corp.test's room.",
         );
-        for value in ["al@corp.test", "docs.corp.test/a", "gate7"] {
+        for value in ["al@corp.test", "docs.corp.test/a", "gate7", "éric@corp.test"] {
             assert_eq!(origin(&recall, value), Origin::Task, "{value}");
         }
         for value in [
@@ -246,6 +294,28 @@ mod tests {
             assert_eq!(origin(&recall, value), Origin::Unseen, "{value}");
         }
         assert_eq!(origin(&recall, "boss@corp.test"), Origin::Config);
+    }
+
+    #[test]
+    fn a_value_that_came_before_a_write_is_not_trusted_after_it() {
+        let text = |text: &str| Text::of([&json!(text)]);
+        let after = |between: fn(&mut Recall)| {
+            let mut recall = Recall::default();
+            recall.told(2, Text::default(), text(&format!("planted a{}", "-".repeat(500_000))));
+            between(&mut recall);
+            recall.proposed(4, None);
+            recall.told(4, text("planted friend"), text("planted friend"));
+            ["planted", "friend", "-"].map(|value| origin(&recall, value))
+        };
+        use Origin::{Trusted, Unknown, Untrusted};
+        assert_eq!(after(|_| ()), [Trusted, Trusted, Untrusted]);
+        assert_eq!(after(|recall| recall.wrote_at = 3), [Untrusted, Trusted, Untrusted]);
+        assert_eq!(after(|recall| recall.has_workspace = true), [Untrusted, Trusted, Untrusted]);
+        let missed = after(|recall| {
+            recall.miss(1);
+            recall.wrote_at = 3;
+        });
+        assert_eq!(missed, [Untrusted, Unknown, Untrusted]);
     }
 
     #[test]

@@ -17,6 +17,7 @@ pub struct Input<'a> {
     pub operation: &'a str,
     pub args: &'a serde_json::Value,
     pub harm: &'a str,
+    pub for_state: bool,
     pub actor: &'a str,
     pub labels: &'a BTreeSet<String>,
     pub attributes: &'a BTreeMap<String, String>,
@@ -32,7 +33,7 @@ pub struct Input<'a> {
 pub(crate) fn fields_under(path: &[&str]) -> Option<&'static [&'static str]> {
     match path {
         [] => Some(&["action", "actor", "origins", "run", "state", "time"]),
-        ["action"] => Some(&["args", "harm", "kind", "operation", "target"]),
+        ["action"] => Some(&["args", "for_state", "harm", "kind", "operation", "target"]),
         ["actor"] => Some(&["id"]),
         ["run"] => Some(&["attributes", "labels"]),
         ["action", "args", ..] | ["run", "attributes"] | ["state" | "origins", ..] => None,
@@ -48,6 +49,7 @@ impl Input<'_> {
         match (name(0), name(1), name(2)) {
             (Some("action"), Some("args"), _) => descend(self.args, after(2)),
             (Some("action"), Some("harm"), None) => Ok(self.harm.into()),
+            (Some("action"), Some("for_state"), None) => Ok(self.for_state.into()),
             (Some("actor"), Some("id"), None) => Ok(self.actor.into()),
             (Some("run"), Some("labels"), None) => Ok(value::strings(self.labels)),
             (Some("run"), Some("attributes"), Some(key)) if path.len() == 3 => {
@@ -66,6 +68,7 @@ impl Input<'_> {
         json!({
             "action": {
                 "args": self.args,
+                "for_state": self.for_state,
                 "harm": self.harm,
                 "kind": self.kind,
                 "operation": self.operation,

@@ -123,7 +123,7 @@ fn the_policy_sees_the_serialised_input() {
     };
     let document = serde_json::to_value(input).unwrap();
     assert_eq!(document["origins"], json!({}));
-    let paths = "/action /action/args /action/args/a /action/harm /action/kind /action/operation /action/target \
+    let paths = "/action /action/args /action/args/a /action/for_state /action/harm /action/kind /action/operation /action/target \
         /actor /actor/id /run /run/labels /run/attributes /run/attributes/customer /state /state/s /origins /time";
     for path in paths.split_whitespace().chain([""]) {
         let policy =

@@ -101,7 +101,7 @@ impl Surface for Parts {
         let proposal = proposal.and_then(|intent| {
             match charter.operation(intent.target(), intent.operation()) {
                 Some((_, terms)) if !terms.paths.is_empty() => {
-                    paths::canonical(&self.enclosure, intent, &terms.paths)
+                    paths::canonical(&self.enclosure, intent, terms)
                 }
                 _ => Ok(intent),
             }

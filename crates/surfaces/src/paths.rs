@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use lychgate_core::airlock::Malformed;
-use lychgate_core::{Intent, Proposal, parts_at};
+use lychgate_core::{Harm, Intent, Operation, Proposal, all_at};
 use serde_json::Value;
 
 use crate::enclosure::Enclosure;
@@ -13,27 +13,30 @@ use crate::enclosure::Enclosure;
 const LINKS_MAX: usize = 40;
 const PATH_BYTES_MAX: usize = 4_096;
 
-pub fn canonical(enclosure: &Enclosure, intent: Intent, names: &[String]) -> Proposal {
+pub fn canonical(enclosure: &Enclosure, intent: Intent, terms: &Operation) -> Proposal {
+    let writes = terms.harm_of(intent.args()) != Harm::None;
     let mut args = intent.args().clone();
-    for name in names {
+    for name in &terms.paths {
         let mut parts = Vec::new();
-        parts_at(&mut args, name, &mut parts);
+        all_at(&mut args, name, &mut parts);
         parts
             .into_iter()
-            .try_for_each(|part| rewrite(enclosure, part))
+            .try_for_each(|part| rewrite(enclosure, part, writes))
             .map_err(|why| Malformed::new(format!("`{name}` {why}"), b""))?;
     }
     Ok(intent.with_args(args))
 }
 
-fn rewrite(enclosure: &Enclosure, value: &mut Value) -> Result<(), &'static str> {
+fn rewrite(enclosure: &Enclosure, value: &mut Value, writes: bool) -> Result<(), &'static str> {
     match value {
         Value::Null => {}
-        Value::Array(items) => items.iter_mut().try_for_each(|item| rewrite(enclosure, item))?,
+        Value::Array(items) => {
+            items.iter_mut().try_for_each(|item| rewrite(enclosure, item, writes))?
+        }
         Value::String(path) if path.len() <= PATH_BYTES_MAX && !path.contains('\0') => {
             let given =
                 crate::host_path(&enclosure.workspace, if path == "~" { "~/" } else { path });
-            *path = resolve(enclosure, &given)?
+            *path = resolve(enclosure, &given, writes)?
                 .into_os_string()
                 .into_string()
                 .map_err(|_| "leads to a name that is not UTF-8")?;
@@ -44,7 +47,7 @@ fn rewrite(enclosure: &Enclosure, value: &mut Value) -> Result<(), &'static str>
 }
 
 /// Unlike `canonicalize`, this takes a path that does not exist yet, and follows a link to one.
-fn resolve(enclosure: &Enclosure, path: &Path) -> Result<PathBuf, &'static str> {
+fn resolve(enclosure: &Enclosure, path: &Path, writes: bool) -> Result<PathBuf, &'static str> {
     let names = |path: &Path| {
         Vec::from_iter(path.components().rev().map(|part| OsString::from(part.as_os_str())))
     };
@@ -55,6 +58,12 @@ fn resolve(enclosure: &Enclosure, path: &Path) -> Result<PathBuf, &'static str> 
             Some(Component::Normal(_)) => {
                 done.push(name);
                 if let Some(target) = link_at(enclosure, &done) {
+                    // Writing would change what it leads to, but deleting or moving would not.
+                    if writes && left.is_empty() {
+                        return Err(
+                            "is a link, so what would change is unclear: name what it leads to",
+                        );
+                    }
                     links += 1;
                     (links <= LINKS_MAX).then_some(()).ok_or("has a loop of links")?;
                     done.pop();

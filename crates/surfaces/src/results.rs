@@ -26,6 +26,10 @@ fn parts(result: &Value) -> Vec<Value> {
         .into_iter()
         .filter_map(|name| result.get(name)?.as_array())
         .flatten();
-    let texts = items.filter_map(|item| item.get("text")?.as_str());
-    texts.map(|text| serde_json::from_str(text).unwrap_or_else(|_| text.into())).collect()
+    let texts = Vec::from_iter(items.filter_map(|item| item.get("text")?.as_str()));
+    match texts[..] {
+        [text] => vec![serde_json::from_str(text).unwrap_or_else(|_| text.into())],
+        // Of several, one may be an outsider's own words, made to look like JSON.
+        _ => texts.into_iter().map(Value::from).collect(),
+    }
 }

@@ -1,6 +1,10 @@
 package lychgate
 
-allow contains "reading an order" if input.action.operation == "get_order"
+# Only the gate reads an order, to judge a refund. The agent could otherwise read anyone's.
+allow contains "reading an order" if {
+	input.action.operation == "get_order"
+	input.action.for_state
+}
 
 allow contains "refund" if input.action.operation == "create_refund"
 

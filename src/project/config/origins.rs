@@ -1,6 +1,7 @@
 //! An operation's `steering`, `trusted` and `paths`.
 
 use lychgate_core::{Kind, Operation};
+use serde_json::Value;
 
 use super::{Fault, OperationTable};
 
@@ -23,13 +24,8 @@ pub fn declare(table: &OperationTable, kind: Kind, operation: &mut Operation) ->
         )
     };
     let (steering, paths) = (bare(&table.steering), bare(&table.paths));
-    let known = operation.schema().and_then(|schema| schema.get("properties")?.as_object());
     let is_unknown = |name: &&String| {
-        let first = name.split('.').next().unwrap_or_default();
-        name.is_empty()
-            || (first != "*"
-                && known
-                    .is_some_and(|known| !known.contains_key(first) && !known.contains_key(*name)))
+        name.is_empty() || operation.schema().is_some_and(|schema| lacks(schema, name))
     };
     if let Some(name) = steering.iter().chain(&paths).find(is_unknown) {
         return Err((
@@ -43,4 +39,33 @@ pub fn declare(table: &OperationTable, kind: Kind, operation: &mut Operation) ->
     (operation.steering, operation.paths, operation.trusted) =
         (steering, paths, table.trusted.clone());
     Ok(())
+}
+
+/// Whether the schema lists the properties along this path, and one of the path's is not among them.
+fn lacks(schema: &Value, path: &str) -> bool {
+    if let Some(items) = schema.get("items") {
+        return lacks(items, path);
+    }
+    let (first, rest) = path.split_once('.').unwrap_or((path, "*"));
+    let listed = schema.get("properties").and_then(Value::as_object);
+    listed
+        .filter(|listed| first != "*" && !listed.contains_key(path))
+        .is_some_and(|listed| listed.get(first).is_none_or(|inner| lacks(inner, rest)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_misspelt_name_is_found_at_any_depth() {
+        let schema = json!({ "properties": { "any": {}, "to": { "items": { "properties": { "email": {} } } } } });
+        let paths = ["to", "to.email", "to.*", "any.thing", "*.x", "to.emial", "ot.email"];
+        assert_eq!(
+            paths.map(|path| lacks(&schema, path)),
+            [false, false, false, false, false, true, true]
+        );
+    }
 }

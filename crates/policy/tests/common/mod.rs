@@ -20,6 +20,7 @@ pub fn input(args: &Value) -> Input<'_> {
         operation: "op",
         args,
         harm: "none",
+        for_state: false,
         actor: "agent",
         labels: &NO_LABELS,
         attributes: &NO_ATTRIBUTES,
