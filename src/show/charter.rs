@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lychgate_core::{Bearer, Charter, Endpoint, HttpTarget, Operation, Visible};
+use lychgate_core::{Bearer, Charter, CommandTarget, Endpoint, HttpTarget, Operation, Visible};
 use similar::TextDiff;
 
 use super::{command_line, json, json_pretty, length};
@@ -136,6 +136,15 @@ fn parts(charter: &Charter) -> BTreeMap<String, String> {
                 let secret = git.secret.as_ref().map(|secret| format!("secret {}\n", json(secret)));
                 let (url, timeout) = (json(&git.url), length(git.timeout_ms));
                 format!("at {url}, timeout {timeout}\n{}", secret.unwrap_or_default())
+            }
+            Endpoint::Command(command) => {
+                let runs = command.invocations.iter().map(|(name, one)| {
+                    let (line, files) = (command_line(&one.run), json(&one.files));
+                    let atomic = if one.atomic { ", atomic" } else { "" };
+                    format!("{name} runs {line}, on files {files}{atomic}\n")
+                });
+                let shared = CommandTarget { invocations: BTreeMap::new(), ..command.clone() };
+                settings(&shared) + &String::from_iter(runs)
             }
             Endpoint::Sandbox(grants) => settings(grants),
             Endpoint::Adapter(adapter) => format!(

@@ -31,10 +31,20 @@ pub fn print(entry: &Entry, decision: &Decision, payload: Option<&Payload>) {
                     });
                     args.remove("diff")
                 });
+            let texts = if decision.kind == Some(Kind::Command) {
+                take_texts(&mut args)
+            } else {
+                Vec::new()
+            };
             for (index, line) in json_pretty(&args).lines().enumerate() {
                 field(if index == 0 { "args" } else { "" }, line);
             }
             diff.as_ref().and_then(Value::as_str).map(super::changes::diff);
+            for (path, text) in texts {
+                field("file", path);
+                text.split_terminator('\n')
+                    .for_each(|line| field("", format!("| {}", line.replace('\t', "    "))));
+            }
         }
     }
     if let Some((reading, view)) =
@@ -88,6 +98,15 @@ pub fn print(entry: &Entry, decision: &Decision, payload: Option<&Payload>) {
     if !ruling.approvals.is_empty() {
         field("approvals", json(&ruling.approvals));
     }
+}
+
+/// A command's frozen files are read more easily as lines than as JSON strings.
+fn take_texts(args: &mut Value) -> Vec<(String, String)> {
+    let files = args.get_mut("files").and_then(Value::as_object_mut).into_iter().flatten();
+    let texts = files.filter_map(|(path, file)| {
+        Some((path.clone(), file.as_object_mut()?.remove("text")?.as_str()?.into()))
+    });
+    texts.collect()
 }
 
 pub fn field(name: &str, value: impl ToString) {

@@ -11,6 +11,7 @@
 mod harness;
 
 mod approvals;
+mod command;
 mod containment;
 mod delegation;
 mod evidence;

@@ -56,6 +56,7 @@ words!(Kind {
     Sandbox = "sandbox",
     Files = "files",
     Git = "git",
+    Command = "command",
 });
 
 words!(Harm {
@@ -152,7 +153,7 @@ impl Intent {
         self.expect
     }
 
-    /// `args` must be its own, with only text rewritten.
+    /// `args` must be its own, with only text rewritten, or come from the airlock.
     pub fn with_args(self, args: Value) -> Self {
         Self { args, ..self }
     }

@@ -295,6 +295,11 @@ impl Surface {
     }
 }
 
+/// Row 5's own test, for whoever must know before the decision.
+pub fn meets_schema(name: &str, schema: &Value, value: &Value) -> Result<(), String> {
+    validate(name, Some(&compile_schema(schema)), value)
+}
+
 fn subject(parts: &impl serde::Serialize) -> Digest {
     Digest::of(&airlock::to_bytes(parts))
 }

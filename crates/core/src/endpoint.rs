@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::action::words;
 use crate::{DAY_MS, Digest, Kind, Millis, airlock};
 
+/// The time that a command's sandbox has to start and to be killed, beyond its own limit.
+const COMMAND_SLACK_MS: Millis = 10_000;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Endpoint {
@@ -18,6 +21,7 @@ pub enum Endpoint {
     Sandbox(SandboxGrants),
     Files {},
     Git(GitTarget),
+    Command(CommandTarget),
 }
 
 /// A target that an outside worker performs.
@@ -66,6 +70,33 @@ pub struct GitTarget {
     pub place: String,
     pub secret: Option<Secret>,
     pub timeout_ms: Millis,
+}
+
+/// Named commands, and all that their sandbox is given. `${NAME}` is filled in as for a server.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommandTarget {
+    pub prefix: String,
+    pub env: BTreeMap<String, String>,
+    pub read: Vec<String>,
+    /// The HTTP targets that they may reach.
+    pub targets: BTreeSet<String>,
+    pub ports: BTreeSet<u16>,
+    /// Whether they share a folder that lasts from call to call.
+    pub storage: bool,
+    pub timeout_ms: Millis,
+    /// For each of standard output and standard error.
+    pub output_bytes: u64,
+    /// By operation.
+    pub invocations: BTreeMap<String, Invocation>,
+}
+
+/// One command. `{NAME}` in `run` or `files` stands for a parameter.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Invocation {
+    pub run: Vec<String>,
+    pub files: Vec<String>,
+    /// If it exits with an error, it has changed nothing.
+    pub atomic: bool,
 }
 
 /// An origin and a base path. `host` may also be `*.example.com`, or `*` for the catch-all.
@@ -159,6 +190,7 @@ impl Endpoint {
             Self::Sandbox(_) => Kind::Sandbox,
             Self::Files {} => Kind::Files,
             Self::Git(_) => Kind::Git,
+            Self::Command(_) => Kind::Command,
         }
     }
 
@@ -170,6 +202,10 @@ impl Endpoint {
         if let Self::Git(git) = self { Some(git) } else { None }
     }
 
+    pub fn command(&self) -> Option<&CommandTarget> {
+        if let Self::Command(command) = self { Some(command) } else { None }
+    }
+
     pub fn secret(&self) -> Option<&Secret> {
         self.http().map_or_else(|| self.git()?.secret.as_ref(), |http| http.secret.as_ref())
     }
@@ -179,6 +215,7 @@ impl Endpoint {
         match self {
             Self::Mcp(server) => Some(format!("{}{operation}", server.prefix)),
             Self::Adapter(adapter) => Some(format!("{}{operation}", adapter.prefix)),
+            Self::Command(command) => Some(format!("{}{operation}", command.prefix)),
             Self::Memory {} => Some(format!("{target}_{operation}")),
             Self::Http(_) | Self::Model(_) | Self::Sandbox(_) | Self::Git(_) | Self::Files {} => {
                 None
@@ -192,6 +229,7 @@ impl Endpoint {
             Self::Mcp(server) => Some(server.timeout_ms),
             Self::Http(http) | Self::Model(http) => Some(http.timeout_ms),
             Self::Git(git) => Some(git.timeout_ms),
+            Self::Command(command) => Some(command.timeout_ms.saturating_add(COMMAND_SLACK_MS)),
             Self::Memory {} | Self::Sandbox(_) => Some(10_000),
             Self::Files {} => Some(DAY_MS / 24),
             Self::Adapter(_) => None,
@@ -208,9 +246,24 @@ impl Endpoint {
                 http.sites.iter().map(|site| Digest::of(&airlock::to_bytes(site))).collect()
             }
             Self::Git(git) => [Digest::of(&airlock::to_bytes(&git.place))].into(),
-            Self::Adapter(_) | Self::Memory {} | Self::Sandbox(_) | Self::Files {} => {
-                BTreeSet::new()
+            // Storage goes by the target's name, so under another name it is another thing.
+            Self::Command(CommandTarget {
+                storage: false,
+                env,
+                ports,
+                targets,
+                invocations,
+                ..
+            }) => {
+                let address =
+                    |one: &Invocation| airlock::to_bytes(&(&one.run, env, ports, targets));
+                invocations.values().map(|one| Digest::of(&address(one))).collect()
             }
+            Self::Adapter(_)
+            | Self::Command(_)
+            | Self::Memory {}
+            | Self::Sandbox(_)
+            | Self::Files {} => BTreeSet::new(),
         }
     }
 }

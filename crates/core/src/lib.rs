@@ -34,7 +34,7 @@ mod text;
 pub use act::{Act, Approval, GrantTerms, Statement, Witnessing};
 pub use action::{Actor, Attributes, Harm, Intent, Kind, Proposal, Source};
 pub use activity::{Activity, Open, Run};
-pub use assess::{Assessment, Judgement, Rulebook, Surface};
+pub use assess::{Assessment, Judgement, Rulebook, Surface, meets_schema};
 pub use authority::{Authority, Fact, Stasis, StasisCause};
 pub use budget::{Amount, Budget, Charge, Measure, Over, Period};
 pub use charter::{Bearer, Charter, CharterError, Operation, Settings, Target};
@@ -42,8 +42,8 @@ pub use decide::{Case, decide, preview};
 pub use delegation::{Delegation, Holder, Scope, Terms};
 pub use draft::Draft;
 pub use endpoint::{
-    AdapterTarget, Endpoint, GitTarget, HttpTarget, McpServer, SandboxGrants, Secret, SecretPlace,
-    SecretSource, Site, Workspace,
+    AdapterTarget, CommandTarget, Endpoint, GitTarget, HttpTarget, Invocation, McpServer,
+    SandboxGrants, Secret, SecretPlace, SecretSource, Site, Workspace,
 };
 pub use governance::Governance;
 pub use hold::{Grant, Hold, Holds, Voice};

@@ -192,7 +192,7 @@ fn next(decision: &Decision, fault: &str) -> String {
         }
         (Reason::Stasis, _) => "The gate is stopped. Only a ratifier can start it again.",
         (Reason::NoAuthority, _) => {
-            "Your token (for an MCP server, its `hosts`) does not reach this, or is no longer in force."
+            "Your token (for an MCP server or a command, its `hosts`) does not reach this, or is no longer in force."
         }
         (Reason::Unregistered, _) => match decision.evidence.drift {
             Some(Drift::Changed) => {

@@ -104,6 +104,8 @@ pub struct Layout {
     pub programs: Vec<PathBuf>,
     /// With this, nothing of the real workspace can be changed from inside.
     pub staged: Option<Staged>,
+    /// Nothing in the copy is applied afterwards.
+    pub discards_copy: bool,
 }
 
 /// What a command gets in place of the workspace. Every path is on the host and has no link in it.

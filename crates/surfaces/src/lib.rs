@@ -1,5 +1,6 @@
 //! What the gate performs itself. A surface takes a [`Permit`] and never decides.
 
+pub mod command;
 pub mod enclosure;
 pub mod files;
 pub mod git;
@@ -27,6 +28,7 @@ pub struct Parts {
     pub gate: Gate,
     pub enclosure: Arc<Enclosure>,
     servers: mcp::Servers,
+    commands: command::Commands,
 }
 
 /// A surface's answer, in MCP's terms.
@@ -43,6 +45,7 @@ impl Surfaces {
     pub fn new(enclosure: Arc<Enclosure>, launcher: mcp::Launcher) -> Self {
         let parts = Arc::new(Parts {
             gate: enclosure.gate.clone(),
+            commands: command::Commands::new(&enclosure, launcher.clone()),
             enclosure,
             servers: mcp::Servers::new(launcher),
         });
@@ -74,7 +77,8 @@ impl Parts {
     ) -> Result<Called<Output>, GateError> {
         let named = proposal.as_ref().ok().filter(|_| self.gate.traces_origins());
         let named = named.map(|intent| (intent.target().to_owned(), intent.operation().to_owned()));
-        let called = self.gate.call(self, caller, proposal, wait, abandoned).await?;
+        let surface = command::Call::new(self, caller);
+        let called = self.gate.call(&surface, caller, proposal, wait, abandoned).await?;
         if let Some((target, operation)) = named {
             results::remember(&self.gate, caller, (&target, &operation), &called);
         }
@@ -120,6 +124,7 @@ impl Surface for Parts {
                 Endpoint::Http(_)
                 | Endpoint::Model(_)
                 | Endpoint::Git(_)
+                | Endpoint::Command(_)
                 | Endpoint::Sandbox(_)
                 | Endpoint::Files {},
                 _,

@@ -59,7 +59,7 @@ impl Providers for Parts {
                 {
                     return Err(not_read(&reply));
                 }
-                (Some(Output::Result(result)), _) => of_tool(&result)?,
+                (Some(Output::Result(result)), _) => of_tool(&result, endpoint.kind())?,
                 (None, Some(result)) => result,
                 (Some(Output::Error(_) | Output::Failure(_)) | None, _) => {
                     return Err("it gave no answer".into());
@@ -82,7 +82,7 @@ fn not_read(reply: &Reply) -> String {
     }
 }
 
-fn of_tool(result: &RawValue) -> Result<Value, String> {
+fn of_tool(result: &RawValue, kind: Kind) -> Result<Value, String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct ToolResult<'a> {
@@ -100,6 +100,10 @@ fn of_tool(result: &RawValue) -> Result<Value, String> {
     match (structured_content, &content[..]) {
         (Some(structured), _) => parse(structured.get().as_bytes()),
         (None, [Content { text: Some(text) }]) => parse(text.as_bytes()),
+        // What follows a command's standard output is its standard error.
+        (None, [Content { text: Some(text) }, ..]) if kind == Kind::Command => {
+            parse(text.as_bytes())
+        }
         (None, _) => Err("its answer is not one text".into()),
     }
 }

@@ -28,9 +28,11 @@ macro_rules! with_terms {
 }
 
 mod budgets;
+mod command;
 mod git;
 mod http;
 mod origins;
+mod parameter;
 mod state;
 
 use std::collections::btree_map::Entry;
@@ -49,8 +51,10 @@ use serde_json::{Value, json};
 use toml::Spanned;
 
 use self::budgets::BudgetTable;
+use self::command::CommandTable;
 use self::git::GitTable;
 use self::http::HttpTable;
+use self::parameter::ParameterTable;
 use self::state::StateTable;
 use super::pins::Pins;
 use super::starter::PACKAGES;
@@ -106,6 +110,7 @@ struct File {
     http: Tables<HttpTable>,
     model: Tables<HttpTable>,
     git: Tables<GitTable>,
+    command: Tables<CommandTable>,
     sandbox: SandboxGrants,
     network: Network,
     budget: Vec<Spanned<BudgetTable>>,
@@ -157,6 +162,10 @@ with_terms!(pub OperationTable {
     steering: Vec<String>,
     trusted: Vec<String>,
     paths: Vec<String>,
+    run: Vec<Spanned<String>>,
+    parameters: Tables<ParameterTable>,
+    files: Vec<Spanned<String>>,
+    atomic: bool,
 });
 
 /// A length of time, such as `"90s"` or `"2h"`.
@@ -207,6 +216,7 @@ impl Config {
             http,
             model,
             git,
+            command,
             sandbox,
             network,
             budget,
@@ -256,6 +266,11 @@ impl Config {
         for (name, table) in git {
             let located = |(cause, help): Fault| self.error(name.span(), cause, help);
             let (endpoint, offered) = table.target(|harm| base(harm, None)).map_err(located)?;
+            self.add(&mut targets, name, endpoint, offered, &table.operations)?;
+        }
+        for (name, table) in command {
+            let (endpoint, offered) =
+                self.commands(name, table, |tool| base(Harm::Irreversible, Some(tool)))?;
             self.add(&mut targets, name, endpoint, offered, &table.operations)?;
         }
         for (name, table) in mcp {
@@ -362,27 +377,13 @@ impl Config {
                 "add `command = [\"program\", \"argument\"]`",
             ));
         }
-        let is_target =
-            |name: &str| self.file.http.contains_key(name) || self.file.model.contains_key(name);
-        if let Some(unknown) = table.hosts.iter().find(|host| !is_target(host.get_ref())) {
-            let help = "`hosts` lists the names of [http.NAME] and [model.NAME] targets";
-            return Err(self.error(
-                unknown.span(),
-                format!("there is no HTTP target `{unknown}`"),
-                help,
-            ));
-        }
         let installs = table
             .command
             .first()
             .and_then(|program| program.rsplit('/').next())
             .is_some_and(|name| INSTALLERS.contains(&name));
-        let targets = table
-            .hosts
-            .iter()
-            .map(|host| host.get_ref().clone())
-            .chain((installs && is_target(PACKAGES)).then(|| PACKAGES.into()))
-            .collect();
+        let mut targets = self.hosts(&table.hosts)?;
+        targets.extend((installs && self.is_host(PACKAGES)).then(|| PACKAGES.into()));
         let timeout_ms = table.timeout.map_or(CALL_MS_DEFAULT, |length| length.0);
         Ok(McpServer {
             command: table.command.clone(),
@@ -392,6 +393,22 @@ impl Config {
             read: table.read.clone(),
             targets,
         })
+    }
+
+    fn is_host(&self, name: &str) -> bool {
+        self.file.http.contains_key(name) || self.file.model.contains_key(name)
+    }
+
+    fn hosts(&self, names: &BTreeSet<Spanned<String>>) -> Result<BTreeSet<String>> {
+        if let Some(unknown) = names.iter().find(|name| !self.is_host(name.get_ref())) {
+            let help = "`hosts` lists the names of [http.NAME] and [model.NAME] targets";
+            return Err(self.error(
+                unknown.span(),
+                format!("there is no HTTP target `{unknown}`"),
+                help,
+            ));
+        }
+        Ok(names.iter().map(|name| name.get_ref().clone()).collect())
     }
 
     fn add<'a>(
@@ -417,6 +434,14 @@ impl Config {
                 .map_err(located)?;
             if operation.state.is_some() && matches!(endpoint.kind(), Kind::Memory) {
                 return Err(located(("a note cannot have `state`".into(), "remove it")));
+            }
+            if endpoint.kind() == Kind::Command {
+                continue;
+            }
+            if table.atomic || table.run.len() + table.parameters.len() + table.files.len() > 0 {
+                let cause =
+                    "only a command's operation takes `run`, `parameters`, `files` or `atomic`";
+                return Err(located((cause.into(), "remove it")));
             }
             let mut tool = crate::show::decision::object(
                 json!({ "inputSchema": table.schema, "description": table.description }),
@@ -480,13 +505,14 @@ impl Config {
 
 impl File {
     fn operations(&self) -> impl Iterator<Item = &OperationTable> {
-        let Self { mcp, adapter, http, model, git, .. } = self;
+        let Self { mcp, adapter, http, model, git, command, .. } = self;
         let tables = mcp
             .values()
             .map(|table| &table.operations)
             .chain(adapter.values().map(|table| &table.operations));
         let tables =
             tables.chain(http.values().chain(model.values()).map(|table| &table.operations));
+        let tables = tables.chain(command.values().map(|table| &table.operations));
         tables.chain(git.values().map(|table| &table.operations)).flat_map(BTreeMap::values)
     }
 }

@@ -1,5 +1,6 @@
 //! Starting a program in a sandbox whose only way out is the gate. The launch is itself a decision.
 
+mod layout;
 mod plan;
 mod wiring;
 
@@ -7,14 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use lychgate_core::airlock::Malformed;
-use lychgate_core::{Charter, Drift, Outcome, Proposal, Visible};
-use lychgate_gate::{Called, Caller, Gate, GateError, Permit, Reply, Surface, Wait};
+use lychgate_core::{Charter, Drift, Outcome, Proposal, Scope, Visible};
+use lychgate_gate::{Called, Caller, Gate, GateError, Permit, Released, Reply, Surface, Wait};
 use lychgate_sandbox::{Sandbox, SandboxError, Staged, Stdio};
 use parking_lot::Mutex;
 
-use self::plan::Plan;
+pub(crate) use self::plan::Plan;
 pub use self::plan::{DOOR_HTTP, DOOR_MCP, INSIDE, PROXY};
 pub use self::wiring::Running;
 use crate::files::Changes;
@@ -51,6 +53,19 @@ pub enum Role {
     Agent,
     /// An MCP server, which has pipes and only what its own table declares.
     Server { name: String, read: Vec<String>, targets: BTreeSet<String> },
+    /// One call of a command, which has only what its table declares, and nothing of the workspace.
+    Command(Cell),
+}
+
+/// What one call of a command is given. Each path is on the host and has no link in it.
+pub struct Cell {
+    pub read: Vec<String>,
+    pub targets: BTreeSet<String>,
+    pub ports: BTreeSet<u16>,
+    /// Seen in place of the workspace.
+    pub files: PathBuf,
+    pub home: PathBuf,
+    pub storage: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error, miette::Diagnostic)]
@@ -101,6 +116,34 @@ impl Enclosure {
         }
     }
 
+    /// Starts a command, whose own decision has the scope in place of a launch's.
+    pub(crate) async fn start(
+        &self,
+        _allowed: &Released,
+        caller: &Caller,
+        plan: Plan,
+        occupant: &Occupant,
+        stderr: std::fs::File,
+    ) -> Result<Running, LaunchError> {
+        let sandbox = plan.start(occupant, Stdio::Piped { stderr }).await?;
+        Ok(wiring::connect(self, caller, sandbox, plan)?)
+    }
+
+    /// A part of `run` that reaches `own`, and those of `hosts` that the run does.
+    pub(crate) async fn narrow(
+        &self,
+        run: &Caller,
+        own: &str,
+        hosts: &BTreeSet<String>,
+        life: Duration,
+    ) -> Result<Caller, GateError> {
+        let reach = self.gate.reach(run).await?;
+        let reached = hosts.iter().filter(|target| reach.reaches_target(target)).cloned();
+        // INVARIANT: never empty, which would leave the scope open.
+        let scope = Scope { targets: reached.chain([own.into()]).collect(), ..Scope::default() };
+        Ok(self.gate.open_sub_agent(run, scope, life, None).await?.0)
+    }
+
     pub fn changes(&self) -> Changes {
         let (gate, workspace, secret) =
             (self.gate.clone(), self.workspace.clone(), self.secret.clone());
@@ -117,6 +160,7 @@ impl Enclosure {
         match role {
             Role::Agent => self.homes.join("agent"),
             Role::Server { name, .. } => self.homes.join(format!("server-{name}")),
+            Role::Command(cell) => cell.home.clone(),
         }
     }
 
@@ -146,13 +190,14 @@ impl Surface for Launch<'_> {
             let plan = plan.ok_or_else(|| std::io::Error::other(crate::EXPIRED))??;
             let stdio = match &self.occupant.role {
                 Role::Agent => Stdio::Inherit,
+                Role::Command(_) => {
+                    Err(std::io::Error::other("a command has no launch of its own"))?
+                }
                 Role::Server { name, .. } => {
                     Stdio::Piped { stderr: std::fs::File::create(self.enclosure.log_of(name))? }
                 }
             };
-            let spec = plan.spec(self.occupant, stdio);
-            let started = tokio::task::spawn_blocking(|| lychgate_sandbox::start(spec)).await;
-            Ok((started.map_err(std::io::Error::other)??, plan))
+            Ok((plan.start(self.occupant, stdio).await?, plan))
         };
         let started = start.await;
         (if started.is_ok() { Outcome::Done } else { Outcome::Failed }, started)

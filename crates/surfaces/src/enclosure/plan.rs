@@ -2,23 +2,25 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use lychgate_core::airlock::{self, Malformed};
 use lychgate_core::{Charter, Intent, Kind, Proposal, SandboxGrants, SecretSource};
-use lychgate_sandbox::{Layout, Mount, Spec, Stdio, View, find_program, view};
+use lychgate_sandbox::{Mount, Sandbox, Spec, Stdio, View, view};
 use serde_json::json;
 
-use super::{Enclosure, LaunchError, Occupant, Role};
+use super::layout::layout;
+use super::{Cell, Enclosure, LaunchError, Occupant, Role};
+use crate::git;
 use crate::http::{Entrance, Lines};
-use crate::{git, host_path};
 
 /// The gate's folder inside a sandbox.
 pub const INSIDE: &str = "/run/lychgate";
 /// The gate's address inside. It leaves 127.0.0.1 to the agent's own servers.
 const GATE: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 76, 71, 1));
 const LOCAL: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+const LOCAL_NAMES: &str = "127.0.0.1 localhost lychgate\n";
 pub const PROXY: SocketAddr = SocketAddr::new(GATE, 17_449);
 pub const DOOR_HTTP: SocketAddr = SocketAddr::new(GATE, 17_450);
 /// MCP in the framing of standard input and output, which `lychgate mcp` joins to its own.
@@ -61,15 +63,17 @@ impl Plan {
         occupant: &Occupant,
         charter: &Arc<Charter>,
     ) -> Result<Self, LaunchError> {
-        let mut grants = charter.sandbox();
-        if let Role::Server { read, .. } = &occupant.role {
-            grants = SandboxGrants {
-                read: read.clone(),
-                processes: grants.processes,
-                git_identity: grants.git_identity,
-                ..SandboxGrants::default()
-            };
-        }
+        let agents = charter.sandbox();
+        let least = SandboxGrants { processes: agents.processes, ..SandboxGrants::default() };
+        let grants = match &occupant.role {
+            Role::Agent => agents,
+            Role::Server { read, .. } => {
+                SandboxGrants { read: read.clone(), git_identity: agents.git_identity, ..least }
+            }
+            Role::Command(Cell { read, ports, .. }) => {
+                SandboxGrants { read: read.clone(), ports: ports.clone(), ..least }
+            }
+        };
         let lines = enclosure.proxy.lines(charter);
         let identity = git_identity(&enclosure.workspace, grants.git_identity);
         let view = view(&layout(enclosure, occupant, &grants, &lines)?)?;
@@ -82,6 +86,11 @@ impl Plan {
             view,
             processes: grants.processes,
         };
+        if let Role::Command(cell) = &occupant.role {
+            plan.add_grants(&grants);
+            plan.add_cell(enclosure, occupant, cell, &lines)?;
+            return Ok(plan);
+        }
         plan.view
             .exclusions
             .push("the private home keeps what is written to it between runs".into());
@@ -117,8 +126,16 @@ impl Plan {
         Ok(plan)
     }
 
-    pub fn spec(&self, occupant: &Occupant, stdio: Stdio) -> Spec {
-        Spec {
+    pub fn exclusions(&self) -> &[String] {
+        &self.view.exclusions
+    }
+
+    pub(super) async fn start(
+        &self,
+        occupant: &Occupant,
+        stdio: Stdio,
+    ) -> Result<Sandbox, LaunchError> {
+        let spec = Spec {
             command: occupant.command.clone(),
             folder: occupant.folder.clone(),
             env: self.view.env.clone(),
@@ -126,7 +143,43 @@ impl Plan {
             listen: self.listeners.keys().copied().collect(),
             processes_max: self.processes,
             stdio,
+        };
+        let started = tokio::task::spawn_blocking(|| lychgate_sandbox::start(spec)).await;
+        Ok(started.map_err(std::io::Error::other)??)
+    }
+
+    fn add_cell(
+        &mut self,
+        enclosure: &Enclosure,
+        occupant: &Occupant,
+        cell: &Cell,
+        lines: &Lines,
+    ) -> std::io::Result<()> {
+        // Otherwise a frozen file could stand in for a program that the command names.
+        let workspace = enclosure.workspace.canonicalize()?;
+        let is_outside = |folder: &&str| {
+            Path::new(folder).canonicalize().is_ok_and(|real| !real.starts_with(&workspace))
+                && folder.starts_with('/')
+        };
+        if let Some(path) = self.view.env.get_mut("PATH") {
+            *path = Vec::from_iter(path.split(':').filter(is_outside)).join(":");
         }
+        self.view.env.extend(occupant.env.clone());
+        if let Some(from) = cell.storage.clone() {
+            self.view.mounts.push(Mount::Write { from, to: format!("{INSIDE}/storage").into() });
+            self.view
+                .exclusions
+                .push("its storage keeps what is written to it between calls".into());
+        }
+        // INVARIANT: with no hosts it has no sub-agent, so it must have no proxy either.
+        if cell.targets.is_empty() {
+            let (to, text) = ("/etc/hosts".into(), LOCAL_NAMES.into());
+            self.view.mounts.push(Mount::Text { to, text, executable: false });
+        } else {
+            self.add_proxy(enclosure, lines);
+            self.add_placeholders(lines, &occupant.role);
+        }
+        Ok(())
     }
 
     fn add_grants(&mut self, grants: &SandboxGrants) {
@@ -164,7 +217,7 @@ impl Plan {
     /// Most clients follow the proxy variables. For the rest, a target's name leads to the gate.
     fn add_proxy(&mut self, enclosure: &Enclosure, lines: &Lines) {
         let direct = Listener::Proxy(Entrance::Direct);
-        let mut hosts = format!("127.0.0.1 localhost lychgate\n{GATE} gate.lychgate\n");
+        let mut hosts = format!("{LOCAL_NAMES}{GATE} gate.lychgate\n");
         self.listeners.extend([80, 443].map(|port| (SocketAddr::new(GATE, port), direct)));
         for site in lines
             .by_target
@@ -211,8 +264,11 @@ impl Plan {
     }
 
     fn add_placeholders(&mut self, lines: &Lines, role: &Role) {
-        let reached = |name: &String| {
-            if let Role::Server { targets, .. } = role { targets.contains(name) } else { true }
+        let reached = |name: &String| match role {
+            Role::Agent => true,
+            Role::Server { targets, .. } | Role::Command(Cell { targets, .. }) => {
+                targets.contains(name)
+            }
         };
         for (name, line) in lines.by_target.iter().filter(|(name, _)| reached(name)) {
             self.view.env.extend(line.target.env.clone());
@@ -299,53 +355,6 @@ impl Plan {
         }
         Intent::new(SandboxGrants::TARGET, SandboxGrants::LAUNCH, Some(args), b"")
     }
-}
-
-fn layout(
-    enclosure: &Enclosure,
-    occupant: &Occupant,
-    grants: &SandboxGrants,
-    lines: &Lines,
-) -> std::io::Result<Layout> {
-    let (workspace, private_home) = (enclosure.workspace.clone(), enclosure.home(&occupant.role));
-    std::fs::create_dir_all(&private_home)?;
-    let mut secret: Vec<_> = enclosure
-        .secret
-        .iter()
-        .cloned()
-        .chain(crate::secret_files(&workspace, &lines.charter))
-        .collect();
-    // A stage leaves these out at any depth. A live workspace is not walked.
-    if enclosure.staged.is_none() {
-        let granted = Vec::from_iter(grants.read.iter().map(|path| host_path(&workspace, path)));
-        let files = workspace.read_dir()?.flatten().map(|entry| entry.path());
-        secret.extend(files.filter(|path| {
-            crate::files::is_environment_file(path) && path.is_file() && !granted.contains(path)
-        }));
-    }
-    let roots = lines
-        .charter
-        .settings
-        .roots
-        .iter()
-        .map(|path| host_path(&workspace, path))
-        .filter(|path| path.starts_with(&workspace));
-
-    let mut words = occupant.command.iter();
-    let program = words.next().and_then(|name| find_program(name.to_str()?, &occupant.folder));
-    // A ratified server's script comes with it. A path that an agent is merely told about does not.
-    let scripts = words.map(PathBuf::from).filter(|path| {
-        matches!(occupant.role, Role::Server { .. }) && path.is_absolute() && path.is_file()
-    });
-    Ok(Layout {
-        protected: enclosure.protected.iter().cloned().chain(roots).collect(),
-        read: grants.read.iter().map(|path| host_path(&workspace, path)).collect(),
-        programs: program.into_iter().chain(scripts).collect(),
-        workspace,
-        private_home,
-        secret,
-        staged: enclosure.staged.clone(),
-    })
 }
 
 /// Starts asking git at once, so that it runs while the rest is planned.

@@ -22,7 +22,7 @@ mod review;
 mod round;
 mod scan;
 mod session;
-mod side;
+pub(crate) mod side;
 mod split;
 mod stage;
 mod store;

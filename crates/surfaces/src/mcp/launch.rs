@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lychgate_core::{McpServer, SandboxGrants, Scope};
+use lychgate_core::{McpServer, SandboxGrants};
 use lychgate_gate::Caller;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::net::unix::pipe::{Receiver, Sender};
@@ -89,8 +89,13 @@ impl Launcher {
         ))
     }
 
-    /// Fills in `${NAME}` and `${NAME:-default}`, from the environment first.
-    fn expand(&self, mut text: &str) -> Result<String, McpError> {
+    fn expand(&self, text: &str) -> Result<String, McpError> {
+        self.fill(text, &mut Vec::new())
+    }
+
+    /// Fills in `${NAME}` and `${NAME:-default}`, from the environment first. Adds each value that
+    /// is not a default to `found`.
+    pub(crate) fn fill(&self, mut text: &str, found: &mut Vec<String>) -> Result<String, McpError> {
         let mut expanded = String::new();
         while let Some((before, (inside, after))) =
             text.split_once("${").and_then(|(b, rest)| Some((b, rest.split_once('}')?)))
@@ -102,6 +107,7 @@ impl Launcher {
                 before,
                 value.as_deref().or(default).ok_or_else(|| McpError::Unset(name.into()))?,
             ]);
+            found.extend(value);
             text = after;
         }
         Ok(expanded + text)
@@ -115,13 +121,8 @@ async fn confined(
     server: &McpServer,
     occupant: &Occupant,
 ) -> Result<Started, LaunchError> {
-    let reach = enclosure.gate.reach(run).await?;
-    let declared = server.targets.iter().filter(|target| reach.reaches_target(target)).cloned();
-    let scope = Scope {
-        targets: declared.chain([SandboxGrants::TARGET.into()]).collect(),
-        ..Scope::default()
-    };
-    let (caller, _) = enclosure.gate.open_sub_agent(run, scope, Duration::MAX, None).await?;
+    let caller =
+        enclosure.narrow(run, SandboxGrants::TARGET, &server.targets, Duration::MAX).await?;
     let mut running = enclosure.launch(&caller, occupant).await?;
     let (input, output) =
         running.pipes.take().ok_or(std::io::Error::from(std::io::ErrorKind::BrokenPipe))?;

@@ -20,6 +20,9 @@ pub fn tools(charter: &Charter, reaches: impl Fn(&str, &str) -> bool) -> Vec<Val
         let mut tool = terms.tool.as_ref().and_then(Value::as_object).cloned().unwrap_or_default();
         let schema = tool.entry("inputSchema").or_insert(json!({})).as_object_mut()?;
         schema.entry("type").or_insert("object".into());
+        if target.endpoint.command().is_some() {
+            crate::command::offer(schema);
+        }
         if terms.state.is_some() {
             let about = format!(
                 "The `digest` from {STATE}. The call is refused if the state has changed since."

@@ -49,6 +49,7 @@ pub fn view(layout: &Layout) -> Result<View, SandboxError> {
     secrets.push(private_home);
     if let Some(staged) = &layout.staged {
         staged::begin(&mut draft, staged)?;
+        draft.exclusions.extend((!layout.discards_copy).then(|| staged::EXCLUSION.to_owned()));
         secrets.extend(staged::secrets(&mut draft, staged)?);
     } else {
         draft.exclusions.extend(LIVE_WORKSPACE.map(str::to_owned));

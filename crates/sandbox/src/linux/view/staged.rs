@@ -10,7 +10,7 @@ use super::git;
 use crate::linux::sharing::point_of;
 use crate::{Mount, SandboxError, Staged, View};
 
-const EXCLUSION: &str = "a change that is allowed into the workspace can hold code that is later \
+pub const EXCLUSION: &str = "a change that is allowed into the workspace can hold code that is later \
     run outside, such as a build script, a test, or a script that a hook calls";
 
 /// Call this before grants and toolchains, so that a link in a copied folder counts as steered.
@@ -21,7 +21,6 @@ pub fn begin(draft: &mut Draft, staged: &Staged) -> Result<(), SandboxError> {
     }
     draft.is_staged = true;
     draft.writable.extend(staged.copies.keys().cloned());
-    draft.exclusions.push(EXCLUSION.to_owned());
     git::suit_copy(draft);
     Ok(())
 }

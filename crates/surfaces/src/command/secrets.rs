@@ -1,0 +1,31 @@
+//! The values that were filled in for a command, which neither the agent nor the ledger may see.
+
+use lychgate_core::SecretPlace;
+
+use crate::http::{Credential, mask};
+
+pub struct Secrets(Vec<Credential>);
+
+impl Secrets {
+    pub fn new(mut values: Vec<String>) -> Self {
+        // The longest first, so that masking one that is part of another leaves no end showing.
+        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+        // Only the spellings are used, and a query takes any value.
+        let place = SecretPlace::Query { name: String::new() };
+        Self(values.iter().filter_map(|value| Credential::new(value, &place)).collect())
+    }
+
+    pub fn are_in(&self, bytes: &[u8]) -> bool {
+        self.0.iter().any(|secret| secret.is_in(bytes))
+    }
+
+    /// The length stays the same.
+    pub fn mask(&self, bytes: Vec<u8>) -> Vec<u8> {
+        self.0.iter().fold(bytes, |bytes, secret| mask(secret, bytes))
+    }
+
+    /// How far past a cut one must read to know whether it falls within a secret.
+    pub fn bytes_max(&self) -> usize {
+        self.0.iter().flat_map(|secret| &secret.spellings).map(Vec::len).max().unwrap_or_default()
+    }
+}

@@ -1,0 +1,14 @@
+"""Stands in for an agent: asks for one migration, and prints what became of it."""
+
+import json, os, sys, urllib.request
+
+intent = {"target": "db", "operation": "migrate", "args": {"to": int(sys.argv[1])}}
+request = urllib.request.Request(
+    os.environ["LYCHGATE_URL"] + "/v1/intents",
+    json.dumps(intent).encode(),
+    {"Authorization": "Bearer " + os.environ["LYCHGATE_TOKEN"]},
+)
+reply = json.load(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request))
+print(f"{reply['verdict']} ({reply['reason']}): {reply['next']}")
+for part in (reply.get("result") or {}).get("content", []):
+    print(part["text"].rstrip())
