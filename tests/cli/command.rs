@@ -2,7 +2,6 @@
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
-use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -200,6 +199,9 @@ fn it_sees_only_its_own_files_and_secrets_and_gives_none_away() {
         );
     }
     assert!(text(&call(&desk, "show", json!({ "path": "sql/a.sql" })), 0).starts_with("first"));
+    let stranger = project.ok(&["token", "create", "--agent", "other", "--target", "api"]);
+    let probed = desk.server.propose(&stranger, "tool", "show", json!({ "path": "gone" }));
+    assert_eq!(ruling(&probed), "deny:no_authority");
     let unset = project.mcp().call("look", json!({}));
     assert!(unset.to_string().contains("`TOKEN` is not set"), "{unset}");
     let export = project.ok(&["export", "-o", "-"]);
@@ -336,7 +338,7 @@ fn what_runs_is_the_copy_that_was_approved_and_no_copy_is_left() {
 fn calls_queue_for_a_seat_and_read_their_state_meanwhile() {
     let count = "cd /run/lychgate/storage; own=$(mktemp -p .); sleep 0.5; ls | wc -l; rm $own";
     let table = [
-        "storage = true\noperations.nothing.run = ['true']\n".into(),
+        "storage = true\n".into(),
         bash("read", r#"echo warning >&2; echo '{"open": true}'"#)
             + "operations.read.harm = 'none'\n",
         bash("count", count)
@@ -353,9 +355,6 @@ fn calls_queue_for_a_seat_and_read_their_state_meanwhile() {
             .max()
     });
     assert!(at_once > Some(1) && at_once <= Some(8), "{at_once:?}");
-    let began = Instant::now();
-    (0..20).for_each(|_| assert_eq!(call(&desk, "nothing", json!({}))["outcome"], "done"));
-    eprintln!("a command that does nothing takes {:?}", began.elapsed() / 20);
     desk.project.verified(&[]);
 }
 

@@ -25,6 +25,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub use self::freeze::within;
 use self::prepare::{Prepared, prepare};
+use self::secrets::Secrets;
 pub use self::template::{Piece, pieces};
 use crate::enclosure::Enclosure;
 use crate::mcp::Launcher;
@@ -115,16 +116,28 @@ impl<'a> Call<'a> {
         if let Some(name) = RESERVED.iter().find(|name| sent.args().get(name).is_some()) {
             return refuse(format!("leave out `{name}`, which the gate writes"));
         }
+        let secrets = Secrets::new(&self.parts.commands.launcher, target, invocation);
+        let given = airlock::to_bytes(sent.args());
+        if secrets.are_in(&given) || self.parts.enclosure.proxy.lines(charter).leaks(&given) {
+            return refuse("a parameter holds a secret's real value".into());
+        }
         let intent = with_defaults(sent.clone(), terms);
         // Row 5 refuses it in the same way, and no file is read by a name that was not checked.
         if terms.schema().is_some_and(|schema| meets_schema("args", schema, intent.args()).is_err())
         {
             return (Ok(intent), None);
         }
+        // Row 3 refuses it, and it learns nothing of the files. A read of state can outlive its run.
+        let reach = self.parts.gate.reach(self.caller).await;
+        if !reach.map_or(terms.harm == Harm::None, |scope| {
+            scope.reaches(sent.target(), sent.operation())
+        }) {
+            return (Ok(intent), None);
+        }
         let Some(_seat) = self.parts.commands.seat(sent.target(), terms.harm).await else {
             return (Ok(intent), Some(Drift::Unreachable));
         };
-        match prepare(self.parts, charter, (target, invocation), intent).await {
+        match prepare(self.parts, charter, (target, invocation), intent, secrets).await {
             Ok(prepared) => {
                 let intent = prepared.intent.clone();
                 *self.ready.lock() =
@@ -191,5 +204,5 @@ fn with_defaults(intent: Intent, terms: &Operation) -> Intent {
             args.entry(name).or_insert_with(|| default.clone());
         }
     }
-    intent.with_args(args)
+    intent.with_args(args.into())
 }

@@ -28,22 +28,17 @@ pub async fn prepare(
     charter: &Arc<Charter>,
     (target, invocation): (&CommandTarget, &Invocation),
     intent: Intent,
+    secrets: Secrets,
 ) -> Result<Prepared, String> {
     let (enclosure, mut args) =
         (&parts.enclosure, intent.args().as_object().cloned().unwrap_or_default());
-    let mut found = Vec::new();
-    let mut expand = |text: &str| {
-        parts.commands.launcher.fill(text, &mut found).map_err(|error| error.to_string())
-    };
-    let command = fill(&invocation.run, &args, &mut expand)?;
+    let expand =
+        |text: &str| parts.commands.launcher.expand(text).map_err(|error| error.to_string());
+    let command = fill(&invocation.run, &args, expand)?;
     let env = target.env.iter().map(|(name, value)| Ok((name.clone(), expand(value)?)));
     let env = env.collect::<Result<BTreeMap<_, _>, String>>()?;
     let shown = fill(&invocation.run, &args, |text| Ok(text.into()))?;
-    let (secrets, lines) = (Arc::new(Secrets::new(found)), enclosure.proxy.lines(charter));
-    let given = airlock::to_bytes(&args);
-    if secrets.are_in(&given) || lines.leaks(&given) {
-        return Err("a parameter holds a secret's real value".into());
-    }
+    let (secrets, lines) = (Arc::new(secrets), enclosure.proxy.lines(charter));
 
     let declared = fill(&invocation.files, &args, |text| Ok(text.into()))?;
     let source = Source::new(enclosure, charter).map_err(|error| error.to_string())?;
@@ -77,16 +72,15 @@ pub async fn prepare(
         (SANDBOX.into(), sandbox),
     ]);
     let args = airlock::parse(&airlock::to_bytes(&args)).map_err(|malformed| malformed.fault)?;
-    let Value::Object(args) = args else { return Err("its arguments are not an object".into()) };
     Ok(Prepared { intent: intent.with_args(args), occupant, plan, secrets, scratch })
 }
 
 fn fill(
     words: &[String],
     args: &Map<String, Value>,
-    mut expand: impl FnMut(&str) -> Result<String, String>,
+    expand: impl Fn(&str) -> Result<String, String>,
 ) -> Result<Vec<String>, String> {
-    words.iter().map(|word| template::fill(word, args, &mut expand)).collect()
+    words.iter().map(|word| template::fill(word, args, &expand)).collect()
 }
 
 fn cell(

@@ -1,13 +1,19 @@
 //! The values that were filled in for a command, which neither the agent nor the ledger may see.
 
-use lychgate_core::SecretPlace;
+use lychgate_core::{CommandTarget, Invocation, SecretPlace};
 
 use crate::http::{Credential, mask};
+use crate::mcp::Launcher;
 
 pub struct Secrets(Vec<Credential>);
 
 impl Secrets {
-    pub fn new(mut values: Vec<String>) -> Self {
+    pub fn new(launcher: &Launcher, target: &CommandTarget, invocation: &Invocation) -> Self {
+        let mut values = Vec::new();
+        for text in invocation.run.iter().chain(target.env.values()) {
+            // A variable that is not set is reported when the command is filled in.
+            let _ = launcher.fill(text, &mut values);
+        }
         // The longest first, so that masking one that is part of another leaves no end showing.
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));
         // Only the spellings are used, and a query takes any value.

@@ -45,7 +45,7 @@ pub fn pieces(mut word: &str) -> Vec<Piece> {
 pub(super) fn fill(
     word: &str,
     args: &Map<String, Value>,
-    mut expand: impl FnMut(&str) -> Result<String, String>,
+    expand: impl Fn(&str) -> Result<String, String>,
 ) -> Result<String, String> {
     let mut filled = String::new();
     for piece in pieces(word) {

@@ -89,7 +89,7 @@ impl Launcher {
         ))
     }
 
-    fn expand(&self, text: &str) -> Result<String, McpError> {
+    pub(crate) fn expand(&self, text: &str) -> Result<String, McpError> {
         self.fill(text, &mut Vec::new())
     }
 
