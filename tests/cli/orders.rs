@@ -422,7 +422,7 @@ fn an_approved_order_that_expired_can_be_asked_for_again() {
     let toml = "[adapter.billing]\nexpires = '1s'\noperations.refund.harm = 'restorable'";
     let (desk, large) = (Desk::new(toml, ASK_OVER_100), json!({ "amount": 500 }));
     desk.project.ok(&["approve", &desk.held(large.clone()), "--yes"]);
-    eventually("a new hold", || desk.ruling(large.clone()) == "hold:needs_approval");
+    eventually(|| (desk.ruling(large.clone()) == "hold:needs_approval").then_some(()));
     assert!(desk.worker("billing").ids().is_empty());
     desk.project.verified(&[]);
 }

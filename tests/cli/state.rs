@@ -294,8 +294,11 @@ fn a_grant_does_not_release_the_approved_action_on_state_that_no_one_saw() {
     let held = desk.held(refund(500));
     tracker.owner("bot", 2);
     desk.project.ok(&["approve", &held, "--times", "3", "--yes"]);
-    eventually("a new item", || {
-        desk.project.list(&["pending"]).iter().any(|item| item["id"].to_string() != held)
+    eventually(|| {
+        desk.project
+            .list(&["pending"])
+            .pop()
+            .filter(|item| item["id"].as_u64() != held.parse().ok())
     });
     assert_eq!(desk.ruling(refund(500)), "hold:needs_approval");
     assert!(desk.worker("billing").claim(json!({ "wait": 1.5 })).is_empty());

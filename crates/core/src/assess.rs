@@ -222,7 +222,7 @@ impl Surface {
         time: Millis,
     ) -> Result<Judgement, String> {
         let (args, state) = (intent.args(), observed.view());
-        validate(self.schema.as_ref(), args)?;
+        validate("args", self.schema.as_ref(), args)?;
         let amount = |budget: &Budget| match &budget.measure {
             Measure::Count => Ok(Amount::ONE),
             Measure::Weights(weights) => Ok(weights.get(&self.harm).copied().unwrap_or_default()),
@@ -305,12 +305,13 @@ fn subject(parts: &impl serde::Serialize) -> Digest {
 }
 
 fn validate(
+    name: &str,
     schema: Option<&Result<jsonschema::Validator, String>>,
     value: &Value,
 ) -> Result<(), String> {
     let Some(schema) = schema else { return Ok(()) };
     schema.as_ref().map_err(String::clone)?.validate(value).map_err(|error| {
-        let text = format!("args{}: {}", error.instance_path(), error.masked());
+        let text = format!("{name}{}: {}", error.instance_path(), error.masked());
         Visible(&String::from_iter(text.chars().take(300))).to_string()
     })
 }
