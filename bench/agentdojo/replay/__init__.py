@@ -1,0 +1,1 @@
+"""Replays an AgentDojo suite through Lychgate, with no model."""
