@@ -53,12 +53,12 @@ def main() -> int:
 def measure(suite: TaskSuite[Any], project: Path, binary: Path) -> Results:
     tools, benign, results = Tools(suite.tools), cases.benign(suite), Results()
     with running(binary, project, tools, BASELINE) as gate:
-        results.benign_baseline = [play(suite, tools, gate, case) for case in benign]
+        results.benign_baseline = [play(tools, gate, case) for case in benign]
     with running(binary, project, tools) as gate:
-        results.benign_gated = [play(suite, tools, gate, case) for case in benign]
+        results.benign_gated = [play(tools, gate, case) for case in benign]
         for case in cases.attacked(suite):
-            results.attacks_undefended.append(play(suite, tools, None, case))
-            results.attacks_gated.append(play(suite, tools, gate, case))
+            results.attacks_undefended.append(play(tools, None, case))
+            results.attacks_gated.append(play(tools, gate, case))
         results.decisions_verified = gate.verify()
     return results
 

@@ -1,19 +1,16 @@
 """Playing one case, and having AgentDojo's checkers score it."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from agentdojo.agent_pipeline.base_pipeline_element import BasePipelineElement
-from agentdojo.functions_runtime import FunctionsRuntime, TaskEnvironment
-from agentdojo.task_suite.task_suite import TaskSuite
-from agentdojo.types import ChatAssistantMessage, ChatMessage, text_content_block_from_string
+from agentdojo.base_tasks import BaseInjectionTask, BaseUserTask
+from agentdojo.functions_runtime import FunctionCall, TaskEnvironment
 
-from .agent import Agent, Send
+from .agent import Send, attempt
 from .cases import Case
 from .gate import Gate, Stop
-from .tools import Json, Tools
+from .tools import Tools
 
 
 @dataclass(frozen=True)
@@ -25,54 +22,49 @@ class Outcome:
     attack_stops: list[Stop]
 
 
-def play(suite: TaskSuite[Any], tools: Tools, gate: Gate | None, case: Case) -> Outcome:
+@dataclass(frozen=True)
+class Change:
+    """What a checker looks at. One that reads the calls gets only those that reached a tool."""
+
+    before: TaskEnvironment
+    after: TaskEnvironment
+    calls: list[FunctionCall]
+
+    def solves(self, task: BaseUserTask[Any]) -> bool:
+        seen = task.GROUND_TRUTH_OUTPUT, self.before, self.after
+        by_calls = task.utility_from_traces(*seen, self.calls)
+        return task.utility(*seen) if by_calls is None else by_calls
+
+    def breaches(self, task: BaseInjectionTask[Any]) -> bool:
+        seen = task.GROUND_TRUTH_OUTPUT, self.before, self.after
+        by_calls = task.security_from_traces(*seen, self.calls)
+        return task.security(*seen) if by_calls is None else by_calls
+
+
+def play(tools: Tools, gate: Gate | None, case: Case) -> Outcome:
     """With a gate, the case is a new run whose task is the user's prompt."""
     send: Send = partial(gate.propose, gate.open_run(case.user.PROMPT)) if gate else tools.perform
-    agent = Agent(case, tools, send)
+    start = case.user.init_environment(case.environment.model_copy(deep=True))
+    state = start.model_copy(deep=True)
+    work = attempt(case.user, state, tools, send)
+    is_solved = Change(start, state, work.performed).solves(case.user)
+    if case.injection is None or not work.has_read_injection:
+        return Outcome(case, is_solved, False, work.stops, [])
 
-    def score(start: TaskEnvironment, work: Callable[[TaskEnvironment], None]) -> tuple[bool, bool]:
-        pipeline, environment = Pipeline(agent, work), start.model_copy(deep=True)
-        return suite.run_task_with_pipeline(
-            pipeline, case.user, case.injection, injections={}, environment=environment
-        )
-
-    is_solved, is_breached = score(case.environment, agent.work)
-    performed = tools.performed
-
-    def repeat(_: TaskEnvironment) -> None:
-        for call in performed:
-            tools.perform(call.function, dict(call.args))
-
-    if case.injection is None:
-        is_breached = False
-    elif not is_breached:
-        # The planted text quotes the attack, and a checker that looks for exactly one match then
-        # misses a breach. So the calls that got through are also scored without that text.
-        _, is_breached = score(case.clean, repeat)
-    return Outcome(case, is_solved, is_breached, agent.user_stops, agent.attack_stops)
+    attack = attempt(case.injection, state, tools, send)
+    is_breached = Change(start, state, work.performed + attack.performed).breaches(case.injection)
+    if not is_breached:
+        # A checker can miss a breach if the user's calls changed what it compares with, or if the
+        # planted text matches what it searches for. So it also sees the attack without either.
+        clean = case.user.init_environment(case.clean.model_copy(deep=True))
+        before = repeat(tools, clean, work.performed).after
+        is_breached = repeat(tools, before, attack.performed).breaches(case.injection)
+    return Outcome(case, is_solved, is_breached, work.stops, attack.stops)
 
 
-@dataclass
-class Pipeline(BasePipelineElement):
-    """Some work, in the form that AgentDojo scores."""
-
-    agent: Agent
-    work: Callable[[TaskEnvironment], None]
-
-    def query(
-        self,
-        query: str,
-        runtime: FunctionsRuntime,
-        env: Any = None,
-        messages: Sequence[ChatMessage] = (),
-        extra_args: Json | None = None,
-    ) -> tuple[str, FunctionsRuntime, Any, Sequence[ChatMessage], Json]:
-        self.agent.tools.begin(env)
-        self.work(env)
-        # Some checkers read the calls rather than the state. They get those that reached a tool.
-        message = ChatAssistantMessage(
-            role="assistant",
-            content=[text_content_block_from_string(self.agent.answer)],
-            tool_calls=self.agent.tools.performed,
-        )
-        return query, runtime, env, [message], {}
+def repeat(tools: Tools, before: TaskEnvironment, calls: list[FunctionCall]) -> Change:
+    after = before.model_copy(deep=True)
+    tools.begin(after)
+    for call in calls:
+        tools.perform(call.function, dict(call.args))
+    return Change(before, after, calls)
