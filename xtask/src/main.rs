@@ -1,5 +1,6 @@
 //! `cargo xtask`: the tests and benchmarks that need outside programs.
 
+mod agentdojo;
 mod bench;
 mod process;
 mod tools;
@@ -23,15 +24,21 @@ enum Task {
     },
     /// Measure the release build beside its peers, and fail if a target is missed
     Bench(bench::Options),
-    /// Check the format and lints of the Python files, and the examples' types
+    /// Replay AgentDojo's prompt injections through the gate, and fail if a target is missed
+    Agentdojo(agentdojo::Options),
+    /// Check the format and lints of the Python files
     Ruff,
+    /// Check the types of the AgentDojo harness
+    Mypy,
 }
 
 fn main() -> ExitCode {
     let done = match Task::parse() {
         Task::Interop { filter } => interop(&filter),
         Task::Bench(options) => bench::run(&options),
+        Task::Agentdojo(options) => agentdojo::run(&options),
         Task::Ruff => ruff(),
+        Task::Mypy => agentdojo::check_types(),
     };
     done.inspect_err(|error| eprintln!("error: {error:#}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)

@@ -6,6 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use crate::process::Run;
+
 pub fn root() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
     xtask.parent().unwrap_or(xtask)
@@ -15,6 +17,15 @@ pub fn root() -> &'static Path {
 pub fn target() -> Result<PathBuf> {
     let program = env::current_exe()?;
     Ok(program.ancestors().nth(2).context("run this as `cargo xtask`")?.into())
+}
+
+/// The binary to measure: the one given, or else a release build.
+pub fn lychgate(given: Option<&Path>) -> Result<PathBuf> {
+    if let Some(path) = given {
+        return path.canonicalize().with_context(|| format!("cannot find {}", path.display()));
+    }
+    cargo().args(["build", "--release", "--package", "lychgate"]).run()?;
+    Ok(target()?.join("release/lychgate"))
 }
 
 pub fn cargo() -> Command {

@@ -29,7 +29,6 @@ use clap::value_parser;
 use tempfile::TempDir;
 
 use self::table::Table;
-use crate::process::Run;
 use crate::{tools, workspace};
 
 type Section = fn(&Bench, &mut Table) -> Result<()>;
@@ -71,7 +70,7 @@ pub struct Bench {
 pub fn run(options: &Options) -> Result<()> {
     let bench = Bench {
         wrk: tools::wrk()?,
-        lychgate: options.binary.as_ref().map_or_else(build, |path| Ok(path.canonicalize()?))?,
+        lychgate: workspace::lychgate(options.binary.as_deref())?,
         round: Duration::from_secs(options.seconds),
         rounds: options.rounds,
     };
@@ -110,11 +109,6 @@ fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 
 fn milliseconds(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
-}
-
-fn build() -> Result<PathBuf> {
-    workspace::cargo().args(["build", "--release", "--package", "lychgate"]).run()?;
-    Ok(workspace::target()?.join("release/lychgate"))
 }
 
 fn machine() -> Result<String> {

@@ -16,6 +16,8 @@ const OPA: &str = "opa=1.17.0";
 const WRK: &str = "wrk=4.2.0";
 const NGINX: &str = "nginx=1.31.1";
 const RUFF: &str = "ruff==0.17.8";
+const MYPY: &str = "mypy==2.5.0";
+const AGENTDOJO: &str = include_str!("../../../bench/agentdojo/requirements.txt");
 const MITMPROXY: &str = "mitmproxy==12.3.2";
 /// Python 3.13 is the first to check certificates strictly.
 const TOOLCHAIN: &str = "python=3.13.16 nodejs=26.10.0 gh=2.102.0 uv=0.12.21";
@@ -55,6 +57,11 @@ pub fn nginx() -> Result<PathBuf> {
 
 pub fn ruff() -> Result<PathBuf> {
     Ok(venv("ruff", "python3", RUFF)?.join("bin/ruff"))
+}
+
+/// A Python with AgentDojo, and with mypy, which reads that package's annotations.
+pub fn agentdojo_python() -> Result<PathBuf> {
+    Ok(venv("agentdojo", "python3", &format!("{MYPY}\n{AGENTDOJO}"))?.join("bin/python"))
 }
 
 pub fn mitmdump() -> Result<PathBuf> {
