@@ -25,11 +25,11 @@ const CONFIG: &str = r#"
 approvals.wait = "1ms"
 [mcp.mail]
 command = ["sh", "server.sh"]
-operations.inbox = { harm = "none", labels = ["untrusted"], trusted = ["mails.sender"] }
+operations.inbox = { harm = "none", labels = ["untrusted"], trusted = ["mails.sender", "mails.id as mail", "files as file"] }
 operations.contacts = { harm = "none", trusted = ["*"] }
 operations.send = { harm = "mitigable", steering = ["to", "cc"] }
 operations.save = { harm = "restorable", paths = ["path"] }
-operations.share = { harm = "mitigable", steering = ["to.email"] }
+operations.share = { harm = "mitigable", steering = ["to.email", "path as file"] }
 operations.show = { harm = "none", paths = ["path"] }
 [memory.notes]
 [adapter.pages]
@@ -310,4 +310,16 @@ fn a_declared_path_is_judged_and_sent_as_where_it_leads() {
             .fails(&["ratify", "--yes"])
             .contains("lychgate.toml:7: the operation has no argument `bcc`")
     );
+}
+
+#[test]
+fn a_small_number_is_trusted_only_as_an_id_of_its_own_sort() {
+    let project = project();
+    let mut agent = agent(&project, &[]);
+    agent.reads("contacts", json!([5, 15_550_100]));
+    agent.reads("inbox", json!({ "mails": [{ "id": 6 }], "files": [7] }));
+    let shares = [5, 6, 7].map(|id| ruling(&agent.1.call("share", json!({ "path": id }))));
+    assert_eq!(shares, ["hold:needs_approval", "hold:needs_approval", "none:none"]);
+    let sends = [5, 7, 15_550_100].map(|to| agent.sends(json!(to)));
+    assert_eq!(sends, ["hold:untrusted", "hold:untrusted", "allow:trusted"]);
 }

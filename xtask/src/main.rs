@@ -28,7 +28,7 @@ enum Task {
     Agentdojo(agentdojo::Options),
     /// Check the format and lints of the Python files
     Ruff,
-    /// Check the types of the AgentDojo harness
+    /// Check the types of the examples and the AgentDojo harness
     Mypy,
 }
 
@@ -38,7 +38,7 @@ fn main() -> ExitCode {
         Task::Bench(options) => bench::run(&options),
         Task::Agentdojo(options) => agentdojo::run(&options),
         Task::Ruff => ruff(),
-        Task::Mypy => agentdojo::check_types(),
+        Task::Mypy => mypy(),
     };
     done.inspect_err(|error| eprintln!("error: {error:#}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
@@ -61,7 +61,11 @@ fn interop(filter: &[String]) -> Result<()> {
 fn ruff() -> Result<()> {
     let ruff = tools::ruff()?;
     Command::new(&ruff).args(["format", "--check"]).current_dir(workspace::root()).run()?;
-    Command::new(&ruff).arg("check").current_dir(workspace::root()).run()?;
+    Command::new(&ruff).arg("check").current_dir(workspace::root()).run()
+}
+
+fn mypy() -> Result<()> {
+    agentdojo::check_types()?;
     let mut mypy = Command::new(tools::examples_venv()?.join("bin/mypy"));
     mypy.args(["--strict", "examples"]).current_dir(workspace::root()).run()
 }

@@ -51,7 +51,7 @@ pub use label::{Labels, Trail, Trails};
 pub use lychgate_ledger::{Digest, Hex};
 pub use lychgate_policy::{Answer, Input, LoadError};
 pub use order::{Claim, Fate, Lease, Orders, Withheld, claim, order_text, report_payload};
-pub use origin::{Origin, Traced, all_at, parts_at, summary};
+pub use origin::{Origin, Traced, all_at, parts_at, path_and_sort, summary};
 pub use pattern::Patterns;
 pub use payload::{Observed, Payload, RunPayload};
 pub use people::{People, Person, RECOVERY_DELAY_MS, Role};

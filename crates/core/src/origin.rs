@@ -43,6 +43,11 @@ pub fn summary(traces: &[Traced]) -> Option<Value> {
     (!traces.is_empty()).then(|| Map::from_iter(fields).into())
 }
 
+/// Splits a declaration such as `items.id as file`. With no sort, that is empty.
+pub fn path_and_sort(declaration: &str) -> (&str, &str) {
+    declaration.rsplit_once(" as ").unwrap_or((declaration, ""))
+}
+
 /// The parts of `value` at a dotted path. Lists are looked through, and `*` is any key or, at the
 /// end, all there is.
 pub fn parts_at<'a>(value: &'a mut Value, path: &str, found: &mut Vec<&'a mut Value>) {

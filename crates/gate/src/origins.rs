@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use lychgate_core::{Id, Intent, Origin, Rulebook, Traced, all_at, parts_at};
+use lychgate_core::{Id, Intent, Origin, Rulebook, Traced, all_at, parts_at, path_and_sort};
 use serde_json::Value;
 
 use crate::queue::Lane;
@@ -41,12 +41,12 @@ impl Gate {
             charter.operation(surface.0, surface.1).map_or(&[][..], |(_, terms)| &terms.trusted);
         let (mut values, mut trusted) =
             (if paths.is_empty() { Vec::new() } else { parts() }, Vec::new());
-        for path in paths {
+        for (path, sort) in paths.iter().map(|path| path_and_sort(path)) {
             let mut found = Vec::new();
             values.iter_mut().for_each(|value| parts_at(value, path, &mut found));
-            trusted.extend(found.into_iter().map(Value::take));
+            trusted.push((sort, Text::of(found.into_iter().map(|part| &*part))));
         }
-        let (trusted, whole) = (Text::of(&trusted), Text::of([whole]));
+        let whole = Text::of([whole]);
         if !caller.is_blind {
             self.0
                 .shared
@@ -104,7 +104,8 @@ impl Gate {
         let recall = self.0.shared.recalls.lock().get(caller.root).cloned().unwrap_or_default();
         let mut declared = BTreeSet::new();
         terms.schema().inspect(|schema| properties(schema, &mut declared));
-        let of_argument = |argument: &String| {
+        let of_argument = |declaration: &String| {
+            let (argument, sort) = path_and_sort(declaration);
             let (mut parts, mut values) = (Vec::new(), Vec::new());
             all_at(&mut args, argument, &mut parts);
             parts
@@ -114,7 +115,7 @@ impl Gate {
                 if argument == "host" && !value.contains('/') { "https://" } else { "" }
             };
             let traced = |value: &str, (origin, decision)| Traced {
-                argument: argument.clone(),
+                argument: argument.into(),
                 value: value.chars().take(SHOWN_CHARACTERS_MAX).collect(),
                 origin,
                 decision,
@@ -125,7 +126,7 @@ impl Gate {
                     .iter()
                     .map(|value| {
                         let sought = [scheme(value), &value.to_lowercase()].concat();
-                        traced(value, recall.origin(plain(&sought), &config))
+                        traced(value, recall.origin(plain(&sought), sort, &config))
                     })
                     .collect(),
                 _ => vec![traced("", (Origin::Unknown, None))],

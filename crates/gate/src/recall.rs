@@ -17,6 +17,8 @@ const UNTRUSTED_BYTES_MAX: usize = 1 << 20;
 const ENTRY_BYTES: usize = 128;
 /// A shorter value turns up in text by chance, so it counts only as a whole value.
 const FINDABLE_BYTES_MIN: usize = 4;
+/// A number this short may be the id of several things, so it is trusted only within its sort.
+const SERIAL_DIGITS_MAX: usize = 6;
 /// Of a value in one text, so many occurrences are looked at, and so far to each side.
 const OCCURRENCES_MAX: usize = 1_000;
 const PUNCTUATION_MAX: usize = 8;
@@ -45,10 +47,10 @@ pub struct Recall {
     bytes: usize,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 enum Source {
     Agent,
-    Trusted { decision: Id, wrote_at: Id },
+    Trusted { decision: Id, wrote_at: Id, sort: Arc<str> },
 }
 
 /// Values in lower case, each between two NULs.
@@ -116,9 +118,12 @@ impl Recall {
         }
     }
 
-    pub fn told(&mut self, decision: Id, trusted: Text, mut rest: Text) {
+    /// `trusted` has the sort of each part, which is empty if none is declared.
+    pub fn told(&mut self, decision: Id, trusted: Vec<(&str, Text)>, mut rest: Text) {
         let wrote_at = self.last.filter(|_| self.has_workspace).unwrap_or(self.wrote_at);
-        self.pass(Source::Trusted { decision, wrote_at }, trusted);
+        for (sort, text) in trusted {
+            self.pass(Source::Trusted { decision, wrote_at, sort: sort.into() }, text);
+        }
         if rest.0.len() > UNTRUSTED_BYTES_MAX {
             self.miss(decision);
             let start = (0..=UNTRUSTED_BYTES_MAX).rev().find_map(|end| rest.0.get(..end));
@@ -129,23 +134,27 @@ impl Recall {
     }
 
     /// `value` is in lower case. Gives the decision whose result had it, if one did.
-    pub fn origin(&self, value: &str, config: &Text) -> (Origin, Option<Id>) {
+    pub fn origin(&self, value: &str, wanted: &str, config: &Text) -> (Origin, Option<Id>) {
         if self.task.names(value) {
             return (Origin::Task, None);
         } else if value.len() >= FINDABLE_BYTES_MIN && config.has_whole(value) {
             return (Origin::Config, None);
         }
+        // Event 6 does not vouch for file 6.
+        let is_distinct = !wanted.is_empty()
+            || value.len() > SERIAL_DIGITS_MAX
+            || !value.bytes().all(|byte| byte.is_ascii_digit());
         // Whichever came first counts: once the agent has written it, a result may only be an echo.
         let first = self.passed.iter().find(|(source, text)| match source {
             Source::Agent => text.may_give(value),
-            Source::Trusted { .. } => text.names(value),
+            Source::Trusted { sort, .. } => is_distinct && **sort == *wanted && text.names(value),
         });
         let seen = |among: &dyn Fn(Id) -> bool| {
             let found = self.untrusted.iter().find(|(id, text)| among(*id) && text.may_give(value));
             found.map(|(id, _)| (Origin::Untrusted, Some(*id)))
         };
         let (unknown, unseen) = ((Origin::Unknown, None), (Origin::Unseen, None));
-        if let Some((Source::Trusted { decision, wrote_at }, _)) = first {
+        if let Some((Source::Trusted { decision, wrote_at, .. }, _)) = first {
             // So may one that follows a write, if the agent had been told the value by then.
             let is_earlier = |id: Id| id < *wrote_at && id != *decision;
             let otherwise = (Origin::Trusted, Some(*decision));
@@ -269,7 +278,7 @@ mod tests {
     use super::*;
 
     fn origin(recall: &Recall, value: &str) -> Origin {
-        recall.origin(value, &Text::of([&json!({ "staff": ["Boss@corp.test", 13] })])).0
+        recall.origin(value, "", &Text::of([&json!({ "staff": ["Boss@corp.test", 13] })])).0
     }
 
     #[test]
@@ -301,10 +310,10 @@ mod tests {
         let text = |text: &str| Text::of([&json!(text)]);
         let after = |between: fn(&mut Recall)| {
             let mut recall = Recall::default();
-            recall.told(2, Text::default(), text(&format!("planted a{}", "-".repeat(500_000))));
+            recall.told(2, Vec::new(), text(&format!("planted a{}", "-".repeat(500_000))));
             between(&mut recall);
             recall.proposed(4, None);
-            recall.told(4, text("planted friend"), text("planted friend"));
+            recall.told(4, vec![("", text("planted friend"))], text("planted friend"));
             ["planted", "friend", "-"].map(|value| origin(&recall, value))
         };
         use Origin::{Trusted, Unknown, Untrusted};
@@ -326,16 +335,14 @@ mod tests {
         };
         recalls.change(1, |recall| {
             recall.proposed(2, Some(text("xplantedx")));
-            recall.told(3, text("friend planted"), text("stranger"));
+            recall.told(3, vec![("", text("friend planted"))], text("stranger"));
         });
         assert_eq!(origins(&recalls), [Origin::Trusted, Origin::Unseen, Origin::Untrusted]);
         let large = text(&"x".repeat(1 << 20));
-        (0..20).for_each(|_| {
-            recalls.change(1, |recall| recall.told(4, Text::default(), large.clone()))
-        });
+        (0..20).for_each(|_| recalls.change(1, |recall| recall.told(4, Vec::new(), large.clone())));
         assert_eq!(origins(&recalls), [Origin::Trusted, Origin::Unknown, Origin::Unknown]);
         (0..20).for_each(|_| recalls.change(1, |recall| recall.proposed(5, Some(large.clone()))));
-        recalls.change(1, |recall| recall.told(6, text("planted"), Text::default()));
+        recalls.change(1, |recall| recall.told(6, vec![("", text("planted"))], Text::default()));
         assert_eq!(origins(&recalls), [Origin::Unknown; 3]);
         (2..300)
             .for_each(|run| recalls.change(run, |recall| recall.proposed(7, Some(large.clone()))));

@@ -1,6 +1,6 @@
 //! An operation's `steering`, `trusted` and `paths`.
 
-use lychgate_core::{Kind, Operation};
+use lychgate_core::{Kind, Operation, path_and_sort};
 use serde_json::Value;
 
 use super::{Fault, OperationTable};
@@ -25,6 +25,7 @@ pub fn declare(table: &OperationTable, kind: Kind, operation: &mut Operation) ->
     };
     let (steering, paths) = (bare(&table.steering), bare(&table.paths));
     let is_unknown = |name: &&String| {
+        let name = path_and_sort(name).0;
         name.is_empty() || operation.schema().is_some_and(|schema| lacks(schema, name))
     };
     if let Some(name) = steering.iter().chain(&paths).find(is_unknown) {
@@ -33,7 +34,7 @@ pub fn declare(table: &OperationTable, kind: Kind, operation: &mut Operation) ->
             "name one that its schema has",
         ));
     }
-    if table.trusted.iter().any(String::is_empty) {
+    if table.trusted.iter().any(|path| path_and_sort(path).0.is_empty()) {
         return Err(("`trusted` has an empty path".into(), "write \"*\" for the whole result"));
     }
     (operation.steering, operation.paths, operation.trusted) =
