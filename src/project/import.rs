@@ -1,14 +1,16 @@
 //! A first config, from the servers in `.mcp.json`.
 
+mod remote;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use lychgate_core::{Harm, McpServer, Visible, airlock};
-use lychgate_surfaces::mcp::Launcher;
+use lychgate_surfaces::mcp::{Launcher, Tools};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Project;
-use super::pins::{Pins, Tools, confirm_start, read_all};
+use super::pins::{Pins, confirm_start, read_all};
 use crate::fail::{Result, fail};
 
 pub const MCP_JSON: &str = ".mcp.json";
@@ -49,6 +51,12 @@ struct Entry {
     env: BTreeMap<String, Value>,
     #[serde(default)]
     disabled: bool,
+    #[serde(alias = "serverUrl", alias = "httpUrl")]
+    url: Option<String>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    #[serde(default, rename = "type")]
+    transport: String,
 }
 
 pub async fn import(project: &Project, yes: bool) -> Result<Imported> {
@@ -59,7 +67,7 @@ pub async fn import(project: &Project, yes: bool) -> Result<Imported> {
         .transpose()?
         .unwrap_or_default();
     confirm_start(servers.iter(), yes)?;
-    let launcher = Launcher { folder: project.folder.clone(), variables, enclosure: None };
+    let launcher = Launcher { variables, ..project.launcher(None)? };
     let read = read_all(&servers, &launcher).await;
 
     let name = project.folder.file_name().unwrap_or_default().to_string_lossy();
@@ -71,15 +79,16 @@ pub async fn import(project: &Project, yes: bool) -> Result<Imported> {
     let (mut pins, mut taken) = (Pins::new(), BTreeSet::new());
     for ((name, server), tools) in servers.iter().zip(read.into_values()) {
         match tools {
-            Ok(tools) => {
+            Ok(offer) => {
+                let tools = &offer.tools;
                 let prefix = if tools.keys().any(|tool| taken.contains(tool)) {
                     format!("{name}_")
                 } else {
                     String::new()
                 };
                 taken.extend(tools.keys().map(|tool| format!("{prefix}{tool}")));
-                config += &format!("\n{}", table(name, server, &prefix, &tools));
-                pins.insert(name.clone(), tools);
+                config += &format!("\n{}", table(name, server, &prefix, tools));
+                pins.insert(name.clone(), offer);
             }
             Err(error) => {
                 note!("note: MCP server `{name}` is written as a comment, since {error}");
@@ -116,11 +125,15 @@ fn servers(
     {
         let name = given.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
         let skip = |why| note!("note: `{}` in {MCP_JSON} is not imported: {why}", Visible(&given));
-        let Some(program) = entry.command.filter(|_| !entry.disabled) else {
-            skip("it is disabled, or is not a local command");
+        if entry.disabled
+            || entry.transport == "sse"
+            || entry.command.is_some() == entry.url.is_some()
+        {
+            skip("it is disabled, or is neither a local command nor Streamable HTTP");
             continue;
-        };
-        if program.rsplit('/').next() == Some("lychgate") {
+        }
+        let program = entry.command.as_ref().and_then(|program| program.rsplit('/').next());
+        if program == Some("lychgate") || name == "lychgate" {
             continue;
         }
         let mut hide = |label: &str, value: String| {
@@ -131,7 +144,8 @@ fn servers(
             variables.insert(variable.clone(), value);
             format!("${{{variable}}}")
         };
-        let mut command = vec![program];
+        let remote = entry.url.map(|url| Box::new(remote::read(url, entry.headers, &mut hide)));
+        let mut command = Vec::from_iter(entry.command);
         for word in entry.args.into_iter().map(text_of) {
             let is_secret = may_be_secret(command.last().map_or("", String::as_str), &word);
             command.push(if is_secret {
@@ -145,7 +159,7 @@ fn servers(
             .into_iter()
             .map(|(name, value)| (name.clone(), hide(&name, text_of(value))))
             .collect();
-        let server = McpServer { command, env, ..McpServer::default() };
+        let server = McpServer { command, env, remote, ..McpServer::default() };
         if servers.contains_key(&name) || servers.values().any(|other| *other == server) {
             skip("another server has the same name or command");
         } else {
@@ -176,7 +190,10 @@ fn may_be_secret(before: &str, word: &str) -> bool {
 
 fn table(name: &str, server: &McpServer, prefix: &str, tools: &Tools) -> String {
     let words = Vec::from_iter(server.command.iter().map(|word| quoted(word)));
-    let mut text = format!("[mcp.{name}]\ncommand = [{}]\n", words.join(", "));
+    let mut text = match &server.remote {
+        Some(remote) => format!("[mcp.{name}]\n{}", remote::lines(remote)),
+        None => format!("[mcp.{name}]\ncommand = [{}]\n", words.join(", ")),
+    };
     let mut line = |key: String, value: String| text += &format!("{key} = {value}\n");
     if !prefix.is_empty() {
         line("prefix".into(), quoted(prefix));

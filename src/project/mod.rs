@@ -66,6 +66,7 @@ impl Project {
         Ok(Launcher {
             folder: self.folder.clone(),
             variables: ledger.map(Ledger::variables).transpose()?.unwrap_or_default(),
+            doors: Home::find()?.doors(),
             enclosure: None,
         })
     }

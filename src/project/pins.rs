@@ -2,18 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use lychgate_core::{Charter, Endpoint, McpServer, Visible};
-use lychgate_surfaces::mcp::{Launcher, McpError, list_tools};
-use serde_json::Value;
+use lychgate_core::{Charter, Endpoint, McpServer, Target, Visible};
+use lychgate_surfaces::mcp::{Launcher, McpError, Offer, read_offer};
 use tokio::task::JoinSet;
 
 use crate::fail::{Result, fail};
-use crate::show::command_line;
+use crate::show::{command_line, json};
 use crate::signing::confirm;
 
-pub type Tools = BTreeMap<String, Value>;
-/// Tools by target.
-pub type Pins = BTreeMap<String, Tools>;
+/// What each target offers.
+pub type Pins = BTreeMap<String, Offer>;
 
 /// Starts every server. One that is ratified already and will not start keeps its old pins.
 ///
@@ -26,7 +24,7 @@ pub async fn pin(
     yes: bool,
 ) -> Result<Pins> {
     let known = |name: &str, server: &McpServer| {
-        let same = |target: &&lychgate_core::Target| matches!(&target.endpoint, Endpoint::Mcp(old) if (&old.command, &old.env) == (&server.command, &server.env));
+        let same = |target: &&Target| matches!(&target.endpoint, Endpoint::Mcp(old) if (&old.command, &old.env, &old.remote) == (&server.command, &server.env, &server.remote));
         ratified.targets.get(name).filter(same)
     };
     confirm_start(servers.iter().filter(|(name, server)| known(name, server).is_none()), yes)?;
@@ -37,28 +35,42 @@ pub async fn pin(
     let (old, new) = tokio::join!(read_all(&old, launcher), read_all(&new, &plain));
     for (name, tools) in old.into_iter().chain(new) {
         let old = servers.get(&name).and_then(|server| known(&name, server));
+        let is_remote = servers.get(&name).is_some_and(|server| server.remote.is_some());
         let tools = match (tools, old) {
             (Ok(tools), _) => tools,
             (Err(error), Some(old)) => {
                 note!("note: MCP server `{name}` keeps its pinned tools, since {error}");
-                if launcher.enclosure.is_some() {
+                if launcher.enclosure.is_some() && !is_remote {
                     note!(
                         "note: it was started in its sandbox; if you trust its code as it now is, add `--unconfined`"
                     );
                 }
-                old.operations
-                    .iter()
-                    .filter_map(|(name, terms)| Some((name.clone(), terms.tool.clone()?)))
-                    .collect()
+                pinned(old)
             }
             (Err(error), None) => {
-                let help = "run its `command` yourself in the project's folder to see why";
+                let help = if is_remote {
+                    "check its `url` and `secret`"
+                } else {
+                    "run its `command` yourself in the project's folder to see why"
+                };
                 return Err(fail("mcp-server", format!("MCP server `{name}`: {error}"), help));
             }
         };
         pins.insert(name, tools);
     }
     Ok(pins)
+}
+
+fn pinned(Target { endpoint, operations }: &Target) -> Offer {
+    let tools =
+        operations.iter().filter_map(|(name, terms)| Some((name.clone(), terms.tool.clone()?)));
+    let methods = operations.keys().filter(|name| McpServer::METHODS.contains(&name.as_str()));
+    let instructions = if let Endpoint::Mcp(server) = endpoint { &server.instructions } else { "" };
+    Offer {
+        tools: tools.collect(),
+        methods: methods.cloned().collect(),
+        instructions: instructions.into(),
+    }
 }
 
 /// A command on disk has no force, so a person sees it before it is run even to list its tools.
@@ -69,15 +81,15 @@ pub fn confirm_start<'a>(
     let mut any = false;
     for (name, server) in servers {
         let env = server.env.iter().map(|(name, value)| format!("{name}={value}"));
-        note!(
-            "MCP server `{}`: {}",
-            Visible(name),
-            command_line(&Vec::from_iter(env.chain(server.command.clone())))
-        );
+        let shown = match &server.remote {
+            Some(remote) => json(remote),
+            None => command_line(&Vec::from_iter(env.chain(server.command.clone()))),
+        };
+        note!("MCP server `{}`: {shown}", Visible(name));
         any = true;
     }
     if any {
-        confirm(yes, "Start these, outside any sandbox, to read their tools?")
+        confirm(yes, "Start or connect to these, outside any sandbox, to read their tools?")
     } else {
         Ok(())
     }
@@ -86,10 +98,10 @@ pub fn confirm_start<'a>(
 pub async fn read_all(
     servers: &BTreeMap<String, McpServer>,
     launcher: &Launcher,
-) -> BTreeMap<String, std::result::Result<Tools, McpError>> {
+) -> BTreeMap<String, std::result::Result<Offer, McpError>> {
     let reads = servers.clone().into_iter().map(|(name, server)| {
         let launcher = launcher.clone();
-        async move { (name.clone(), list_tools(&launcher, &name, &server).await) }
+        async move { (name.clone(), read_offer(&launcher, &name, &server).await) }
     });
     JoinSet::from_iter(reads).join_all().await.into_iter().collect()
 }

@@ -124,9 +124,21 @@ fn parts(charter: &Charter) -> BTreeMap<String, String> {
                     (command_line(&server.command), json(&server.env), json(&server.prefix));
                 let (timeout, read, hosts) =
                     (length(server.timeout_ms), json(&server.read), json(&server.targets));
-                format!(
-                    "runs {command}\nenv {env}, prefix {prefix}, timeout {timeout}, read {read}, hosts {hosts}\n"
-                )
+                let mut text = match &server.remote {
+                    Some(remote) => {
+                        format!("{}prefix {prefix}, timeout {timeout}\n", settings(remote))
+                    }
+                    None => format!(
+                        "runs {command}\nenv {env}, prefix {prefix}, timeout {timeout}, read {read}, hosts {hosts}\n"
+                    ),
+                };
+                text.extend(
+                    server.roots.then_some("clients may tell it which folders to work in\n"),
+                );
+                text.extend(
+                    server.instructions.lines().map(|line| format!("says {}\n", json(&line))),
+                );
+                text
             }
             Endpoint::Http(http) | Endpoint::Model(http) => {
                 let sites = String::from_iter(http.sites.iter().map(|site| format!("at {site}\n")));

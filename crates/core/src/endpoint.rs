@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::action::words;
-use crate::{DAY_MS, Digest, Kind, Millis, airlock};
+use crate::{DAY_MS, Digest, Kind, Millis, airlock, is_default};
 
 /// The time that a command's sandbox has to start and to be killed, beyond its own limit.
 const COMMAND_SLACK_MS: Millis = 10_000;
@@ -34,17 +34,38 @@ pub struct AdapterTarget {
     pub expires_ms: Millis,
 }
 
-/// A server on standard input and output. `${NAME}` in `command` or `env` is filled in at start.
+/// A server on standard input and output, unless it is `remote`. `${NAME}` in `command`, `env`, a
+/// URL or a header is filled in at start.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct McpServer {
     pub command: Vec<String>,
     pub env: BTreeMap<String, String>,
-    /// Put before each tool's name in the list that agents see.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remote: Option<Box<McpRemote>>,
+    /// Put before the name of each tool and prompt that agents see.
     pub prefix: String,
+    /// Whether a client may tell it which folders to work in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub roots: bool,
+    /// What it tells a model about itself, as pinned.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub instructions: String,
     pub timeout_ms: Millis,
     /// In a sandbox: the paths that it may also read, and the HTTP targets that it may reach.
     pub read: Vec<String>,
     pub targets: BTreeSet<String>,
+}
+
+/// A server over Streamable HTTP.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct McpRemote {
+    pub url: String,
+    pub secret: Option<Secret>,
+    pub headers: BTreeMap<String, String>,
+    /// Ranges of addresses that it may be at although they are not public.
+    pub addresses: Vec<String>,
+    /// Files of root certificates to trust besides the system's.
+    pub certificates: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -155,6 +176,38 @@ words!(
     Workspace { Staged = "staged", Live = "live" }
 );
 
+impl McpServer {
+    /// What a client adds to a request, and its answers to a server's questions.
+    pub const META: &str = "request/meta";
+    pub const ANSWER: &str = "request/answer";
+    /// The operations that are not tools.
+    pub const METHODS: [&str; 11] = [
+        "resources/list",
+        "resources/templates/list",
+        "resources/read",
+        "resources/subscribe",
+        "resources/unsubscribe",
+        "prompts/list",
+        "prompts/get",
+        "completion/complete",
+        "logging/setLevel",
+        Self::META,
+        Self::ANSWER,
+    ];
+    /// Model providers take 64, and a client puts `mcp__lychgate__` first.
+    const NAME_BYTES_MAX: usize = 49;
+
+    /// A name that every model provider takes. It depends on no other tool or server.
+    fn tool_name(&self, tool: &str) -> String {
+        let given = format!("{}{tool}", self.prefix);
+        let name = given.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        if name.len() <= Self::NAME_BYTES_MAX {
+            return name;
+        }
+        format!("{name:.40}_{:.8}", Digest::of(given.as_bytes()).to_string())
+    }
+}
+
 impl SandboxGrants {
     /// Every charter has this target, with this one operation.
     pub const TARGET: &str = "sandbox";
@@ -207,13 +260,17 @@ impl Endpoint {
     }
 
     pub fn secret(&self) -> Option<&Secret> {
+        if let Self::Mcp(server) = self {
+            return server.remote.as_ref()?.secret.as_ref();
+        }
         self.http().map_or_else(|| self.git()?.secret.as_ref(), |http| http.secret.as_ref())
     }
 
     /// What agents call an operation over MCP, if it is offered there.
     pub fn tool_name(&self, target: &str, operation: &str) -> Option<String> {
         match self {
-            Self::Mcp(server) => Some(format!("{}{operation}", server.prefix)),
+            Self::Mcp(_) if McpServer::METHODS.contains(&operation) => None,
+            Self::Mcp(server) => Some(server.tool_name(operation)),
             Self::Adapter(adapter) => Some(format!("{}{operation}", adapter.prefix)),
             Self::Command(command) => Some(format!("{}{operation}", command.prefix)),
             Self::Memory {} => Some(format!("{target}_{operation}")),
@@ -239,6 +296,11 @@ impl Endpoint {
     /// What is reached, whatever it is called. An adapter is known by its name alone.
     pub(crate) fn addresses(&self) -> BTreeSet<Digest> {
         match self {
+            Self::Mcp(McpServer { remote: Some(remote), .. }) => {
+                let url = remote.url.trim_end_matches('/').to_lowercase();
+                let login = remote.secret.as_ref().map(|secret| &secret.source);
+                [Digest::of(&airlock::to_bytes(&(url, login, &remote.headers)))].into()
+            }
             Self::Mcp(server) => {
                 [Digest::of(&airlock::to_bytes(&(&server.command, &server.env)))].into()
             }

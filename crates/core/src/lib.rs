@@ -42,8 +42,8 @@ pub use decide::{Case, decide, preview};
 pub use delegation::{Delegation, Holder, Scope, Terms};
 pub use draft::Draft;
 pub use endpoint::{
-    AdapterTarget, CommandTarget, Endpoint, GitTarget, HttpTarget, Invocation, McpServer,
-    SandboxGrants, Secret, SecretPlace, SecretSource, Site, Workspace,
+    AdapterTarget, CommandTarget, Endpoint, GitTarget, HttpTarget, Invocation, McpRemote,
+    McpServer, SandboxGrants, Secret, SecretPlace, SecretSource, Site, Workspace,
 };
 pub use governance::Governance;
 pub use hold::{Grant, Hold, Holds, Voice};

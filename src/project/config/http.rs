@@ -92,12 +92,6 @@ impl HttpTable {
                 "give that host a target of its own",
             ));
         }
-        let range = |text: &String| {
-            let range = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-            range
-                .map(|range| range.to_string())
-                .map_err(|_| (format!("`{text}` is not an address"), "write it like 10.0.0.0/8"))
-        };
         // A preset's own address is the client's default, and naming it can switch off a login.
         let variable =
             self.url_variable.clone().or(preset.url_variable.filter(|_| self.url.is_some()));
@@ -118,7 +112,11 @@ impl HttpTable {
                 .chain(self.variables.clone())
                 .collect(),
             graphql,
-            addresses: self.addresses.iter().map(range).collect::<Result<_, _>>()?,
+            addresses: self
+                .addresses
+                .iter()
+                .map(|text| address_range(text))
+                .collect::<Result<_, _>>()?,
             connect: self.connect.map(|address| address.to_string()),
             timeout_ms: self.timeout.map_or(REPLY_MS_DEFAULT, |length| length.0),
             sites,
@@ -205,6 +203,13 @@ impl HttpTable {
             .map_err(|error| (error.to_string(), help))?;
         presets.remove(name).ok_or_else(|| (format!("there is no preset `{name}`"), help))
     }
+}
+
+pub fn address_range(text: &str) -> Result<String, Fault> {
+    let range = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    range
+        .map(|range| range.to_string())
+        .map_err(|_| (format!("`{text}` is not an address"), "write it like 10.0.0.0/8"))
 }
 
 impl SecretTable {

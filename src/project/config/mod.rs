@@ -31,6 +31,7 @@ mod budgets;
 mod command;
 mod git;
 mod http;
+mod mcp;
 mod origins;
 mod parameter;
 mod state;
@@ -41,8 +42,8 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use lychgate_core::{
-    AdapterTarget, Bearer, Charter, Endpoint, Harm, Kind, McpServer, Millis, Operation,
-    SandboxGrants, Settings, Source, Target, airlock,
+    AdapterTarget, Bearer, Charter, Endpoint, Harm, Kind, Millis, Operation, SandboxGrants,
+    Settings, Source, Target, airlock,
 };
 use lychgate_surfaces::memory;
 use miette::Report;
@@ -54,16 +55,12 @@ use self::budgets::BudgetTable;
 use self::command::CommandTable;
 use self::git::GitTable;
 use self::http::HttpTable;
+use self::mcp::McpTable;
 use self::parameter::ParameterTable;
 use self::state::StateTable;
 use super::pins::Pins;
-use super::starter::PACKAGES;
 use super::{CONFIG, PolicyFiles, line_at};
 use crate::fail::{Result, fail};
-
-/// Programs that fetch a server before they run it.
-const INSTALLERS: [&str; 6] = ["npx", "uvx", "uv", "pipx", "pnpm", "bunx"];
-const CALL_MS_DEFAULT: Millis = 5 * 60_000;
 
 pub struct Config {
     text: String,
@@ -135,17 +132,6 @@ struct Clock {
     step: Option<Length>,
 }
 
-with_terms!(McpTable {
-    command: Vec<String>,
-    url: Option<Spanned<String>>,
-    env: BTreeMap<String, String>,
-    prefix: String,
-    timeout: Option<Length>,
-    exclude: BTreeSet<Spanned<String>>,
-    read: Vec<String>,
-    hosts: BTreeSet<Spanned<String>>,
-    operations: Tables<OperationTable>,
-});
 with_terms!(PlainTable { operations: Tables<OperationTable> });
 with_terms!(AdapterTable {
     prefix: Option<String>,
@@ -191,15 +177,6 @@ impl Config {
             )
         })?;
         Ok(Self { text, file })
-    }
-
-    /// Each MCP target's server.
-    pub fn servers(&self) -> Result<BTreeMap<String, McpServer>> {
-        self.file
-            .mcp
-            .iter()
-            .map(|(name, table)| Ok((name.get_ref().clone(), self.server(name, table)?)))
-            .collect()
     }
 
     /// `founder` is the bearer wherever none is named. A target missing from `pins` keeps just the
@@ -274,28 +251,9 @@ impl Config {
             self.add(&mut targets, name, endpoint, offered, &table.operations)?;
         }
         for (name, table) in mcp {
-            let mut offered = match pins.get(name.get_ref()) {
-                Some(tools) => tools
-                    .iter()
-                    .map(|(name, tool)| {
-                        (name.clone(), base(Harm::Irreversible, Some(tool.clone())))
-                    })
-                    .collect(),
-                None => declared(&table.operations),
-            };
-            for excluded in table.exclude.iter().filter(|_| pins.contains_key(name.get_ref())) {
-                offered
-                    .remove(excluded.get_ref())
-                    .ok_or_else(|| self.not_offered(name, excluded, &offered))?;
-            }
-            offered.values_mut().for_each(|operation| table.apply(operation));
-            self.add(
-                &mut targets,
-                name,
-                Endpoint::Mcp(self.server(name, table)?),
-                offered,
-                &table.operations,
-            )?;
+            let (endpoint, offered) =
+                self.mcp_target(name, table, pins.get(name.get_ref()), base)?;
+            self.add(&mut targets, name, endpoint, offered, &table.operations)?;
         }
         let unpinned = |target: &str| mcp.contains_key(target) && !pins.contains_key(target);
         let mut tools =
@@ -359,39 +317,6 @@ impl Config {
             budgets,
             policy,
             data,
-        })
-    }
-
-    fn server(&self, name: &Spanned<String>, table: &McpTable) -> Result<McpServer> {
-        if let Some(url) = &table.url {
-            return Err(self.error(
-                url.span(),
-                "a server reached by `url` is not supported",
-                "use a `command` that speaks MCP on standard input and output",
-            ));
-        }
-        if table.command.is_empty() {
-            return Err(self.error(
-                name.span(),
-                format!("`{name}` has no `command`"),
-                "add `command = [\"program\", \"argument\"]`",
-            ));
-        }
-        let installs = table
-            .command
-            .first()
-            .and_then(|program| program.rsplit('/').next())
-            .is_some_and(|name| INSTALLERS.contains(&name));
-        let mut targets = self.hosts(&table.hosts)?;
-        targets.extend((installs && self.is_host(PACKAGES)).then(|| PACKAGES.into()));
-        let timeout_ms = table.timeout.map_or(CALL_MS_DEFAULT, |length| length.0);
-        Ok(McpServer {
-            command: table.command.clone(),
-            env: table.env.clone(),
-            prefix: table.prefix.clone(),
-            timeout_ms,
-            read: table.read.clone(),
-            targets,
         })
     }
 

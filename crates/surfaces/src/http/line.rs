@@ -7,9 +7,10 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use hyper_util::client::proxy::matcher::Matcher;
-use lychgate_core::{Charter, GitTarget, HttpTarget, SecretSource};
+use lychgate_core::{Charter, GitTarget, HttpTarget, Kind, SecretSource};
 use parking_lot::Mutex;
 
+use super::address::Doors;
 use super::credential::{Credential, placeholder};
 use super::proxy::Proxy;
 use super::scrub::mask;
@@ -41,29 +42,21 @@ pub struct Line {
 impl Lines {
     pub fn new(charter: Arc<Charter>, proxy: &Proxy, before: Option<&Self>) -> Self {
         let (folder, doors) = (&proxy.folder, proxy.doors.clone());
-        let roots =
-            charter.settings.roots.iter().map(|path| crate::host_path(folder, path)).collect();
-        let network =
-            Arc::new(Network { doors, roots, proxies: Matcher::from_env(), tls: OnceLock::new() });
+        let network = network(folder, doors, &charter.settings.roots);
         let lines = charter.targets.iter().filter_map(|(name, target)| {
-            let target =
-                target.endpoint.http().cloned().or_else(|| web_side(target.endpoint.git()?))?;
-            let kept = match target.secret.as_ref().map(|secret| &secret.source) {
-                Some(SecretSource::Env(variable)) => proxy.mirrors.variables.get(variable).cloned(),
-                _ => None,
-            };
+            let endpoint = &target.endpoint;
+            let target = endpoint.http().cloned().or_else(|| web_side(endpoint.git()?));
+            // A remote MCP server has a line with no site, so that its secret is guarded like any other.
+            let target = target.or_else(|| {
+                Some(HttpTarget {
+                    secret: Some(endpoint.secret()?.clone()),
+                    ..HttpTarget::default()
+                })
+                .filter(|_| endpoint.kind() == Kind::Mcp)
+            })?;
             let placeholder = target.secret.as_ref().map(|secret| placeholder(name, secret));
-            let (client, credential, reading) = Default::default();
-            let line = Line {
-                target,
-                placeholder,
-                kept,
-                folder: folder.into(),
-                network: network.clone(),
-                client,
-                credential,
-                reading,
-            };
+            let line = Line::new(target, folder, &proxy.mirrors.variables, network.clone());
+            let line = Line { placeholder, ..line };
             let same = before
                 .and_then(|lines| lines.by_target.get(name))
                 .filter(|old| old.target.secret == line.target.secret);
@@ -79,10 +72,7 @@ impl Lines {
 
     /// The text with the real value of each secret that has been read masked.
     pub fn mask(&self, text: Vec<u8>) -> Vec<u8> {
-        self.by_target
-            .values()
-            .filter_map(|line| line.known())
-            .fold(text, |text, credential| mask(&credential, text))
+        self.by_target.values().fold(text, |text, line| line.mask(text))
     }
 
     /// Whether these bytes hold the real value of any secret that has been read.
@@ -100,7 +90,51 @@ fn web_side(git: &GitTarget) -> Option<HttpTarget> {
     Some(HttpTarget { sites: vec![site], secret: git.secret.clone(), ..HttpTarget::default() })
 }
 
+fn network(folder: &Path, doors: Doors, roots: &[String]) -> Arc<Network> {
+    let roots = roots.iter().map(|path| crate::host_path(folder, path)).collect();
+    Arc::new(Network { doors, roots, proxies: Matcher::from_env(), tls: OnceLock::new() })
+}
+
 impl Line {
+    /// For a target that the gate reaches itself, perhaps before it is ratified.
+    pub fn alone(
+        target: HttpTarget,
+        folder: &Path,
+        variables: &BTreeMap<String, String>,
+        doors: Doors,
+        roots: &[String],
+    ) -> Self {
+        Self::new(target, folder, variables, network(folder, doors, roots))
+    }
+
+    fn new(
+        target: HttpTarget,
+        folder: &Path,
+        variables: &BTreeMap<String, String>,
+        network: Arc<Network>,
+    ) -> Self {
+        let kept = match target.secret.as_ref().map(|secret| &secret.source) {
+            Some(SecretSource::Env(variable)) => variables.get(variable).cloned(),
+            _ => None,
+        };
+        let (placeholder, client, credential, reading) = Default::default();
+        Self {
+            target,
+            placeholder,
+            kept,
+            folder: folder.into(),
+            network,
+            client,
+            credential,
+            reading,
+        }
+    }
+
+    /// The text with the secret masked, if that has been read.
+    pub fn mask(&self, text: Vec<u8>) -> Vec<u8> {
+        self.known().iter().fold(text, |text, credential| mask(credential, text))
+    }
+
     pub fn client(&self) -> Result<&Upstream, String> {
         self.client
             .get_or_init(|| self.network.client(&self.target))

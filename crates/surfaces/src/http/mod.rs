@@ -20,7 +20,7 @@ pub use authority::Authority;
 pub(crate) use body::decoded;
 pub(crate) use credential::Credential;
 pub use credential::placeholder;
-pub(crate) use line::Lines;
+pub(crate) use line::{Line, Lines};
 pub use location::parse_site;
 pub(crate) use location::{Route, locate};
 pub use model::{CALL, HOSTED_CALL};

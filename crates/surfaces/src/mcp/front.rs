@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use super::tools::{self, EXPECT, STATE, route, tools};
-use super::{REVISIONS, identity};
+use super::wire::{LEGACY as REVISIONS, identity};
 use crate::{Output, Surfaces, raw};
 
 const PARSE_ERROR: i32 = -32700;

@@ -7,7 +7,7 @@ use lychgate_core::{Drift, McpServer, Operation, Outcome};
 use lychgate_gate::Permit;
 use parking_lot::Mutex;
 
-use super::connection::Connection;
+use super::server::{Call, Connection, Lost, Tenancy};
 use super::{Launcher, McpError};
 use crate::{Output, not_sent};
 
@@ -52,21 +52,26 @@ impl Servers {
             .map(|(_, c)| c.clone());
         match running {
             Some(connection) => {
-                let lines = self
-                    .launcher
-                    .enclosure
-                    .as_ref()
-                    .map(|(enclosure, _)| enclosure.proxy.lines(&permit.action().charter));
-                let (outcome, mut output) = connection.call(permit).await;
-                // A server may be given the same secret as an HTTP target.
-                if let (Some(lines), Output::Result(json) | Output::Error(json)) =
-                    (lines, &mut output)
-                    && lines.leaks(json.get().as_bytes())
-                {
-                    *json =
-                        serde_json::from_slice(&lines.mask(json.get().into())).unwrap_or_default();
+                let intent = &permit.action().intent;
+                if McpServer::METHODS.contains(&intent.operation()) {
+                    return not_sent("only tools are called");
                 }
-                (outcome, output)
+                let params =
+                    serde_json::json!({ "name": intent.operation(), "arguments": intent.args() });
+                let params = super::wire::params(params);
+                let call =
+                    Call { method: "tools/call", params, permit: Some(permit), ..Call::default() };
+                match connection.call(call).await {
+                    Ok(Ok(result)) => {
+                        match super::wire::field(&super::wire::fields(&result), "isError") {
+                            Some(true) => (Outcome::Failed, Output::Result(result)),
+                            _ => (Outcome::Done, Output::Result(result)),
+                        }
+                    }
+                    Ok(Err(error)) => (Outcome::Failed, Output::Error(error)),
+                    Err(Lost::Unanswered(why)) => (Outcome::Unknown, Output::Failure(why)),
+                    Err(lost) => not_sent(&McpError::from(lost).to_string()),
+                }
             }
             None => not_sent("the server was being replaced"),
         }
@@ -83,12 +88,13 @@ impl Servers {
         let slot = self.slot(target);
         let mut slot = slot.lock().await;
         if let Some((_, connection)) =
-            slot.as_ref().filter(|(started, c)| started == server && c.is_alive())
+            slot.as_ref().filter(|(started, c)| started == server && c.hub.is_open())
         {
             return Ok(connection.clone());
         }
         *slot = None;
-        let connection = Arc::new(Connection::start(&self.launcher, target, server).await?);
+        let connection =
+            Arc::new(Connection::start(&self.launcher, target, server, Tenancy::default()).await?);
         *slot = Some((server.clone(), connection.clone()));
         Ok(connection)
     }

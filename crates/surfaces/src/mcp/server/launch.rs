@@ -14,12 +14,15 @@ use tokio::process::{Child, Command};
 
 use super::McpError;
 use crate::enclosure::{Enclosure, LaunchError, Occupant, Role, Running};
+use crate::http::Doors;
 
 /// Where servers run, and the values kept for their `${NAME}`s outside the project and the ledger.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Launcher {
     pub folder: PathBuf,
     pub variables: BTreeMap<String, String>,
+    /// The gate's own, at which no remote server may be.
+    pub doors: Doors,
     /// To confine them: the enclosure, and the run on whose behalf they act.
     pub enclosure: Option<(Arc<Enclosure>, Caller)>,
 }

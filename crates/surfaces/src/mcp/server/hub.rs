@@ -1,0 +1,313 @@
+//! Sorts what a server sends: each reply to its request, and the rest to the client that it is for.
+
+use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use hyper::HeaderMap;
+use lychgate_core::Id;
+use lychgate_gate::Permit;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::sync::{Notify, Semaphore, broadcast, mpsc, oneshot};
+
+use crate::enclosure::Enclosure;
+use crate::mcp::wire::{self, Answer, Fields, METHOD_NOT_FOUND};
+use crate::mcp::wishes::Abilities;
+
+const QUEUED_MESSAGES_MAX: usize = 1_024;
+const OPEN_QUESTIONS_MAX: usize = 32;
+const NEWS_BYTES_MAX: usize = 64 << 10;
+pub const EXITED: &str = "it exited without answering";
+
+/// A client, as a server's notifications and questions reach it.
+pub trait Patron: Send + Sync {
+    fn hear(&self, method: &str, params: Fields);
+
+    /// The client's answer, once the gate has allowed it.
+    fn ask(
+        self: Arc<Self>,
+        target: String,
+        method: String,
+        params: Fields,
+    ) -> Pin<Box<dyn Future<Output = Answer> + Send>>;
+}
+
+/// Whose connection it is.
+#[derive(Clone, Default)]
+pub struct Tenancy {
+    /// `None` if runs share it.
+    pub run: Option<Id>,
+    pub abilities: Abilities,
+    pub news: Option<broadcast::Sender<Arc<News>>>,
+}
+
+/// A change at a server, for whoever listens for it.
+pub struct News {
+    pub target: String,
+    /// The only run that may hear of it, if it came from that run's own connection.
+    pub run: Option<Id>,
+    pub method: String,
+    pub params: Fields,
+}
+
+pub type Ending = Result<Answer, Lost>;
+
+/// Why a request has no answer.
+pub enum Lost {
+    Unsent(String),
+    Unauthorized,
+    /// The server no longer knows the session, and so did not act.
+    Forgotten,
+    /// The server may have acted.
+    Unanswered(String),
+}
+
+pub enum Outgoing {
+    Request(Box<Posted>),
+    /// A notification or a reply.
+    Message(Vec<u8>),
+    /// The end of the handshake, which no request may overtake.
+    Ready(Vec<u8>),
+    Close,
+}
+
+pub struct Posted {
+    pub id: u64,
+    pub bytes: Vec<u8>,
+    pub headers: HeaderMap,
+    /// It travels to the transport, so that a call stuck behind a slow one expires unsent.
+    pub permit: Option<Permit>,
+    /// Gets a value when the request has its answer, and closes if it is given up.
+    pub settled: oneshot::Receiver<()>,
+}
+
+pub struct Hub {
+    pub target: String,
+    pub tenancy: Tenancy,
+    pub outbox: mpsc::Sender<Outgoing>,
+    /// Empty until one has been chosen.
+    pub revision: Mutex<&'static str>,
+    pub tools_changed: AtomicBool,
+    /// Rung when the server takes on a subscription.
+    pub acknowledged: Notify,
+    /// For its secrets, since a server may be given the same one as an HTTP target.
+    enclosure: Option<Arc<Enclosure>>,
+    next_id: AtomicU64,
+    /// `None` once the connection has ended.
+    waiting: Mutex<Option<BTreeMap<u64, Waiter>>>,
+    audience: Mutex<Audience>,
+    questions: Arc<Semaphore>,
+}
+
+struct Waiter {
+    ending: oneshot::Sender<Ending>,
+    settled: oneshot::Sender<()>,
+    patron: Option<Arc<dyn Patron>>,
+}
+
+/// The runs that have ever used a connection.
+enum Audience {
+    Nobody,
+    /// With the client that used it last.
+    One(Id, Option<Weak<dyn Patron>>),
+    Several,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    id: Option<Box<RawValue>>,
+    method: Option<String>,
+    params: Option<Box<RawValue>>,
+    result: Option<Box<RawValue>>,
+    error: Option<Box<RawValue>>,
+}
+
+impl Hub {
+    pub fn new(
+        target: &str,
+        tenancy: Tenancy,
+        enclosure: Option<Arc<Enclosure>>,
+    ) -> (Arc<Self>, mpsc::Receiver<Outgoing>) {
+        let (outbox, outgoing) = mpsc::channel(QUEUED_MESSAGES_MAX);
+        let hub = Self {
+            target: target.into(),
+            tenancy,
+            outbox,
+            revision: Mutex::new(""),
+            tools_changed: false.into(),
+            acknowledged: Notify::new(),
+            enclosure,
+            next_id: 1.into(),
+            waiting: Mutex::new(Some(BTreeMap::new())),
+            audience: Mutex::new(Audience::Nobody),
+            questions: Arc::new(Semaphore::new(OPEN_QUESTIONS_MAX)),
+        };
+        (Arc::new(hub), outgoing)
+    }
+
+    /// An id for a request, its ending, and its [`Posted::settled`].
+    pub fn expect(
+        &self,
+        patron: Option<Arc<dyn Patron>>,
+    ) -> Option<(u64, oneshot::Receiver<Ending>, oneshot::Receiver<()>)> {
+        let (id, ending, settled) = (self.new_id(), oneshot::channel(), oneshot::channel());
+        let waiter = Waiter { ending: ending.0, settled: settled.0, patron };
+        self.waiting.lock().as_mut()?.insert(id, waiter);
+        Some((id, ending.1, settled.1))
+    }
+
+    pub fn new_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Relaxed)
+    }
+
+    pub fn is_waiting(&self, id: u64) -> bool {
+        self.waiting.lock().as_ref().is_some_and(|waiting| waiting.contains_key(&id))
+    }
+
+    pub fn doubt_tools(&self) {
+        self.tools_changed.store(true, Relaxed);
+    }
+
+    pub fn end(&self, id: u64, ending: Ending) {
+        if let Some(waiter) = self.take(id) {
+            let _ = (waiter.settled.send(()), waiter.ending.send(ending));
+        }
+    }
+
+    /// Whether the request was still waiting.
+    pub fn give_up(&self, id: u64) -> bool {
+        self.take(id).is_some()
+    }
+
+    pub fn close(&self) {
+        let waiting = self.waiting.lock().take();
+        drop(waiting);
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.waiting.lock().is_some()
+    }
+
+    /// Must come before anything is sent for `run`.
+    pub fn admit(&self, run: Id, client: Option<Weak<dyn Patron>>) {
+        let mut audience = self.audience.lock();
+        *audience = match std::mem::replace(&mut *audience, Audience::Several) {
+            Audience::Nobody => Audience::One(run, client),
+            Audience::One(only, last) if only == run => Audience::One(run, client.or(last)),
+            Audience::One(..) | Audience::Several => Audience::Several,
+        };
+    }
+
+    pub fn has_served_only(&self, run: Id) -> bool {
+        matches!(*self.audience.lock(), Audience::One(only, _) if only == run)
+    }
+
+    pub fn publish(&self, method: &str, params: Fields) {
+        if let Some(news) = &self.tenancy.news {
+            let (target, run) = (self.target.clone(), self.tenancy.run);
+            let _ = news.send(Arc::new(News { target, run, method: method.into(), params }));
+        }
+    }
+
+    /// `stream` is the request in whose HTTP response it came.
+    pub fn receive(self: &Arc<Self>, mut bytes: Vec<u8>, stream: Option<u64>) {
+        if let Some(enclosure) = &self.enclosure {
+            bytes = enclosure.proxy.lines(&enclosure.gate.charter()).mask(bytes);
+        }
+        // Servers do print stray lines to their output.
+        if bytes.trim_ascii_start().starts_with(b"[") {
+            let batch: Vec<Message> = serde_json::from_slice(&bytes).unwrap_or_default();
+            batch.into_iter().for_each(|message| self.sort(message, stream));
+        } else if let Ok(message) = serde_json::from_slice(&bytes) {
+            self.sort(message, stream);
+        }
+    }
+
+    fn sort(self: &Arc<Self>, message: Message, stream: Option<u64>) {
+        let Message { id, method, params, result, error } = message;
+        match (method, id) {
+            (None, Some(id)) => {
+                let answer = error.map(Err).or(result.map(Ok)).unwrap_or(Ok(Box::default()));
+                self.end(id.get().parse().unwrap_or_default(), Ok(answer));
+            }
+            (Some(method), None) => self.notify(&method, &params.unwrap_or_default(), stream),
+            (Some(method), Some(id)) => self.ask(id, method, &params.unwrap_or_default(), stream),
+            (None, None) => {}
+        }
+    }
+
+    fn notify(&self, method: &str, given: &RawValue, stream: Option<u64>) {
+        let params = wire::fields(given);
+        let patron = match method {
+            "notifications/progress" => {
+                wire::field(&params, "progressToken").and_then(|id| self.patron_of(id))
+            }
+            "notifications/tools/list_changed" => {
+                self.doubt_tools();
+                return self.publish(method, Fields::new());
+            }
+            "notifications/prompts/list_changed" | "notifications/resources/list_changed" => {
+                return self.publish(method, Fields::new());
+            }
+            "notifications/resources/updated" if given.get().len() <= NEWS_BYTES_MAX => {
+                return self.publish(method, params);
+            }
+            "notifications/subscriptions/acknowledged" => {
+                return self.acknowledged.notify_waiters();
+            }
+            // A cancellation names an id that means something else to the client.
+            "notifications/resources/updated" | "notifications/cancelled" => None,
+            _ => self.addressee(stream),
+        };
+        if let Some(patron) = patron {
+            patron.hear(method, params);
+        }
+    }
+
+    fn ask(
+        self: &Arc<Self>,
+        id: Box<RawValue>,
+        method: String,
+        params: &RawValue,
+        stream: Option<u64>,
+    ) {
+        let patron = self.addressee(stream).filter(|_| self.tenancy.abilities.can_answer(&method));
+        let answer = match patron.zip(self.questions.clone().try_acquire_owned().ok()) {
+            _ if method == "ping" => Ok(wire::empty()),
+            None => Err(wire::error(METHOD_NOT_FOUND, "No client can answer this now")),
+            Some((patron, seat)) => {
+                let asked = patron.ask(self.target.clone(), method, wire::fields(params));
+                let outbox = self.outbox.clone();
+                tokio::spawn(async move {
+                    let reply = wire::response(&id, &asked.await);
+                    drop((outbox.send(Outgoing::Message(reply)).await, seat));
+                });
+                return;
+            }
+        };
+        let _ = self.outbox.try_send(Outgoing::Message(wire::response(&id, &answer)));
+    }
+
+    /// INVARIANT: what names no request is relayed only if a single run could have caused it.
+    fn addressee(&self, stream: Option<u64>) -> Option<Arc<dyn Patron>> {
+        if let Some(id) = stream {
+            return self.patron_of(id);
+        }
+        let audience = self.audience.lock();
+        let Audience::One(_, last) = &*audience else { return None };
+        let waiting = self.waiting.lock();
+        let newest = waiting.as_ref()?.values().rev().find_map(|waiter| waiter.patron.clone());
+        newest.or_else(|| last.as_ref()?.upgrade())
+    }
+
+    fn patron_of(&self, id: u64) -> Option<Arc<dyn Patron>> {
+        self.waiting.lock().as_ref()?.get(&id)?.patron.clone()
+    }
+
+    fn take(&self, id: u64) -> Option<Waiter> {
+        self.waiting.lock().as_mut()?.remove(&id)
+    }
+}

@@ -1,0 +1,70 @@
+//! A remote server in `.mcp.json`, with its credentials moved out of what the ledger will hold.
+
+use std::collections::BTreeMap;
+
+use lychgate_core::{McpRemote, Secret, SecretPlace, SecretSource};
+
+use super::{key, may_be_secret, quoted};
+
+/// `hide` keeps a value under a label, and gives the `${NAME}` that stands for it.
+pub fn read(
+    url: String,
+    headers: BTreeMap<String, String>,
+    hide: &mut impl FnMut(&str, String) -> String,
+) -> McpRemote {
+    let (place, query) =
+        url.split_once('?').map_or((&*url, None), |(place, query)| (place, Some(query)));
+    // The first three parts are the scheme and the host, which a person must see.
+    let parts = place.split('/').enumerate().map(|(at, part)| {
+        if at > 2 && may_be_secret("", part) {
+            hide(&format!("path_{at}"), part.into())
+        } else {
+            part.into()
+        }
+    });
+    let mut remote = McpRemote { url: Vec::from_iter(parts).join("/"), ..McpRemote::default() };
+    remote.url.extend(query.map(|query| format!("?{}", hide("query", query.into()))));
+    for (name, value) in headers {
+        let (scheme, value) = match value.split_once(' ') {
+            Some((scheme, rest)) if name.eq_ignore_ascii_case("authorization") => {
+                (format!("{scheme} "), rest.into())
+            }
+            _ => (String::new(), value),
+        };
+        let value = hide(&name, value);
+        let variable = value.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+        let variable = variable.filter(|variable| !variable.contains([':', '}']));
+        match variable.filter(|_| remote.secret.is_none() && may_be_secret("", &format!("{name}:")))
+        {
+            Some(variable) => {
+                remote.secret = Some(Secret {
+                    source: SecretSource::Env(variable.into()),
+                    place: SecretPlace::Header { name, format: scheme + "{}" },
+                    variable: None,
+                    placeholder: "{}".into(),
+                    own_login: false,
+                });
+            }
+            None => drop(remote.headers.insert(name, scheme + &value)),
+        }
+    }
+    remote
+}
+
+pub fn lines(remote: &McpRemote) -> String {
+    let mut text = format!("url = {}\n", quoted(&remote.url));
+    if let Some(Secret {
+        source: SecretSource::Env(variable),
+        place: SecretPlace::Header { name, format },
+        ..
+    }) = &remote.secret
+    {
+        let [variable, name, format] = [variable, name, format].map(|text| quoted(text));
+        text += &format!("secret = {{ env = {variable}, header = {name}, format = {format} }}\n");
+    }
+    let headers = remote.headers.iter();
+    text.extend(
+        headers.map(|(name, value)| format!("headers.{} = {}\n", key(name), quoted(value))),
+    );
+    text
+}
