@@ -65,7 +65,7 @@ fn pinned(Target { endpoint, operations }: &Target) -> Offer {
     let tools =
         operations.iter().filter_map(|(name, terms)| Some((name.clone(), terms.tool.clone()?)));
     let methods = operations.keys().filter(|name| McpServer::METHODS.contains(&name.as_str()));
-    let instructions = if let Endpoint::Mcp(server) = endpoint { &server.instructions } else { "" };
+    let instructions = endpoint.mcp().map_or("", |server| &server.instructions);
     Offer {
         tools: tools.collect(),
         methods: methods.cloned().collect(),

@@ -29,7 +29,7 @@ fn init_imports_servers_and_keeps_their_secrets_out_of_the_project_and_ledger() 
         "my files": { "command": "sh", "args": ["server.sh", "--api-key", "canary-1"], "env": { "GREETING": "canary-2" } },
         "again": { "command": "sh", "args": ["./server.sh"] },
         "gone": { "command": "no-such-program" },
-        "remote": { "type": "http", "url": "https://example.com/mcp" },
+        "remote": { "type": "sse", "url": "nowhere" },
     } });
     project.write(".mcp.json", &format!("\u{feff}{servers:#}").replace('\n', "\r\n"));
     assert!(project.fails(&["init"]).contains("needs-confirmation"));
@@ -43,7 +43,7 @@ fn init_imports_servers_and_keeps_their_secrets_out_of_the_project_and_ledger() 
     let harms = project
         .list(&["surfaces"])
         .into_iter()
-        .filter(|s| s["kind"] == "mcp")
+        .filter(|s| s["kind"] == "mcp" && !s["operation"].to_string().contains("request/"))
         .map(|s| format!("{} {} {}", s["target"], s["operation"], s["harm"]).replace('"', ""));
     assert_eq!(
         Vec::from_iter(harms),
@@ -97,8 +97,8 @@ fn a_broken_file_names_its_line_and_changes_nothing() {
         ),
         (
             "lychgate.toml",
-            "\n[mcp.a]\nurl = 'https://example.com'".into(),
-            "lychgate.toml:3: a server reached by `url`",
+            "\n[mcp.a]\nurl = 'nowhere'".into(),
+            "lychgate.toml:2: a `url` cannot be used",
         ),
         (
             "lychgate.toml",

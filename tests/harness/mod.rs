@@ -1,5 +1,6 @@
 //! A temporary project and home, driven through the real binary.
 
+pub mod fixture;
 pub mod forge;
 pub mod github;
 

@@ -14,7 +14,9 @@ fn every_tool_is_registered_with_the_harm_that_its_annotations_suggest() {
     let project = imported(&repository);
     let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
     let surfaces = project.list(&["surfaces"]);
-    let tools = surfaces.iter().filter(|line| line["kind"] == "mcp");
+    let tools = surfaces
+        .iter()
+        .filter(|line| line["kind"] == "mcp" && !text(&line["operation"]).contains('/'));
     let harms = BTreeMap::from_iter(tools.map(|line| {
         (format!("{}/{}", text(&line["target"]), text(&line["operation"])), text(&line["harm"]))
     }));

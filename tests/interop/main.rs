@@ -6,12 +6,14 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod conformance;
 mod durability;
 mod examples;
 mod git;
 mod import;
 mod mcp;
 mod opa;
+mod questions;
 mod sandbox;
 mod sdk;
 mod servers;

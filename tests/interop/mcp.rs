@@ -75,7 +75,12 @@ fn session(sdk: Sdk, door: Door) {
     });
     let (mut files, mut git) = (sdk.connect_directly(&files), sdk.connect_directly(&git));
 
-    assert_eq!(by_name(gated.tools()), by_name([files.tools(), git.tools()].concat()));
+    let mut offered = [files.tools(), git.tools()].concat();
+    if matches!(sdk, Sdk::TypeScript2) {
+        // In 2026-07-28, which it speaks to the gate, this client drops the field.
+        offered.iter_mut().for_each(|tool| drop(tool.as_object_mut().unwrap().remove("execution")));
+    }
+    assert_eq!(by_name(gated.tools()), by_name(offered));
     file_results_equal_direct_ones(&repository, &mut gated, &mut files);
     git_results_equal_direct_ones(&repository, &mut gated, &mut git);
     denied_writes_change_nothing(&repository, &mut gated);

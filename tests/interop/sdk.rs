@@ -1,6 +1,7 @@
 //! The official MCP clients, each behind a small script in `peers/`.
 //!
-//! A script's last argument says whom to connect to: `stdio`, or `url` and `token`. It then reads
+//! A script's last argument says whom to connect to: `stdio`, or `url` and `token`. With `says`, it
+//! gives that as its answer to every question. It then reads
 //! lines, each a tool call or `null` for the list of tools, and prints each result as a line.
 
 use std::io::{BufRead, BufReader, Write};
@@ -27,7 +28,7 @@ pub struct Client {
 }
 
 impl Sdk {
-    /// Clients that know `server/discover` try it first, and must fall back to `initialize`.
+    /// Clients that know `server/discover` try it first, and so speak 2026-07-28 to the gate.
     pub fn connect(self, peer: Value) -> Client {
         self.start(peer, "auto")
     }

@@ -29,6 +29,14 @@ pub fn developer_path() -> OsString {
     installed("DEVELOPER_PATH").into()
 }
 
+pub fn conformance_node() -> PathBuf {
+    installed("CONFORMANCE_NODE").join("node")
+}
+
+pub fn conformance_suite() -> PathBuf {
+    installed("CONFORMANCE_MODULES").join("@modelcontextprotocol/conformance")
+}
+
 pub fn old_node() -> PathBuf {
     installed("OLD_NODE").join("node")
 }

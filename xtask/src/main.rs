@@ -53,6 +53,8 @@ fn interop(filter: &[String]) -> Result<()> {
         .env("EXAMPLES_VENV", tools::examples_venv()?)
         .env("NODE_MODULES", tools::node_modules()?)
         .env("DEVELOPER_PATH", tools::developer_path()?)
+        .env("CONFORMANCE_NODE", tools::conformance_node()?)
+        .env("CONFORMANCE_MODULES", tools::conformance_modules()?)
         .env("OLD_NODE", tools::old_node()?)
         .env("PATH", tools::path_with_system_programs()?)
         .run()

@@ -12,8 +12,8 @@ use serde_json::{Map, Value};
 use crate::action::{scalar_text, scalar_texts};
 use crate::{
     Actor, Amount, Answer, Bearer, Budget, Charter, CharterError, Digest, Endpoint, Harm, Input,
-    Intent, Kind, Labels, LoadError, Measure, Millis, Observed, Provider, Source, Tags, Visible,
-    airlock, state_digest, summary,
+    Intent, Kind, Labels, LoadError, McpServer, Measure, Millis, Observed, Provider, Source, Tags,
+    Visible, airlock, state_digest, summary,
 };
 
 /// A charter with its facts. Policy and schemas are compiled on first use.
@@ -134,7 +134,12 @@ impl Rulebook {
         let harm = terms.harm_of(intent.args());
         let slot = self.surfaces.get(target)?.get(operation)?.get(harm as usize)?;
         let kind = declared.endpoint.kind();
-        let budgets = self.charter.budgets.iter().filter(|b| b.covers(target, operation, harm));
+        // The call that it is part of has been charged already.
+        let is_part = kind == Kind::Mcp && harm == Harm::None && McpServer::is_addition(operation);
+        let budgets =
+            self.charter.budgets.iter().filter(|b| {
+                b.covers(target, operation, harm) && (!is_part || b.operation.is_some())
+            });
         let compile = || Surface {
             kind,
             harm,
@@ -254,7 +259,7 @@ impl Surface {
     }
 
     /// Empty unless every bearer of the action is named.
-    pub(crate) fn bearers(&self, actor: &Actor, args: &Value) -> Vec<String> {
+    pub fn bearers(&self, actor: &Actor, args: &Value) -> Vec<String> {
         let names: Option<Vec<String>> = match &self.bearer {
             Bearer::Named(name) => Some(vec![name.clone()]),
             Bearer::From(source) => source.find(args, &actor.attributes).and_then(|value| {

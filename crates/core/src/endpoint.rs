@@ -197,6 +197,11 @@ impl McpServer {
     /// Model providers take 64, and a client puts `mcp__lychgate__` first.
     const NAME_BYTES_MAX: usize = 49;
 
+    /// Whether the operation is part of some other call to the server.
+    pub fn is_addition(operation: &str) -> bool {
+        [Self::META, Self::ANSWER].contains(&operation)
+    }
+
     /// A name that every model provider takes. It depends on no other tool or server.
     fn tool_name(&self, tool: &str) -> String {
         let given = format!("{}{tool}", self.prefix);
@@ -249,6 +254,10 @@ impl Endpoint {
 
     pub fn http(&self) -> Option<&HttpTarget> {
         if let Self::Http(http) | Self::Model(http) = self { Some(http) } else { None }
+    }
+
+    pub fn mcp(&self) -> Option<&McpServer> {
+        if let Self::Mcp(server) = self { Some(server) } else { None }
     }
 
     pub fn git(&self) -> Option<&GitTarget> {

@@ -90,7 +90,7 @@ impl Refusals {
     }
 
     /// The earliest live refusal by one of `bearers` that might cover the action.
-    pub(crate) fn covering(
+    pub fn covering(
         &self,
         bearers: &[String],
         actor: &Actor,

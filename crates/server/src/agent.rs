@@ -1,12 +1,12 @@
-//! The agent door: intents, decisions and MCP over Streamable HTTP.
+//! The agent door: intents and decisions.
 
 use std::future::pending;
 use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::{Path, Request};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::Response;
 use lychgate_core::airlock::PROPOSAL_BYTES_MAX;
 use lychgate_core::{Id, Intent, Kind, Reason, state_digest};
 use lychgate_gate::{Called, GateError, Reply, Wait};
@@ -17,8 +17,6 @@ use serde_json::value::RawValue;
 
 use crate::State;
 use crate::http::{self, Failure};
-
-const SESSION: &str = "mcp-session-id";
 
 pub async fn propose(doors: State, request: Request) -> Result<Response, Failure> {
     #[derive(Serialize)]
@@ -126,37 +124,4 @@ pub async fn cancel(
 
     gate.cancel(&caller, id).await?;
     Ok(http::json(StatusCode::OK, &gate.decision(&caller, id, Default::default()).await?))
-}
-
-/// The gate keeps no session. The id that it hands out only keeps clients' request ids apart.
-pub async fn mcp(doors: State, headers: HeaderMap, body: Body) -> Result<Response, Failure> {
-    if headers.get(header::ORIGIN).is_some_and(|origin| !is_local(origin)) {
-        return Err(Failure::new(
-            StatusCode::FORBIDDEN,
-            "origin",
-            "pages on other hosts may not call the gate",
-        ));
-    }
-    let caller = http::agent(&doors.surfaces.gate, &headers).await?;
-    let bytes = http::bytes(body, PROPOSAL_BYTES_MAX).await?;
-    let session = headers.get(SESSION).and_then(|id| id.to_str().ok());
-    let Some(answer) = doors.mcp.receive(&caller, session.unwrap_or_default(), &bytes) else {
-        return Ok(StatusCode::ACCEPTED.into_response());
-    };
-    let status = if answer.is_malformed { StatusCode::BAD_REQUEST } else { StatusCode::OK };
-    let opens = answer.opens_session;
-    let mut response =
-        http::json_bytes(status, tokio::spawn(answer.reply).await.map_err(|_| GateError::Stopped)?);
-    if let Some(id) = opens
-        .then(|| HeaderValue::try_from(lychgate_gate::random::<16>().to_string()).ok())
-        .flatten()
-    {
-        response.headers_mut().insert(SESSION, id);
-    }
-    Ok(response)
-}
-
-fn is_local(origin: &HeaderValue) -> bool {
-    let origin = Uri::try_from(origin.as_bytes()).unwrap_or_default();
-    matches!(origin.host(), Some("localhost" | "127.0.0.1" | "[::1]"))
 }

@@ -3,6 +3,7 @@
 mod adapter;
 mod agent;
 mod http;
+mod mcp;
 mod people;
 mod runs;
 
@@ -58,7 +59,7 @@ fn agent_door() -> Router<Arc<Doors>> {
         .route("/v1/intents", post(agent::propose))
         .route("/v1/decisions/{id}", get(agent::decision).delete(agent::cancel))
         .route("/v1/state", post(agent::state))
-        .route("/mcp", post(agent::mcp))
+        .route("/mcp", post(mcp::post).get(mcp::get).delete(mcp::delete))
         .route("/v1/tokens", post(runs::open_sub_agent))
         .route("/v1/runs/{id}", delete(runs::end))
 }
@@ -69,7 +70,12 @@ async fn listen(
     surfaces: Surfaces,
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> io::Result<()> {
-    let doors = Doors { mcp: Front::new(surfaces.clone(), false), surfaces };
+    let mcp = Front::new(surfaces.clone());
+    let doors = Doors { mcp: mcp.clone(), surfaces };
+    let stop = async move {
+        stop.await;
+        mcp.close();
+    };
     let router = router.fallback(async || http::Failure::no_route()).with_state(doors.into());
     // A reply is one small write, which must not wait for an acknowledgement.
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));

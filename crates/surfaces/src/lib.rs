@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lychgate_core::{Charter, Drift, Endpoint, Outcome, Proposal, SecretSource};
-use lychgate_gate::{Abandoned, Called, Caller, Gate, GateError, Permit, Surface, Wait};
+use lychgate_gate::{Abandoned, Called, Gate, GateError, Permit, Surface, Wait};
 use serde_json::value::RawValue;
 
 use crate::enclosure::Enclosure;
@@ -68,17 +68,18 @@ impl std::ops::Deref for Surfaces {
 }
 
 impl Parts {
-    pub async fn call(
+    pub async fn call<'a>(
         &self,
-        caller: &Caller,
+        party: impl Into<mcp::Party<'a>>,
         proposal: Proposal,
         wait: Wait,
         abandoned: impl Future<Output = Abandoned>,
     ) -> Result<Called<Output>, GateError> {
         let named = proposal.as_ref().ok().filter(|_| self.gate.traces_origins());
         let named = named.map(|intent| (intent.target().to_owned(), intent.operation().to_owned()));
-        let surface = command::Call::new(self, caller);
-        let called = self.gate.call(&surface, caller, proposal, wait, abandoned).await?;
+        let party = party.into();
+        let (caller, relay) = (party.caller, mcp::Relay::new(self, party));
+        let called = self.gate.call(&relay, caller, proposal, wait, abandoned).await?;
         if let Some((target, operation)) = named {
             results::remember(&self.gate, caller, (&target, &operation), &called);
         }
@@ -115,10 +116,6 @@ impl Surface for Parts {
             .operation(intent.target(), intent.operation())
             .map(|(t, terms)| (&t.endpoint, terms))
         {
-            Some((Endpoint::Mcp(server), terms)) => {
-                Box::pin(self.servers.drift(intent.target(), server, intent.operation(), terms))
-                    .await
-            }
             // INVARIANT: the gate writes these actions' arguments itself. An agent may not.
             Some((
                 Endpoint::Http(_)
@@ -129,7 +126,8 @@ impl Surface for Parts {
                 | Endpoint::Files {},
                 _,
             )) => Some(Drift::OtherDoor),
-            Some((Endpoint::Adapter(_) | Endpoint::Memory {}, _)) | None => None,
+            // An MCP server is observed by `mcp::Relay`, which knows whose connection to look at.
+            Some((Endpoint::Mcp(_) | Endpoint::Adapter(_) | Endpoint::Memory {}, _)) | None => None,
         };
         (proposal, drift)
     }
@@ -137,7 +135,6 @@ impl Surface for Parts {
     async fn perform(&self, permit: Permit) -> (Outcome, Output) {
         let charter = permit.action().charter.clone();
         match charter.targets.get(permit.action().intent.target()).map(|target| &target.endpoint) {
-            Some(Endpoint::Mcp(server)) => Box::pin(self.servers.perform(server, permit)).await,
             Some(Endpoint::Memory {}) => Box::pin(memory::perform(&self.gate, permit)).await,
             _ => not_sent("the gate does not perform this target"),
         }

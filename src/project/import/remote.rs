@@ -12,6 +12,8 @@ pub fn read(
     headers: BTreeMap<String, String>,
     hide: &mut impl FnMut(&str, String) -> String,
 ) -> McpRemote {
+    let has_login = url.split('/').nth(2).is_some_and(|host| host.contains('@'));
+    let url = if has_login { hide("url", url) } else { url };
     let (place, query) =
         url.split_once('?').map_or((&*url, None), |(place, query)| (place, Some(query)));
     // The first three parts are the scheme and the host, which a person must see.

@@ -6,6 +6,7 @@ const MAJOR_VERSIONS = {
   1: () => ({
     ...require("@modelcontextprotocol/sdk/client/index.js"),
     ...require("@modelcontextprotocol/sdk/client/stdio.js"),
+    ...require("@modelcontextprotocol/sdk/types.js"),
     ...require("@modelcontextprotocol/sdk/client/streamableHttp.js"),
   }),
   2: () => ({
@@ -19,8 +20,13 @@ async function main(sdk, peer) {
   const transport = peer.url
     ? new sdk.StreamableHTTPClientTransport(new URL(peer.url), { requestInit })
     : new sdk.StdioClientTransport(peer.stdio);
-  const options = { versionNegotiation: { mode: peer.negotiation } };
+  const capabilities = peer.says ? { elicitation: {} } : {};
+  const options = { capabilities, versionNegotiation: { mode: peer.negotiation } };
   const client = new sdk.Client({ name: "interop", version: "1" }, options);
+  if (peer.says) {
+    const answer = () => ({ action: "accept", content: peer.says });
+    client.setRequestHandler(sdk.ElicitRequestSchema ?? "elicitation/create", answer);
+  }
   await client.connect(transport);
 
   for await (const line of createInterface({ input: process.stdin })) {

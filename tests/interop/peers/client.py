@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
+from mcp.types import ElicitResult
 
 
 async def main(peer):
@@ -19,7 +20,16 @@ async def main(peer):
             server = streamable_http_client(peer["url"], http_client=http)
         else:
             server = StdioServerParameters(**peer["stdio"])
-        client = Client(server, mode=peer["negotiation"], read_timeout_seconds=60)
+
+        async def answer(_context, _question):
+            return ElicitResult(action="accept", content=peer["says"])
+
+        client = Client(
+            server,
+            mode=peer["negotiation"],
+            read_timeout_seconds=60,
+            elicitation_callback=answer if "says" in peer else None,
+        )
         await stack.enter_async_context(client)
 
         while line := await asyncio.to_thread(sys.stdin.readline):

@@ -23,6 +23,9 @@ const MITMPROXY: &str = "mitmproxy==12.3.2";
 const TOOLCHAIN: &str = "python=3.13.16 nodejs=26.10.0 gh=2.102.0 uv=0.12.21";
 /// Its `fetch` ignores the proxy variables.
 const OLD_NODE: &str = "nodejs=20.20.2";
+const CONFORMANCE_NODE: &str = "nodejs=22.22.3";
+const CONFORMANCE: &str =
+    r#"{ "dependencies": { "@modelcontextprotocol/conformance": "0.2.0-alpha.12" } }"#;
 const SRT: &str = r#"{ "dependencies": { "@anthropic-ai/sandbox-runtime": "0.0.84" } }"#;
 const SRT_NEEDS: &str = "bubblewrap=0.11.1 socat=1.8.1.3 ripgrep=15.2.0";
 const CLAUDE_CODE: &str = r#"{ "dependencies": { "@anthropic-ai/claude-code": "2.1.358" } }"#;
@@ -91,6 +94,15 @@ pub fn developer_path() -> Result<OsString> {
 /// The folder of its programs.
 pub fn old_node() -> Result<PathBuf> {
     conda("old-node", OLD_NODE)
+}
+
+/// The folder of its programs.
+pub fn conformance_node() -> Result<PathBuf> {
+    conda("conformance-node", CONFORMANCE_NODE)
+}
+
+pub fn conformance_modules() -> Result<PathBuf> {
+    npm("conformance", CONFORMANCE)
 }
 
 /// The program that Codex's npm package starts from a Node script.

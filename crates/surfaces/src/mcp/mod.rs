@@ -1,17 +1,21 @@
 //! The Model Context Protocol, on both sides of the gate. Messages are relayed as raw JSON, so that
 //! fields we do not know survive.
+//!
+//! `client` turns what an agent sends into proposals, `relay` performs the allowed ones, and
+//! `server` carries them to one of the `servers`.
 
-mod front;
+mod client;
 mod headers;
 mod lines;
+mod relay;
 mod server;
 mod servers;
-mod stdio;
-mod tools;
 mod wire;
 mod wishes;
 
-pub use front::{Front, Received};
+pub use client::{Front, Out, Replies, serve_stdio};
+pub use headers::SESSION;
+pub use relay::Party;
+pub(crate) use relay::Relay;
 pub use server::{Launcher, McpError, Offer, Tools, read_offer};
 pub(crate) use servers::Servers;
-pub use stdio::serve_stdio;

@@ -41,6 +41,10 @@ pub type Answer = Result<Box<RawValue>, Box<RawValue>>;
 pub type Fields = BTreeMap<String, Box<RawValue>>;
 pub type Params = Map<String, Value>;
 
+pub fn revisions() -> Vec<&'static str> {
+    [MODERN].into_iter().chain(LEGACY).collect()
+}
+
 pub fn identity() -> Value {
     json!({ "name": "lychgate", "version": env!("CARGO_PKG_VERSION") })
 }

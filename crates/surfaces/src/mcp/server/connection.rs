@@ -14,8 +14,9 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::hub::{EXITED, Ending, Hub, Lost, Outgoing, Patron, Posted, Tenancy};
+use super::hub::{HAD_EXITED, Hub};
 use super::launch::Process;
+use super::parties::{Ending, Lost, Outgoing, Patron, Posted, Tenancy};
 use super::remote::Remote;
 use super::tools::Reading;
 use super::{Launcher, McpError, pipe};
@@ -115,12 +116,14 @@ impl Connection {
         };
         let mut watches = self.watches.lock();
         watches.retain(|_, watch| watch.strong_count() > 0);
-        Ok(watches.get(uri).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let watch =
-                Arc::new(Watch { connection: Arc::downgrade(self), uri: uri.into(), listen });
-            watches.insert(uri.into(), Arc::downgrade(&watch));
-            watch
-        }))
+        Ok(watches.get(uri).and_then(Weak::upgrade).filter(|watch| watch.is_live()).unwrap_or_else(
+            || {
+                let watch =
+                    Arc::new(Watch { connection: Arc::downgrade(self), uri: uri.into(), listen });
+                watches.insert(uri.into(), Arc::downgrade(&watch));
+                watch
+            },
+        ))
     }
 
     /// Asks it to end, and kills what is left a moment later.
@@ -193,10 +196,9 @@ impl Connection {
     }
 
     async fn post(&self, call: Call<'_>) -> Result<Request, Lost> {
-        let exited = || Lost::Unsent("it had exited".into());
-        let room = self.hub.outbox.reserve().await.map_err(|_| exited())?;
+        let room = self.hub.outbox.reserve().await.map_err(|_| Lost::Unsent(HAD_EXITED.into()))?;
         let Call { method, mut params, schema, wishes, patron, permit } = call;
-        let (id, ending, settled) = self.hub.expect(patron).ok_or_else(exited)?;
+        let (id, ending, settled) = self.hub.expect(patron)?;
         self.add_meta(&mut params, id, wishes);
         let by_headers = self.is_modern && self.server.remote.is_some();
         let headers =
@@ -236,7 +238,9 @@ impl Request {
     }
 
     async fn ending(&mut self) -> Ending {
-        (&mut self.ending).await.unwrap_or_else(|_| Err(Lost::Unanswered(EXITED.into())))
+        (&mut self.ending)
+            .await
+            .unwrap_or_else(|_| Err(Lost::Unanswered("it exited without answering".into())))
     }
 }
 

@@ -1,88 +1,24 @@
 //! Sorts what a server sends: each reply to its request, and the rest to the client that it is for.
 
 use std::collections::BTreeMap;
-use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use hyper::HeaderMap;
 use lychgate_core::Id;
-use lychgate_gate::Permit;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::sync::{Notify, Semaphore, broadcast, mpsc, oneshot};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 
+use super::parties::{Ending, Lost, News, Outgoing, Patron, Tenancy};
 use crate::enclosure::Enclosure;
-use crate::mcp::wire::{self, Answer, Fields, METHOD_NOT_FOUND};
-use crate::mcp::wishes::Abilities;
+use crate::mcp::wire::{self, Fields, METHOD_NOT_FOUND};
 
 const QUEUED_MESSAGES_MAX: usize = 1_024;
 const OPEN_QUESTIONS_MAX: usize = 32;
 const NEWS_BYTES_MAX: usize = 64 << 10;
-pub const EXITED: &str = "it exited without answering";
-
-/// A client, as a server's notifications and questions reach it.
-pub trait Patron: Send + Sync {
-    fn hear(&self, method: &str, params: Fields);
-
-    /// The client's answer, once the gate has allowed it.
-    fn ask(
-        self: Arc<Self>,
-        target: String,
-        method: String,
-        params: Fields,
-    ) -> Pin<Box<dyn Future<Output = Answer> + Send>>;
-}
-
-/// Whose connection it is.
-#[derive(Clone, Default)]
-pub struct Tenancy {
-    /// `None` if runs share it.
-    pub run: Option<Id>,
-    pub abilities: Abilities,
-    pub news: Option<broadcast::Sender<Arc<News>>>,
-}
-
-/// A change at a server, for whoever listens for it.
-pub struct News {
-    pub target: String,
-    /// The only run that may hear of it, if it came from that run's own connection.
-    pub run: Option<Id>,
-    pub method: String,
-    pub params: Fields,
-}
-
-pub type Ending = Result<Answer, Lost>;
-
-/// Why a request has no answer.
-pub enum Lost {
-    Unsent(String),
-    Unauthorized,
-    /// The server no longer knows the session, and so did not act.
-    Forgotten,
-    /// The server may have acted.
-    Unanswered(String),
-}
-
-pub enum Outgoing {
-    Request(Box<Posted>),
-    /// A notification or a reply.
-    Message(Vec<u8>),
-    /// The end of the handshake, which no request may overtake.
-    Ready(Vec<u8>),
-    Close,
-}
-
-pub struct Posted {
-    pub id: u64,
-    pub bytes: Vec<u8>,
-    pub headers: HeaderMap,
-    /// It travels to the transport, so that a call stuck behind a slow one expires unsent.
-    pub permit: Option<Permit>,
-    /// Gets a value when the request has its answer, and closes if it is given up.
-    pub settled: oneshot::Receiver<()>,
-}
+const OPEN_REQUESTS_MAX: usize = 16_384;
+pub const HAD_EXITED: &str = "it had exited";
 
 pub struct Hub {
     pub target: String,
@@ -132,6 +68,8 @@ impl Hub {
         enclosure: Option<Arc<Enclosure>>,
     ) -> (Arc<Self>, mpsc::Receiver<Outgoing>) {
         let (outbox, outgoing) = mpsc::channel(QUEUED_MESSAGES_MAX);
+        let audience =
+            tenancy.run.map_or(Audience::Nobody, |run| Audience::One(run, tenancy.client.clone()));
         let hub = Self {
             target: target.into(),
             tenancy,
@@ -142,21 +80,25 @@ impl Hub {
             enclosure,
             next_id: 1.into(),
             waiting: Mutex::new(Some(BTreeMap::new())),
-            audience: Mutex::new(Audience::Nobody),
+            audience: Mutex::new(audience),
             questions: Arc::new(Semaphore::new(OPEN_QUESTIONS_MAX)),
         };
         (Arc::new(hub), outgoing)
     }
 
-    /// An id for a request, its ending, and its [`Posted::settled`].
+    /// An id for a request, its ending, and its `Posted::settled`.
     pub fn expect(
         &self,
         patron: Option<Arc<dyn Patron>>,
-    ) -> Option<(u64, oneshot::Receiver<Ending>, oneshot::Receiver<()>)> {
+    ) -> Result<(u64, oneshot::Receiver<Ending>, oneshot::Receiver<()>), Lost> {
         let (id, ending, settled) = (self.new_id(), oneshot::channel(), oneshot::channel());
         let waiter = Waiter { ending: ending.0, settled: settled.0, patron };
-        self.waiting.lock().as_mut()?.insert(id, waiter);
-        Some((id, ending.1, settled.1))
+        match self.waiting.lock().as_mut() {
+            Some(waiting) if waiting.len() < OPEN_REQUESTS_MAX => drop(waiting.insert(id, waiter)),
+            Some(_) => return Err(Lost::Unsent("it has too many requests to answer".into())),
+            None => return Err(Lost::Unsent(HAD_EXITED.into())),
+        }
+        Ok((id, ending.1, settled.1))
     }
 
     pub fn new_id(&self) -> u64 {
@@ -202,7 +144,11 @@ impl Hub {
     }
 
     pub fn has_served_only(&self, run: Id) -> bool {
-        matches!(*self.audience.lock(), Audience::One(only, _) if only == run)
+        match *self.audience.lock() {
+            Audience::Nobody => true,
+            Audience::One(only, _) => only == run,
+            Audience::Several => false,
+        }
     }
 
     pub fn publish(&self, method: &str, params: Fields) {
@@ -214,6 +160,10 @@ impl Hub {
 
     /// `stream` is the request in whose HTTP response it came.
     pub fn receive(self: &Arc<Self>, mut bytes: Vec<u8>, stream: Option<u64>) {
+        // In JSON these can only be spacing, while to a client they would end the message.
+        if memchr::memchr2(b'\n', b'\r', bytes.trim_ascii_end()).is_some() {
+            bytes.retain(|byte| !matches!(byte, b'\n' | b'\r'));
+        }
         if let Some(enclosure) = &self.enclosure {
             bytes = enclosure.proxy.lines(&enclosure.gate.charter()).mask(bytes);
         }

@@ -5,6 +5,7 @@ mod connection;
 mod events;
 mod hub;
 mod launch;
+mod parties;
 mod pipe;
 mod remote;
 mod tools;
@@ -12,8 +13,8 @@ mod tools;
 use lychgate_core::Visible;
 
 pub use connection::{Call, Connection, Watch};
-pub use hub::{Ending, Lost, News, Patron, Tenancy};
 pub use launch::Launcher;
+pub use parties::{Ending, Lost, News, Patron, Tenancy};
 pub use tools::{Offer, Tools, read_offer};
 
 const REPLY_BYTES_MAX: usize = 256 << 20;
@@ -28,6 +29,8 @@ pub enum McpError {
     Unauthorized,
     #[error("{}", Visible(.0))]
     Lost(String),
+    #[error("it has forgotten the gate's session")]
+    Forgotten,
     #[error("it did not answer in time")]
     Silent,
     #[error("it does not speak MCP as expected: {}", Visible(.0))]
@@ -38,7 +41,7 @@ impl From<Lost> for McpError {
     fn from(lost: Lost) -> Self {
         match lost {
             Lost::Unauthorized => Self::Unauthorized,
-            Lost::Forgotten => Self::Lost("it has forgotten the gate's session".into()),
+            Lost::Forgotten => Self::Forgotten,
             Lost::Unsent(why) | Lost::Unanswered(why) => Self::Lost(why),
         }
     }

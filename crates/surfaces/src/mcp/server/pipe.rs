@@ -8,7 +8,8 @@ use tokio::sync::mpsc;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::REPLY_BYTES_MAX;
-use super::hub::{Hub, Lost, Outgoing, Posted};
+use super::hub::Hub;
+use super::parties::{Lost, Outgoing, Posted};
 use crate::EXPIRED;
 use crate::mcp::lines;
 

@@ -16,7 +16,8 @@ use tokio::time::{sleep, timeout};
 
 use super::access::Access;
 use super::events::Events;
-use super::hub::{Hub, Lost, Outgoing, Posted};
+use super::hub::Hub;
+use super::parties::{Lost, Outgoing, Posted};
 use super::{Launcher, McpError, REPLY_BYTES_MAX};
 use crate::EXPIRED;
 use crate::http::{Line, parse_site};

@@ -45,9 +45,22 @@ pub fn tools(charter: &Charter, reaches: impl Fn(&str, &str) -> bool) -> Vec<Val
 }
 
 pub fn route(charter: &Charter, tool: &str) -> Option<(String, String)> {
-    charter.targets.iter().find_map(|(name, target)| {
-        let operation = tool.strip_prefix(&target.endpoint.tool_name(name, "")?)?;
-        target.operations.contains_key(operation).then(|| (name.clone(), operation.into()))
+    let usual = charter.targets.iter().find_map(|(name, target)| {
+        let is_it = |operation: &&String| {
+            target.endpoint.tool_name(name, operation).is_some_and(|own| own == tool)
+        };
+        let plain = tool.strip_prefix(&target.endpoint.tool_name(name, "")?)?;
+        let found =
+            target.operations.get_key_value(plain).map(|(operation, _)| operation).filter(is_it);
+        found.map(|operation| (name.clone(), operation.clone()))
+    });
+    // The tool's own name had to be changed.
+    usual.or_else(|| {
+        let mut surfaces = charter.surfaces();
+        let found = surfaces.find(|(name, target, operation, _)| {
+            target.endpoint.tool_name(name, operation).is_some_and(|own| own == tool)
+        });
+        found.map(|(name, _, operation, _)| (name.into(), operation.into()))
     })
 }
 

@@ -1,3 +1,8 @@
+mod pairings;
+mod peer;
+mod rounds;
+mod servers;
+
 use std::io::Write;
 use std::process::Stdio;
 
@@ -35,7 +40,7 @@ fn the_server_gets_the_canonical_call_and_its_reply_comes_back_whole() {
     assert!(
         project
             .read("calls.log")
-            .ends_with("\"params\":{\"name\":\"write\",\"arguments\":{\"n\":1,\"path\":\"a\"}}}\n")
+            .ends_with("\"params\":{\"name\":\"write\",\"_meta\":{\"a\":1},\"arguments\":{\"n\":1,\"path\":\"a\"}}}\n")
     );
 
     for (tool, args, expected) in [
@@ -49,7 +54,7 @@ fn the_server_gets_the_canonical_call_and_its_reply_comes_back_whole() {
     drop(mcp);
     assert_eq!(calls(&project), 1);
     assert!(project.list(&["log"]).iter().any(|line| line["outcome"] == "done"));
-    assert_eq!(project.verified(&[])["decisions"], 4);
+    assert_eq!(project.verified(&[])["decisions"], 5, "`_meta` is one too");
 }
 
 #[test]
@@ -101,7 +106,7 @@ fn waiting_calls_answered_out_of_order_each_get_their_own_answer() {
     assert!(reply["result"]["content"][0]["text"].as_str().unwrap().contains("not that one"));
 
     mcp.send(br#"{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":2}}"#);
-    assert_eq!(mcp.receive()["result"]["_meta"]["lychgate"]["status"], "cancelled");
+    eventually(|| project.list(&["pending"]).is_empty().then_some(()));
     assert!(project.fails(&["approve", &item(2), "--yes"]).contains("not-pending"));
     assert_eq!(calls(&project), 1);
     project.verified(&[]);
