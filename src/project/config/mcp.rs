@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lychgate_core::{Endpoint, Harm, McpRemote, McpServer, Millis, Operation};
+use lychgate_core::{Endpoint, Harm, McpRemote, McpServer, Operation};
 use lychgate_surfaces::http::parse_site;
 use lychgate_surfaces::mcp::Offer;
 use serde::Deserialize;
@@ -10,13 +10,12 @@ use serde_json::Value;
 use toml::Spanned;
 
 use super::http::{SecretTable, address_range};
-use super::{Config, Fault, Length, OperationTable, Tables, bearer};
+use super::{CALL_MS_DEFAULT, Config, Fault, Length, OperationTable, Tables, bearer};
 use crate::fail::Result;
 use crate::project::starter::PACKAGES;
 
 /// Programs that fetch a server before they run it.
 const INSTALLERS: [&str; 6] = ["npx", "uvx", "uv", "pipx", "pnpm", "bunx"];
-const CALL_MS_DEFAULT: Millis = 5 * 60_000;
 /// Methods that bring back nothing of the server's, and so take none of its labels.
 const ONE_WAY: [&str; 4] =
     [McpServer::META, McpServer::ANSWER, "logging/setLevel", "resources/unsubscribe"];

@@ -62,6 +62,8 @@ use super::pins::Pins;
 use super::{CONFIG, PolicyFiles, line_at};
 use crate::fail::{Result, fail};
 
+const CALL_MS_DEFAULT: Millis = 5 * 60_000;
+
 pub struct Config {
     text: String,
     file: File,
