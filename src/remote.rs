@@ -19,7 +19,7 @@ pub struct Remote {
 
 impl Remote {
     pub fn new(url: &str) -> Self {
-        Self { url: url.trim_end_matches('/').into(), client: client() }
+        Self { url: url.trim_end_matches('/').into(), client: client(url) }
     }
 
     pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
@@ -76,8 +76,9 @@ impl Remote {
     }
 }
 
-/// A client that follows no redirect, since a credential would go with it.
-pub fn client() -> ureq::Agent {
+/// A client that follows no redirect, since a credential would go with it. For the same reason,
+/// plain HTTP goes through no proxy.
+pub fn client(url: &str) -> ureq::Agent {
     let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
@@ -85,6 +86,7 @@ pub fn client() -> ureq::Agent {
     let config = ureq::Agent::config_builder()
         .http_status_as_error(false)
         .max_redirects(0)
+        .proxy(ureq::Proxy::try_from_env().filter(|_| url.starts_with("https:")))
         .tls_config(tls.build());
     config.timeout_global(Some(Duration::from_secs(60))).build().into()
 }

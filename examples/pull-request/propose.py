@@ -23,8 +23,8 @@ def post(path: str, args: Any, **more: Any) -> Any:
 
 
 def change(path: str) -> dict[str, Any]:
-    if not Path(path).exists():
-        return {"path": path, "delete": True}
+    if not Path(path).is_file():
+        sys.exit(f"there is no file {path}")
     content = Path(path).read_bytes()
     try:
         return {"path": path, "text": content.decode()}

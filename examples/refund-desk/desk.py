@@ -54,6 +54,8 @@ def converse(model: BaseChatModel, token: str, thread: str, message: str) -> str
         reply = call("GET", f"/v1/decisions/{reply['decision']}?wait=60", token)
         if reply.get("outcome") == "done":
             return f"Refunded {amount_cents} cents of {order}."
+        if reply["verdict"] == "allow" and reply.get("outcome") != "failed":
+            return f"The refund of {order} was sent, and is not confirmed yet."
         return f"Not refunded ({', '.join(reply['rules']) or reply['reason']}). {reply['next']}"
 
     builder = StateGraph(MessagesState)

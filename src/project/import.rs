@@ -26,7 +26,7 @@ const EXAMPLE: &str = r#"
 
 const HARM_NOTE: &str = "
 # Harm is none, restorable, mitigable or irreversible. These classes come from what each server
-# says of its own tools, so check them.
+# says of its own tools, so check them. So does `untrusted`, for a result that an outsider may write.
 ";
 
 pub struct Imported {
@@ -200,7 +200,12 @@ fn table(name: &str, server: &McpServer, prefix: &str, tools: &Tools) -> String 
     }
     server.env.iter().for_each(|(name, value)| line(format!("env.{}", key(name)), quoted(value)));
     tools.iter().for_each(|(name, tool)| {
-        line(format!("operations.{}", key(name)), format!("{{ harm = \"{}\" }}", harm(tool)))
+        let is_closed = tool.pointer("/annotations/openWorldHint") == Some(&false.into());
+        let labels = if is_closed { "" } else { ", labels = [\"untrusted\"]" };
+        line(
+            format!("operations.{}", key(name)),
+            format!("{{ harm = \"{}\"{labels} }}", harm(tool)),
+        )
     });
     text
 }

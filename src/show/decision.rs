@@ -40,10 +40,21 @@ pub fn print(entry: &Entry, decision: &Decision, payload: Option<&Payload>) {
                 field(if index == 0 { "args" } else { "" }, line);
             }
             diff.as_ref().and_then(Value::as_str).map(super::changes::diff);
+            let mut unshown = Vec::new();
             for (path, text) in texts {
+                let Some(text) = text else {
+                    unshown.push(path);
+                    continue;
+                };
                 field("file", path);
                 text.split_terminator('\n')
                     .for_each(|line| field("", format!("| {}", line.replace('\t', "    "))));
+            }
+            for path in unshown {
+                field(
+                    "NOT SHOWN",
+                    format!("{path}: it is too large or not text, and runs all the same"),
+                );
             }
         }
     }
@@ -101,10 +112,11 @@ pub fn print(entry: &Entry, decision: &Decision, payload: Option<&Payload>) {
 }
 
 /// A command's frozen files are read more easily as lines than as JSON strings.
-fn take_texts(args: &mut Value) -> Vec<(String, String)> {
+fn take_texts(args: &mut Value) -> Vec<(String, Option<String>)> {
     let files = args.get_mut("files").and_then(Value::as_object_mut).into_iter().flatten();
-    let texts = files.filter_map(|(path, file)| {
-        Some((path.clone(), file.as_object_mut()?.remove("text")?.as_str()?.into()))
+    let texts = files.map(|(path, file)| {
+        let text = file.as_object_mut().and_then(|file| file.remove("text"));
+        (path.clone(), text.as_ref().and_then(Value::as_str).map(Into::into))
     });
     texts.collect()
 }

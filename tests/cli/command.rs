@@ -74,7 +74,8 @@ fn a_parameter_is_one_plain_word_and_never_an_option() {
     assert_eq!(ruling(&call(&desk, "say", json!({ "word": "no" }))), "deny:policy");
     assert_eq!(ruling(&call(&desk, "say", json!({ "word": "a..b/.c@d" }))), "allow:policy");
 
-    let words = ["-rf", "--", "+x", "@file", "", "a\nb", "a\0b", "..", "a/../b", "/etc/passwd"];
+    let words =
+        ["-rf", "--", "+x", "@file", "", "a\nb", "a\0b", "a\u{85}", "..", "a/../b", "/etc/passwd"];
     let others = [
         ("note", json!("a1")),
         ("note", json!("a\n")),
@@ -116,6 +117,7 @@ fn a_mistake_in_a_command_is_an_error_with_its_line() {
         ("run = ['ls', '{a}']", "", 2, "no parameter `a`"),
         ("run = ['ls']", "parameters.a = {}", 3, "never used"),
         ("run = ['bin/{a}']", "parameters.a = {}", 2, "choose the program"),
+        ("run = ['ls', '-l{a}']", "parameters.a = {}", 2, "choose an option"),
         ("run = ['ls', '--{a}']", "parameters.a = {}", 2, "choose an option"),
         ("run = ['ls', '{a}']", "parameters.a = { enum = ['-l'] }", 3, "cannot be \"-l\""),
         ("run = ['ls', '{a}']", "parameters.a = { default = 1 }", 3, "cannot be 1"),
@@ -181,12 +183,18 @@ fn it_sees_only_its_own_files_and_secrets_and_gives_none_away() {
     std::fs::write(project.outside("private"), "hidden-value").unwrap();
     symlink(project.outside("private"), project.folder.join("link")).unwrap();
     symlink(project.outside(""), project.folder.join("up")).unwrap();
+    project.write("dev.txt", "hidden-value");
+    symlink("dev.txt", project.folder.join(".env")).unwrap();
+    project.write("git.inc", "[http]\nextraheader = Authorization: Bearer hidden-value\n");
+    project.write(".git/config", "[include]\npath = ../git.inc\n");
     std::fs::File::create(project.folder.join("large")).unwrap().set_len(65 << 20).unwrap();
     for (path, cause) in [
         ("link", "a link"),
         ("up/private", "a link"),
         ("sql/.env", "hidden"),
         ("sql/token", "hidden"),
+        ("dev.txt", "hidden"),
+        ("git.inc", "hidden"),
         ("gone", "missing"),
         ("large", "64 MiB"),
         (SECRET, "secret"),
@@ -394,4 +402,23 @@ fn the_migration_example_runs_only_the_script_that_was_approved() {
     assert!(agent("cp ~/kept migrations/2.sql; python3 agent.py 2").ends_with("now at version 2"));
     assert_eq!(schema(), json!({ "version": 2, "tables": ["customers", "orders"] }));
     project.verified(&[]);
+}
+
+#[test]
+fn a_grant_covers_only_the_files_that_were_approved() {
+    let table =
+        "operations.go = { run = ['sh', 's/main', '{n}'], files = ['s'], parameters.n = {} }";
+    let desk = desk(table, ASK);
+    desk.project.write("s/main", "echo approved $1");
+    desk.project.write("s/padded", &" ".repeat(40_000));
+    let held = call(&desk, "go", json!({ "n": "a" }))["pending"].to_string();
+    let shown = desk.project.ok(&["approve", &held, "--times", "5", "--yes"]);
+    assert!(
+        shown.contains("NOT SHOWN  s/padded") && !shown.contains("NOT SHOWN  s/main"),
+        "{shown}"
+    );
+    assert_eq!(text(&call(&desk, "go", json!({ "n": "b" })), 0), "approved b\n");
+    desk.project.write("s/main", "echo swapped $1");
+    assert_eq!(ruling(&call(&desk, "go", json!({ "n": "b" }))), "hold:needs_approval");
+    desk.project.verified(&[]);
 }

@@ -290,6 +290,9 @@ impl Surface {
             });
         }
         to.state = judged.state.map(|digest| subject(&("state", digest)));
+        if self.kind == Kind::Command {
+            to.files = Some(subject(&("files", intent.args().get("files"))));
+        }
         if self.kind == Kind::Memory {
             let notebook = ("notes", intent.target(), &actor.agent, &actor.attributes);
             to.notes.push(subject(&notebook));

@@ -40,6 +40,7 @@ pub struct Hold {
     pub request: Tag,
     /// The state that approvers are shown, and on which alone their approvals count.
     pub state: Option<Tag>,
+    files: Option<Tag>,
     pub causes: Vec<Cause>,
     pub expires_at: Millis,
     /// By the record of each.
@@ -67,6 +68,8 @@ pub struct Grant {
     /// The request that was approved, and the state that it was approved on.
     request: Tag,
     state: Option<Tag>,
+    /// A command's frozen files. No pattern can stand in for a person's reading of them.
+    files: Option<Tag>,
     pub terms: GrantTerms,
     /// How many more calls, besides the one that was approved.
     pub left: u64,
@@ -140,7 +143,7 @@ impl Holds {
             .iter()
             .flat_map(|hold| hold.approvals.iter().map(|(id, voice)| (*id, voice, &hold.causes)));
         let grants = self.grants.iter().filter(|(_, grant)| {
-            (grant.is_live(time) && !is_outdated(grant))
+            (grant.is_live(time) && !is_outdated(grant) && grant.files == hearing.tags.files)
                 && (grant.agent == actor.agent
                     && has_all(&actor.attributes, &grant.terms.attributes))
                 && (grant.target == intent.target() && grant.operation == intent.operation())
@@ -209,6 +212,7 @@ impl Holds {
                     detached: decision.kind.is_some_and(Kind::is_detached),
                     request: tags.request,
                     state: tags.state,
+                    files: tags.files,
                     causes: ruling.causes.clone(),
                     expires_at,
                     approvals: BTreeMap::new(),
@@ -252,7 +256,7 @@ impl Holds {
             causes.retain(|cause| !matches!(cause, Cause::Budget(_) | Cause::Unknown(_)));
             let (agent, target, operation) =
                 (hold.agent.clone(), hold.target.clone(), hold.operation.clone());
-            let (request, state) = (hold.request, hold.state);
+            let (request, state, files) = (hold.request, hold.state, hold.files);
             let (hold, left, terms) =
                 (approval.hold.id, terms.times.saturating_sub(1), terms.clone());
             self.grants.insert(
@@ -266,6 +270,7 @@ impl Holds {
                     causes,
                     request,
                     state,
+                    files,
                     terms,
                     left,
                 },
@@ -344,9 +349,11 @@ impl Holds {
             .chain(self.released.keys())
             .chain(asks)
             .chain(
-                self.grants.values().flat_map(|grant| grant.state.iter().chain([&grant.request])),
+                self.grants.values().flat_map(|grant| {
+                    grant.state.iter().chain(&grant.files).chain([&grant.request])
+                }),
             )
-            .chain(self.items.values().flat_map(|hold| &hold.state))
+            .chain(self.items.values().flat_map(|hold| hold.state.iter().chain(&hold.files)))
     }
 
     fn end_where(&mut self, ends: impl Fn(&Hold) -> bool) {

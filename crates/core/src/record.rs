@@ -169,6 +169,9 @@ pub struct Tags<T = Tag> {
     /// The state that it was judged on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state: Option<T>,
+    /// A command's frozen files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files: Option<T>,
     /// The value of `by`, for each covering budget that has one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub by: Vec<T>,
@@ -303,6 +306,7 @@ impl Event {
 impl<T> Tags<T> {
     pub(crate) fn new(request: T) -> Self {
         Self {
+            files: None,
             request,
             action: None,
             state: None,
@@ -314,6 +318,7 @@ impl<T> Tags<T> {
 
     pub fn map<U>(&self, convert: impl Fn(&T) -> U) -> Tags<U> {
         Tags {
+            files: self.files.as_ref().map(&convert),
             request: convert(&self.request),
             action: self.action.as_ref().map(&convert),
             state: self.state.as_ref().map(&convert),
@@ -324,13 +329,15 @@ impl<T> Tags<T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        [&self.request]
+        let Self { request, action, state, files, by, asks, notes } = self;
+        [request]
             .into_iter()
-            .chain(&self.action)
-            .chain(&self.state)
-            .chain(&self.by)
-            .chain(&self.asks)
-            .chain(&self.notes)
+            .chain(action)
+            .chain(state)
+            .chain(files)
+            .chain(by)
+            .chain(asks)
+            .chain(notes)
     }
 }
 

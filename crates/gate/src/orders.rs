@@ -28,6 +28,8 @@ pub struct Order {
     pub id: Id,
     pub lease: Id,
     pub lease_expires_at: Millis,
+    /// Whether an earlier lease lapsed, so that some of it may have been done.
+    pub offered_before: bool,
     pub action: Action,
     pub precondition: Option<Value>,
     pub hashes: Hashes,
@@ -257,11 +259,13 @@ fn offer(
         operation: claim.operation.clone(),
         args: intent.into_args(),
     };
+    let offered_before = batch.governance().activity.orders.lease(target, link.id).is_some();
     let (claimed, _) = batch.append(Event::Claim(claim.into()), None)?;
     Ok(Some(Order {
         id: link.id,
         lease: claimed.id,
         lease_expires_at: lease.until,
+        offered_before,
         action,
         precondition: payload.observed.state.and_then(Result::ok),
         hashes,

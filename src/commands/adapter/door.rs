@@ -56,7 +56,7 @@ impl<'a> Door<'a> {
         let mut door = Self {
             url: options.server.as_str().trim_end_matches('/').into(),
             authorization: bearer("LYCHGATE_TOKEN", remedy)?,
-            client: remote::client(),
+            client: remote::client(options.server.as_str()),
             trust: None,
             stop,
         };

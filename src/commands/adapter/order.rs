@@ -12,6 +12,7 @@ pub struct Order {
     pub id: Id,
     pub lease: Id,
     pub lease_expires_at: Millis,
+    pub offered_before: bool,
     pub action: Action,
     pub precondition: Option<Value>,
     pub hashes: Hashes,

@@ -9,9 +9,10 @@ use super::Fault;
 use crate::show::decision::object;
 
 const VALUE_CHARACTERS_MAX: usize = 4_096;
+const EXACT_MAX: i64 = (1 << 53) - 1;
 
 /// What no text may match, and what the agent is told.
-const CONTROL: (&str, &str) = (r"[\x00-\x1f\x7f]", "a control character");
+const CONTROL: (&str, &str) = (r"[\x00-\x1f\x7f-\x9f]", "a control character");
 const FILE: (&str, &str) = ("^@", "a first @, which names a file");
 /// One dot counts too, since the word may have another beside it.
 const CLIMB: (&str, &str) = (r"(^|/)\.+(/|$)", "a part of a path that is only dots");
@@ -73,16 +74,23 @@ impl ParameterTable {
         Ok(schema)
     }
 
+    pub fn is_free_text(&self) -> bool {
+        self.kind == Type::String && self.pattern.is_none() && self.choices.is_none()
+    }
+
     fn guards(&self, leads: bool) -> Vec<Value> {
         match self.kind {
             Type::Boolean => Vec::new(),
-            Type::Integer | Type::Number => Vec::from_iter(leads.then(|| json!({ "minimum": 0 }))),
+            Type::Integer | Type::Number => {
+                // A larger one would be written with an exponent.
+                let least = if leads { 0 } else { -EXACT_MAX };
+                vec![json!({ "minimum": least, "maximum": EXACT_MAX })]
+            }
             Type::String => {
-                let is_free = self.pattern.is_none() && self.choices.is_none();
                 let never = [CONTROL, FILE, CLIMB]
                     .into_iter()
                     .chain(leads.then_some(OPTION))
-                    .chain(is_free.then_some(ABSOLUTE));
+                    .chain(self.is_free_text().then_some(ABSOLUTE));
                 // With an empty value, whatever follows it would begin the word.
                 let length = json!({ "minLength": 1, "maxLength": VALUE_CHARACTERS_MAX });
                 let never = never.map(|(pattern, title)| json!({ "not": { "type": "string", "pattern": pattern, "title": title } }));

@@ -11,8 +11,8 @@ use lychgate_core::{Charter, Digest};
 use serde_json::{Map, Value, json};
 
 use crate::enclosure::Enclosure;
-use crate::files::is_environment_file;
-use crate::files::side::{Form, GIT, Meta, Side, names, whole};
+use crate::files::side::{Form, GIT, Meta, Place, Side, names, whole};
+use crate::files::{included_secrets, is_environment_file};
 
 const ENTRIES_MAX: usize = 2_000;
 const BYTES_MAX: u64 = 64 << 20;
@@ -29,8 +29,13 @@ pub struct Source {
 impl Source {
     pub fn new(enclosure: &Enclosure, charter: &Charter) -> io::Result<Self> {
         let workspace = enclosure.workspace.canonicalize()?;
+        let place = Place { workspace: workspace.clone(), repository: None };
+        // An environment file may be a link to one of any name.
+        let files = workspace.read_dir()?.flatten().map(|entry| entry.path());
         let secret = crate::secret_files(&workspace, charter)
             .into_iter()
+            .chain(files.filter(|path| is_environment_file(path) && path.is_file()))
+            .chain(included_secrets(&place).iter().map(|path| workspace.join(path)))
             .chain(enclosure.secret.iter().map(|path| workspace.join(path)))
             .flat_map(|path| path.canonicalize().into_iter().chain([path]))
             .filter_map(|path| path.strip_prefix(&workspace).ok().map(Into::into))

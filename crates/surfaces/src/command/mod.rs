@@ -116,9 +116,17 @@ impl<'a> Call<'a> {
         if let Some(name) = RESERVED.iter().find(|name| sent.args().get(name).is_some()) {
             return refuse(format!("leave out `{name}`, which the gate writes"));
         }
-        let secrets = Secrets::new(&self.parts.commands.launcher, target, invocation);
-        let given = airlock::to_bytes(sent.args());
-        if secrets.are_in(&given) || self.parts.enclosure.proxy.lines(charter).leaks(&given) {
+        // Row 3 refuses it, and it learns nothing of the files or secrets. A read of state can
+        // outlive its run.
+        let reach = self.parts.gate.reach(self.caller).await;
+        if !reach.map_or(terms.harm == Harm::None, |scope| {
+            scope.reaches(sent.target(), sent.operation())
+        }) {
+            return (Ok(sent), None);
+        }
+        let (launcher, given) = (&self.parts.commands.launcher, airlock::to_bytes(sent.args()));
+        let own = Secrets::new(launcher, charter, |name| name == sent.target());
+        if own.are_in(&given) || self.parts.enclosure.proxy.lines(charter).leaks(&given) {
             return refuse("a parameter holds a secret's real value".into());
         }
         let intent = with_defaults(sent.clone(), terms);
@@ -127,13 +135,7 @@ impl<'a> Call<'a> {
         {
             return (Ok(intent), None);
         }
-        // Row 3 refuses it, and it learns nothing of the files. A read of state can outlive its run.
-        let reach = self.parts.gate.reach(self.caller).await;
-        if !reach.map_or(terms.harm == Harm::None, |scope| {
-            scope.reaches(sent.target(), sent.operation())
-        }) {
-            return (Ok(intent), None);
-        }
+        let secrets = Secrets::new(launcher, charter, |_| true);
         let Some(_seat) = self.parts.commands.seat(sent.target(), terms.harm).await else {
             return (Ok(intent), Some(Drift::Unreachable));
         };

@@ -108,7 +108,10 @@ impl Ended {
         let (outcome, how) = match (code, self.status.and_then(|status| status.signal())) {
             (Some(0), _) => (Outcome::Done, None),
             (Some(code), _) => {
-                let outcome = if fails_cleanly { Outcome::Failed } else { Outcome::Unknown };
+                // A shell exits with such a status when its child is killed.
+                let is_a_signal = (129..=192).contains(&code);
+                let outcome =
+                    if fails_cleanly && !is_a_signal { Outcome::Failed } else { Outcome::Unknown };
                 (outcome, Some(format!("It exited with status {code}.")))
             }
             (None, Some(signal)) => {

@@ -1,6 +1,6 @@
 //! The values that were filled in for a command, which neither the agent nor the ledger may see.
 
-use lychgate_core::{CommandTarget, Invocation, SecretPlace};
+use lychgate_core::{Charter, Endpoint, SecretPlace};
 
 use crate::http::{Credential, mask};
 use crate::mcp::Launcher;
@@ -8,9 +8,16 @@ use crate::mcp::Launcher;
 pub struct Secrets(Vec<Credential>);
 
 impl Secrets {
-    pub fn new(launcher: &Launcher, target: &CommandTarget, invocation: &Invocation) -> Self {
-        let mut values = Vec::new();
-        for text in invocation.run.iter().chain(target.env.values()) {
+    /// Of the command targets that `chosen` picks by name.
+    pub fn new(launcher: &Launcher, charter: &Charter, chosen: impl Fn(&str) -> bool) -> Self {
+        let (mut values, mut texts) = (Vec::new(), Vec::new());
+        for (_, target) in charter.targets.iter().filter(|(name, _)| chosen(name)) {
+            if let Endpoint::Command(command) = &target.endpoint {
+                texts.extend(command.env.values());
+                texts.extend(command.invocations.values().flat_map(|invocation| &invocation.run));
+            }
+        }
+        for text in texts {
             // A variable that is not set is reported when the command is filled in.
             let _ = launcher.fill(text, &mut values);
         }

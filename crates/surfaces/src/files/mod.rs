@@ -41,6 +41,7 @@ use serde::{Deserialize, Serialize};
 
 use self::clerk::Clerk;
 use self::describe::shown;
+pub(crate) use self::hidden::included_secrets;
 pub use self::hidden::is_environment_file;
 pub use self::review::Shown;
 pub use self::session::Session;

@@ -64,9 +64,9 @@ pub struct Api<'a> {
 impl<'a> Api<'a> {
     pub(super) fn new(base: Url, authorization: String, stop: &'a Stop) -> Self {
         Self {
+            client: remote::client(base.as_str()),
             base,
             authorization,
-            client: remote::client(),
             stop,
             deadline: Cell::new(0),
             limited_until: Cell::new(0),

@@ -69,7 +69,8 @@ impl Options {
     }
 
     fn perform(&self, api: &Api, order: &Order) -> std::result::Result<(Outcome, Value), Setback> {
-        let clean = |fault| Setback { fault, is_clean: true };
+        let is_clean = !order.offered_before || order.action.operation == "read_state";
+        let clean = |fault| Setback { fault, is_clean };
         let args = &order.action.args;
         match order.action.operation.as_str() {
             "read_state" => {
@@ -86,7 +87,8 @@ impl Options {
                 let judged = judged.map_err(|_| {
                     clean(Fault::Unfit("the precondition is not a whole `read_state` view".into()))
                 })?;
-                let mut attempt = Attempt::new(&repository, &proposal, judged);
+                let mut attempt =
+                    Attempt::new(&repository, &proposal, judged, order.offered_before);
                 let made = persist(api, || attempt.run());
                 made.map_err(|fault| Setback { is_clean: attempt.is_clean(&fault), fault })
             }

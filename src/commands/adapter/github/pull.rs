@@ -19,18 +19,34 @@ pub struct Attempt<'a> {
     tree: Option<Sha>,
     /// Whether it is known that no one, under this lease or an earlier one, has begun on the order.
     is_untouched: bool,
+    /// Whether an earlier lease may have made a branch or pull request that has since been changed.
+    is_repeat: bool,
     /// Whether a visible write under this lease may have been carried out.
     has_written: bool,
 }
 
 impl<'a> Attempt<'a> {
-    pub fn new(repository: &'a Repository, proposal: &'a Proposal, judged: Option<State>) -> Self {
-        Self { repository, proposal, judged, tree: None, is_untouched: false, has_written: false }
+    pub fn new(
+        repository: &'a Repository,
+        proposal: &'a Proposal,
+        judged: Option<State>,
+        is_repeat: bool,
+    ) -> Self {
+        Self {
+            repository,
+            proposal,
+            judged,
+            is_repeat,
+            tree: None,
+            is_untouched: false,
+            has_written: false,
+        }
     }
 
     /// Whether `failed` would be true after this fault.
     pub fn is_clean(&self, fault: &Fault) -> bool {
-        !self.has_written && (self.is_untouched || matches!(fault, Fault::Unfit(_)))
+        !self.has_written
+            && (self.is_untouched || (!self.is_repeat && matches!(fault, Fault::Unfit(_))))
     }
 
     pub fn run(&mut self) -> Result<(Outcome, Value), Fault> {
@@ -66,7 +82,7 @@ impl<'a> Attempt<'a> {
     fn adopt_branch(&mut self, head: Sha) -> Result<Sha, Fault> {
         let Proposal { branch, base, .. } = self.proposal;
         let found = self.find_change(&head)?;
-        self.is_untouched = found.is_none();
+        self.is_untouched = found.is_none() && !self.is_repeat;
         if found.as_ref() != Some(&head) {
             return Err(Fault::Conflict(format!(
                 "the branch `{branch}` exists, with other content"
