@@ -107,6 +107,10 @@ impl Rounds {
         median(self.0.iter().map(Round::rate))
     }
 
+    pub fn median_ms(&self) -> f64 {
+        median(self.0.iter().map(|round| round.median_ms))
+    }
+
     pub fn p99_ms(&self) -> f64 {
         median(self.0.iter().map(|round| round.p99_ms))
     }

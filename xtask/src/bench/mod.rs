@@ -9,6 +9,7 @@ mod desk;
 mod http;
 mod launch;
 mod load;
+mod mcp;
 mod opa;
 mod orders;
 mod project;
@@ -33,10 +34,11 @@ use crate::{tools, workspace};
 
 type Section = fn(&Bench, &mut Table) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 7] = [
+const SECTIONS: [(&str, Section); 8] = [
     ("decisions", decisions::run),
     ("authority", authority::run),
     ("orders", orders::run),
+    ("mcp", mcp::run),
     ("launch", launch::run),
     ("workspace", staging::run),
     ("proxy", proxy::run),

@@ -30,6 +30,7 @@ const SRT: &str = r#"{ "dependencies": { "@anthropic-ai/sandbox-runtime": "0.0.8
 const SRT_NEEDS: &str = "bubblewrap=0.11.1 socat=1.8.1.3 ripgrep=15.2.0";
 const CLAUDE_CODE: &str = r#"{ "dependencies": { "@anthropic-ai/claude-code": "2.1.358" } }"#;
 const CODEX: &str = r#"{ "dependencies": { "@openai/codex": "0.177.4" } }"#;
+const SUPERGATEWAY: &str = r#"{ "dependencies": { "supergateway": "4.0.0" } }"#;
 const PYTHON_CLIENTS: &str = "requests==2.34.2\nhttpx==0.29.0\nopenai-agents==0.30.0";
 const PYTHON_PEERS: &str = include_str!("../../../tests/interop/peers/requirements.txt");
 const REFUND_DESK: &str = include_str!("../../../examples/refund-desk/requirements.txt");
@@ -69,6 +70,16 @@ pub fn agentdojo_python() -> Result<PathBuf> {
 
 pub fn mitmdump() -> Result<PathBuf> {
     Ok(venv("mitmproxy", toolchain()?.join("python3"), MITMPROXY)?.join("bin/mitmdump"))
+}
+
+/// Its script, for Node.
+pub fn supergateway() -> Result<PathBuf> {
+    Ok(npm("supergateway", SUPERGATEWAY)?.join(".bin/supergateway"))
+}
+
+/// A `PATH` with the pinned Node, since the peer's speed depends on it.
+pub fn supergateway_path() -> Result<OsString> {
+    with_system_folders([toolchain()?])
 }
 
 pub fn python_venv() -> Result<PathBuf> {
