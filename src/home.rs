@@ -85,6 +85,15 @@ impl Home {
         Ok(ledger)
     }
 
+    /// Where a project's logins are. `init` needs them to list tools, so they can precede its ledger.
+    pub fn logins(&self, project: &Path) -> Result<PathBuf> {
+        Ok(self.ledger_of(project)?.map_or_else(|| self.early_logins(project), |l| l.logins()))
+    }
+
+    fn early_logins(&self, project: &Path) -> PathBuf {
+        self.binding(project).with_extension("logins")
+    }
+
     fn binding(&self, project: &Path) -> PathBuf {
         self.0.join("projects").join(Digest::of(project.as_os_str().as_bytes()).to_string())
     }
@@ -92,6 +101,12 @@ impl Home {
 
 impl Ledger {
     pub fn bind(&self, project: &Path) -> Result {
+        let early = self.home.early_logins(project);
+        if early.exists() && self.logins().exists() {
+            fs::remove_dir_all(&early).map_err(at(&early))?;
+        } else if early.exists() {
+            fs::rename(&early, self.logins()).map_err(at(&early))?;
+        }
         replace(&self.home.binding(project), self.name.as_bytes())
     }
 
@@ -161,6 +176,10 @@ impl Ledger {
 
     pub fn private_homes(&self) -> PathBuf {
         self.folder().join("homes")
+    }
+
+    pub fn logins(&self) -> PathBuf {
+        self.folder().join("logins")
     }
 
     pub fn mirrors(&self) -> PathBuf {

@@ -50,6 +50,7 @@ fn run(command: Command) -> Result<ExitCode> {
         if is_busy { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let runtime = builder.enable_all().thread_stack_size(16 << 20).build().map_err(fail::system)?;
     let ending = runtime.block_on(command.run());
+    runtime.block_on(lychgate_surfaces::mcp::oauth::renewals_finished());
     // Its tasks let go of the ledger, so that it closes cleanly. A read of standard input cannot be
     // interrupted, so a command that makes those does not wait.
     runtime.shutdown_timeout(if is_busy { Duration::from_secs(1) } else { Duration::ZERO });

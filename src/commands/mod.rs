@@ -13,6 +13,7 @@ mod init;
 mod key;
 mod labels;
 mod log;
+mod login;
 mod mcp;
 mod memory;
 mod pending;
@@ -57,6 +58,10 @@ pub enum Command {
     /// Run a worker that performs an adapter's orders
     #[command(subcommand)]
     Adapter(adapter::Adapter),
+    /// Log in to a remote MCP server with OAuth. The gate keeps the tokens
+    Login(login::Login),
+    /// Revoke and delete a remote MCP server's tokens
+    Logout(login::Logout),
     /// Make, list and revoke tokens
     #[command(subcommand)]
     Token(token::Token),
@@ -155,6 +160,8 @@ impl Command {
             Self::Serve(command) => command.run().await,
             Self::Mcp(command) => command.run().await,
             Self::Adapter(command) => command.run().await,
+            Self::Login(command) => command.run().await,
+            Self::Logout(command) => command.run().await,
             Self::Token(command) => command.run().await,
             Self::Pending(command) => command.run().await,
             Self::Approve(command) => command.run().await,

@@ -67,6 +67,7 @@ impl Project {
             folder: self.folder.clone(),
             variables: ledger.map(Ledger::variables).transpose()?.unwrap_or_default(),
             doors: Home::find()?.doors(),
+            logins: Home::find()?.logins(&self.folder)?,
             enclosure: None,
         })
     }

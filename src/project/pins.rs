@@ -48,7 +48,9 @@ pub async fn pin(
                 pinned(old)
             }
             (Err(error), None) => {
-                let help = if is_remote {
+                let help = if matches!(error, McpError::NoLogin(_)) {
+                    "then run this again"
+                } else if is_remote {
                     "check its `url` and `secret`"
                 } else {
                     "run its `command` yourself in the project's folder to see why"

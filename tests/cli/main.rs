@@ -19,6 +19,7 @@ mod files;
 mod git;
 mod github;
 mod intents;
+mod login;
 mod mcp;
 mod memory;
 mod openapi;

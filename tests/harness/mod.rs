@@ -3,6 +3,7 @@
 pub mod fixture;
 pub mod forge;
 pub mod github;
+pub mod login;
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};

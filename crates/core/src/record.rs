@@ -154,7 +154,12 @@ pub struct Evidence {
 
 words!(
     /// Why a surface cannot be shown to be the one that was pinned.
-    Drift { Changed = "changed", Unreachable = "unreachable", OtherDoor = "other_door" }
+    Drift {
+        Changed = "changed",
+        Unreachable = "unreachable",
+        NoLogin = "no_login",
+        OtherDoor = "other_door"
+    }
 );
 
 /// Stand-ins for the values that the fold compares.

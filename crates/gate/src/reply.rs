@@ -199,6 +199,12 @@ fn next(decision: &Decision, fault: &str) -> String {
                 "The tool has changed since it was ratified. A person must review it with `lychgate ratify`."
             }
             Some(Drift::Unreachable) => "The tool's server is not answering. Try again later.",
+            Some(Drift::NoLogin) => {
+                return format!(
+                    "The tool's server needs a login. Ask a person to run `lychgate login {}`.",
+                    decision.target
+                );
+            }
             Some(Drift::OtherDoor) => {
                 "That target is reached only through the sandbox and its proxy."
             }

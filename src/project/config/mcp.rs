@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use lychgate_core::{Endpoint, Harm, McpRemote, McpServer, Operation};
 use lychgate_surfaces::http::parse_site;
 use lychgate_surfaces::mcp::Offer;
+use lychgate_surfaces::mcp::oauth::Wishes;
 use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
@@ -27,6 +28,7 @@ with_terms!(pub McpTable {
     secret: Option<SecretTable>,
     headers: BTreeMap<String, String>,
     addresses: Vec<String>,
+    oauth: Option<OauthTable>,
     prefix: String,
     roots: bool,
     timeout: Option<Length>,
@@ -36,7 +38,22 @@ with_terms!(pub McpTable {
     operations: Tables<OperationTable>,
 });
 
+#[derive(Deserialize, Clone, Default)]
+#[serde(default, deny_unknown_fields)]
+pub struct OauthTable {
+    client_id: Option<String>,
+    scopes: Option<Vec<String>>,
+    port: u16,
+}
+
 impl Config {
+    /// How a person wants to log in to a target. Only `login` reads it, so it is in no charter.
+    pub fn oauth(&self, target: &str) -> Wishes {
+        let table = self.file.mcp.get(target).and_then(|table| table.oauth.clone());
+        let OauthTable { client_id, scopes, port } = table.unwrap_or_default();
+        Wishes { client_id, scopes, port, ..Wishes::default() }
+    }
+
     /// Each MCP target's server.
     pub fn servers(&self) -> Result<BTreeMap<String, McpServer>> {
         let tables = self.file.mcp.iter();
@@ -118,6 +135,12 @@ impl McpTable {
         if is_local && is_remote {
             let help = "`env`, `read` and `hosts` go with `command`; `secret`, `headers` and `addresses` go with `url`";
             return Err((format!("`{name}` mixes the keys of a local and a remote server"), help));
+        }
+        if self.oauth.is_some() && (self.url.is_none() || self.secret.is_some()) {
+            return Err((
+                format!("`{name}` cannot use `oauth`"),
+                "it needs a `url` and no `secret`",
+            ));
         }
         let Some(url) = &self.url else {
             if self.command.is_empty() {

@@ -26,3 +26,4 @@ pub(crate) use location::{Route, locate};
 pub use model::{CALL, HOSTED_CALL};
 pub use proxy::{Entrance, Proxy};
 pub(crate) use scrub::mask;
+pub(crate) use upstream::Upstream;

@@ -7,6 +7,7 @@
 mod client;
 mod headers;
 mod lines;
+pub mod oauth;
 mod relay;
 mod server;
 mod servers;

@@ -109,10 +109,10 @@ impl<'a> Relay<'a> {
             return (!is_addition).then_some(Drift::OtherDoor);
         }
         let slot = self.parts.servers.slot(intent.target(), server, self.tenant());
-        let Ok((connection, tools)) =
-            Box::pin(slot.open()).await.inspect_err(|error| slot.warn(error))
-        else {
-            return Some(Drift::Unreachable);
+        let (connection, tools) = match Box::pin(slot.open()).await.inspect_err(|e| slot.warn(e)) {
+            Ok(opened) => opened,
+            Err(McpError::NoLogin(_)) => return Some(Drift::NoLogin),
+            Err(_) => return Some(Drift::Unreachable),
         };
         *self.observed.lock() = Some(connection);
         (tools.get(intent.operation()) != terms.tool.as_ref()).then_some(Drift::Changed)

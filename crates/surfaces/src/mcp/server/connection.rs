@@ -186,7 +186,7 @@ impl Connection {
                 let _ = self.hub.outbox.send(Outgoing::Ready(ready)).await;
                 self.hello = hello;
             }
-            Err(McpError::Unauthorized) => return Err(McpError::Unauthorized),
+            Err(error @ (McpError::Unauthorized | McpError::NoLogin(_))) => return Err(error),
             Err(first) => {
                 (self.is_modern, *self.hub.revision.lock()) = (true, MODERN);
                 self.hello = self.ask("server/discover", json!({})).await.map_err(|_| first)?;

@@ -23,6 +23,8 @@ pub struct Launcher {
     pub variables: BTreeMap<String, String>,
     /// The gate's own, at which no remote server may be.
     pub doors: Doors,
+    /// The folder of remote servers' tokens.
+    pub logins: PathBuf,
     /// To confine them: the enclosure, and the run on whose behalf they act.
     pub enclosure: Option<(Arc<Enclosure>, Caller)>,
 }

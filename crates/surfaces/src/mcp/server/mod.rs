@@ -28,6 +28,8 @@ pub enum McpError {
     #[error("it asks for a credential, or turned down the one that it was sent")]
     Unauthorized,
     #[error("{}", Visible(.0))]
+    NoLogin(String),
+    #[error("{}", Visible(.0))]
     Lost(String),
     #[error("it has forgotten the gate's session")]
     Forgotten,
@@ -42,6 +44,7 @@ impl From<Lost> for McpError {
         match lost {
             Lost::Unauthorized => Self::Unauthorized,
             Lost::Forgotten => Self::Forgotten,
+            Lost::NoLogin(why) => Self::NoLogin(why),
             Lost::Unsent(why) | Lost::Unanswered(why) => Self::Lost(why),
         }
     }

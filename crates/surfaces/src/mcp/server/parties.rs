@@ -50,6 +50,8 @@ pub type Ending = Result<Answer, Lost>;
 pub enum Lost {
     Unsent(String),
     Unauthorized,
+    /// With the command that a person must run.
+    NoLogin(String),
     /// The server no longer knows the session, and so did not act.
     Forgotten,
     /// The server may have acted.

@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue};
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
-use lychgate_core::{HttpTarget, McpRemote};
+use lychgate_core::McpRemote;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -20,7 +20,6 @@ use super::hub::Hub;
 use super::parties::{Lost, Outgoing, Posted};
 use super::{Launcher, McpError, REPLY_BYTES_MAX};
 use crate::EXPIRED;
-use crate::http::{Line, parse_site};
 use crate::mcp::{headers, wire};
 
 const EXCHANGES_MAX: usize = 1_024;
@@ -42,8 +41,7 @@ pub struct Remote {
 impl Remote {
     pub fn new(hub: Arc<Hub>, launcher: &Launcher, remote: &McpRemote) -> Result<Self, McpError> {
         let url = launcher.expand(&remote.url)?;
-        let site = parse_site(url.split('?').next().unwrap_or_default())
-            .map_err(|why| McpError::Start(format!("its `url` cannot be used: {why}")))?;
+        let access = Access::new(launcher, &hub.target, remote)?;
         let mut headers = HeaderMap::new();
         for (name, value) in &remote.headers {
             let pair = name.parse().ok().zip(launcher.expand(value)?.parse().ok());
@@ -52,11 +50,7 @@ impl Remote {
             headers.insert(name, value);
         }
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        let (secret, addresses) = (remote.secret.clone(), remote.addresses.clone());
-        let target = HttpTarget { sites: vec![site], secret, addresses, ..HttpTarget::default() };
-        let Launcher { folder, variables, doors, .. } = launcher;
-        let line = Line::alone(target, folder, variables, doors.clone(), &remote.certificates);
-        Ok(Self { hub, url, headers, access: Access { line }, session: Mutex::default() })
+        Ok(Self { hub, url, headers, access, session: Mutex::default() })
     }
 
     /// Sends each message as a request of its own, until it is told to close.
@@ -213,25 +207,28 @@ impl Remote {
         if let Some(session) = self.session.lock().clone().filter(|_| revision != wire::MODERN) {
             headers.insert(headers::SESSION, session);
         }
+        let mut proof = self.access.proof().await?;
         for may_retry in [true, false] {
             let (mut url, mut sent) = (self.url.clone(), headers.clone());
-            self.access.authorize(&mut url, &mut sent).await.map_err(Lost::Unsent)?;
+            proof.add_to(&mut url, &mut sent);
             let request = Request::builder().method(&method).uri(url).body(Full::new(body.clone()));
             let mut request = request.map_err(|error| Lost::Unsent(error.to_string()))?;
-            request.headers_mut().clone_from(&sent);
+            *request.headers_mut() = sent;
             let client = self.access.line.client().map_err(Lost::Unsent)?;
             let response = client.request(request).await.map_err(|error| match cause(&error) {
                 why if error.is_connect() => Lost::Unsent(format!("it cannot be reached: {why}")),
                 why => Lost::Unanswered(format!("the connection to it broke: {why}")),
             })?;
-            if response.status() != StatusCode::UNAUTHORIZED {
-                return Ok(response);
-            }
-            if !may_retry || !self.access.renew(&sent, response.headers()).await {
-                break;
+            match response.status() {
+                StatusCode::UNAUTHORIZED if may_retry => proof = self.access.renew(&proof).await?,
+                StatusCode::UNAUTHORIZED => break,
+                StatusCode::FORBIDDEN => {
+                    return self.access.lacks_scope(response.headers()).map_or(Ok(response), Err);
+                }
+                _ => return Ok(response),
             }
         }
-        Err(Lost::Unauthorized)
+        Err(self.access.turned_down(&proof))
     }
 }
 
