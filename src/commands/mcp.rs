@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use lychgate_gate::{LOCAL_AGENT, Memory, NewRun, Pass};
 use lychgate_surfaces::enclosure::{DOOR_MCP, INSIDE};
 use lychgate_surfaces::mcp::serve_stdio;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
 
-use super::serve::{stop_signal, surfaces};
+use super::serve::{DRAIN_TIME_MAX, stop_signal, surfaces};
 use super::{pair, pairs};
 use crate::fail::{Result, at, fail, system};
 
@@ -64,6 +66,7 @@ impl Mcp {
         let served = tokio::select! {
             served = serve_stdio(&surfaces, &caller, tokio::io::stdin(), tokio::io::stdout()) => served,
             () = stop => Ok(()),
+            () = deserted() => Ok(()),
         };
         surfaces.stop().await;
         if self.token.is_none() {
@@ -77,6 +80,22 @@ impl Mcp {
 
 pub fn is_in_sandbox() -> bool {
     Path::new(INSIDE).join("ca.pem").exists()
+}
+
+/// Completes a while after the client has let go of the output too, and so awaits no reply. A call
+/// that hangs would otherwise keep the gate and all its servers until it timed out.
+async fn deserted() {
+    let hung_up = tokio::task::spawn_blocking(|| {
+        let output = std::io::stdout();
+        let mut only_faults = [PollFd::new(&output, PollFlags::empty())];
+        retry_on_intr(|| poll(&mut only_faults, None))?;
+        let [found] = only_faults.map(|output| output.revents());
+        Ok::<_, Errno>(found.intersects(PollFlags::ERR | PollFlags::HUP))
+    });
+    match hung_up.await {
+        Ok(Ok(true)) => tokio::time::sleep(DRAIN_TIME_MAX).await,
+        _ => std::future::pending().await,
+    }
 }
 
 /// Inside a sandbox there is no ledger, only a way to the gate that started it.

@@ -10,8 +10,8 @@ use crate::fail::{Result, fail, system};
 use crate::home::Home;
 use crate::project::Project;
 
-/// How long requests in flight get to finish after a signal.
-const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
+/// How long requests in flight get to finish when the gate is to stop.
+pub const DRAIN_TIME_MAX: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Serve {

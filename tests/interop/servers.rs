@@ -1,4 +1,4 @@
-//! The reference MCP servers for files and for git, working on a small repository.
+//! The reference MCP servers, and a small repository for them to work on.
 
 use std::fs;
 use std::path::PathBuf;
@@ -9,27 +9,37 @@ use tempfile::TempDir;
 
 use crate::tools;
 
-/// Keeps the developer's own git settings out of the results.
-const GIT_ENV: [(&str, &str); 2] =
-    [("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_CONFIG_NOSYSTEM", "1")];
+/// Keeps the developer's own git settings, and the time of day, out of the results.
+const GIT_ENV: [(&str, &str); 4] = [
+    ("GIT_CONFIG_GLOBAL", "/dev/null"),
+    ("GIT_CONFIG_NOSYSTEM", "1"),
+    ("GIT_AUTHOR_DATE", "1700000000 +0000"),
+    ("GIT_COMMITTER_DATE", "1700000000 +0000"),
+];
 
 pub const NOTES: &str = "línea one 🚪\n\t\"quoted\" \\ and \u{2028} end\n";
 
 pub struct Repository(TempDir);
 
 impl Repository {
-    /// One commit, a change that is not staged, and a binary file that is not tracked.
     pub fn new() -> Self {
         let repository = Self(TempDir::new().unwrap());
-        repository.git(&["init", "--quiet", "--initial-branch", "main"]);
-        repository.git(&["config", "user.name", "Ann"]);
-        repository.git(&["config", "user.email", "ann@example.com"]);
-        repository.write("notes.txt", "first\n");
-        repository.git(&["add", "."]);
-        repository.git(&["commit", "--quiet", "--message", "Start the notes"]);
-        repository.write("notes.txt", NOTES);
-        repository.write("bytes.png", Vec::from_iter(0..=u8::MAX));
+        repository.reset();
         repository
+    }
+
+    /// One commit, a change that is not staged, and a binary file that is not tracked.
+    pub fn reset(&self) {
+        let root = self.root();
+        fs::remove_dir_all(&root).and_then(|()| fs::create_dir(&root)).unwrap();
+        self.git(&["init", "--quiet", "--initial-branch", "main"]);
+        self.git(&["config", "user.name", "Ann"]);
+        self.git(&["config", "user.email", "ann@example.com"]);
+        self.write("notes.txt", "first\n");
+        self.git(&["add", "."]);
+        self.git(&["commit", "--quiet", "--message", "Start the notes"]);
+        self.write("notes.txt", NOTES);
+        self.write("bytes.png", Vec::from_iter(0..=u8::MAX));
     }
 
     pub fn root(&self) -> PathBuf {
@@ -68,6 +78,26 @@ impl Repository {
             "env": Value::from_iter(GIT_ENV),
         })
     }
+
+    /// How to start npm's `@modelcontextprotocol/server-memory`, with its graph in the repository.
+    pub fn memory_server(&self) -> Value {
+        json!({
+            "command": tools::node_modules().join(".bin/mcp-server-memory"),
+            "args": [],
+            "env": { "MEMORY_FILE_PATH": self.path("memory.jsonl") },
+        })
+    }
+}
+
+/// How to start npm's `@modelcontextprotocol/server-everything`.
+pub fn everything_server() -> Value {
+    json!({ "command": tools::node_modules().join(".bin/mcp-server-everything"), "args": ["stdio"] })
+}
+
+/// How to start PyPI's `mcp-server-time`.
+pub fn time_server() -> Value {
+    let program = tools::python_program("mcp-server-time");
+    json!({ "command": program, "args": ["--local-timezone", "UTC"] })
 }
 
 /// The start of a server's table in `lychgate.toml`. A JSON list of strings is also TOML.

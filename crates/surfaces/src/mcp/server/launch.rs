@@ -16,6 +16,10 @@ use super::McpError;
 use crate::enclosure::{Enclosure, LaunchError, Occupant, Role, Running};
 use crate::http::Doors;
 
+/// Leads a server's process group, and kills it a moment after its own input ends. Only the gate
+/// holds the other end of that, so it ends even when the gate is killed and can do nothing itself.
+const WATCHER: &str = "trap '' HUP INT TERM; read -r _; sleep 1; kill -s KILL 0";
+
 /// Where servers run, and the values kept for their `${NAME}`s outside the project and the ledger.
 #[derive(Clone)]
 pub struct Launcher {
@@ -31,8 +35,14 @@ pub struct Launcher {
 
 /// A server and everything that it forks. All of it is killed when this is dropped.
 pub enum Process {
-    Plain(Child, Option<Pid>),
+    Plain { server: Child, _group: Box<Group> },
     Confined(Running),
+}
+
+/// A process group, led by a [`WATCHER`].
+pub struct Group {
+    id: Pid,
+    _watcher: Child,
 }
 
 type Started = (Process, Sender, Receiver);
@@ -76,17 +86,19 @@ impl Launcher {
         } else {
             program.into()
         });
+        let group = Group::new()?;
         command
             .args(arguments)
             .current_dir(&self.folder)
-            .process_group(0)
+            .process_group(group.id.as_raw_nonzero().get())
             .env_remove("LYCHGATE_TOKEN")
-            .envs(env);
+            .envs(env)
+            // It may have left the group.
+            .kill_on_drop(true);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (input, output) =
             child.stdin.take().zip(child.stdout.take()).ok_or(std::io::ErrorKind::BrokenPipe)?;
-        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let process = Process::Plain(child, group);
+        let process = Process::Plain { server: child, _group: group.into() };
         Ok((
             process,
             Sender::from_owned_fd(input.into_owned_fd()?)?,
@@ -141,17 +153,26 @@ async fn confined(
 impl Process {
     pub async fn exited(&mut self) {
         match self {
-            Self::Plain(child, _) => drop(child.wait().await),
+            Self::Plain { server, .. } => drop(server.wait().await),
             Self::Confined(running) => drop(running.wait().await),
         }
     }
 }
 
-impl Drop for Process {
+impl Group {
+    fn new() -> std::io::Result<Self> {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", WATCHER]).env_clear().env("PATH", "/usr/bin:/bin").process_group(0);
+        let watcher =
+            shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let id = watcher.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        Ok(Self { id: id.ok_or(std::io::ErrorKind::NotFound)?, _watcher: watcher })
+    }
+}
+
+impl Drop for Group {
     fn drop(&mut self) {
-        if let Self::Plain(_, Some(group)) = self {
-            // It fails only if they have all gone already.
-            let _ = kill_process_group(*group, Signal::KILL);
-        }
+        // The watcher has not been reaped, so the id cannot be some other group's by now.
+        let _ = kill_process_group(self.id, Signal::KILL);
     }
 }
