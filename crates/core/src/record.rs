@@ -311,10 +311,10 @@ impl Event {
 impl<T> Tags<T> {
     pub(crate) fn new(request: T) -> Self {
         Self {
-            files: None,
             request,
             action: None,
             state: None,
+            files: None,
             by: Vec::new(),
             asks: Vec::new(),
             notes: Vec::new(),
@@ -323,10 +323,10 @@ impl<T> Tags<T> {
 
     pub fn map<U>(&self, convert: impl Fn(&T) -> U) -> Tags<U> {
         Tags {
-            files: self.files.as_ref().map(&convert),
             request: convert(&self.request),
             action: self.action.as_ref().map(&convert),
             state: self.state.as_ref().map(&convert),
+            files: self.files.as_ref().map(&convert),
             by: self.by.iter().map(&convert).collect(),
             asks: self.asks.iter().map(&convert).collect(),
             notes: self.notes.iter().map(&convert).collect(),

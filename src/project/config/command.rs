@@ -161,10 +161,8 @@ impl Config {
                     ));
                 }
                 // After `-l`, more letters may be more options.
-                let is_free = table
-                    .parameters
-                    .get(name.as_str())
-                    .is_some_and(|one| one.get_ref().is_free_text());
+                let is_free =
+                    table.parameters.get(name.as_str()).is_some_and(|one| one.is_free_text());
                 let is_in_option = before.starts_with('-') && !before.contains('=');
                 if before == "-" || (is_in_option && (is_free || before.starts_with("--"))) {
                     let help = format!("write the option out, as in `--option={{{name}}}`");
