@@ -161,6 +161,8 @@ class Handler(BaseHTTPRequestHandler):
         if not IS_NEW and key not in SESSIONS:
             return self.begin(404)
         record({**message, "headers": {name.lower(): text for name, text in self.headers.items()}})
+        if message.get("params", {}).get("arguments") == {"status": 400}:
+            return self.begin(400)
         out, session = queue.Queue(), SESSIONS.get(key) or Session(None)
         threading.Thread(target=handle, args=(session, message, out.put), daemon=True).start()
         if "id" not in message or "method" not in message:

@@ -27,6 +27,14 @@ impl Gate {
         self.0.shared.rulebook.read().steers
     }
 
+    /// Whether the run, at its latest decision, had every label of every operation of `target`.
+    pub fn has_labels_of(&self, caller: &Caller, target: &str) -> bool {
+        let (charter, labels) = (self.charter(), caller.labels.read());
+        let mut operations =
+            charter.targets.get(target).into_iter().flat_map(|target| target.operations.values());
+        operations.all(|terms| terms.labels.is_subset(&labels))
+    }
+
     /// Call this before the agent gets a result. `parts` are its values, if it is a sound one.
     pub fn remember(
         &self,

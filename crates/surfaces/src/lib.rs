@@ -43,6 +43,7 @@ pub enum Output {
 
 impl Surfaces {
     pub fn new(enclosure: Arc<Enclosure>, launcher: mcp::Launcher) -> Self {
+        let launcher = mcp::Launcher { gate: Some(enclosure.gate.clone()), ..launcher };
         let parts = Arc::new(Parts {
             gate: enclosure.gate.clone(),
             commands: command::Commands::new(&enclosure, launcher.clone()),

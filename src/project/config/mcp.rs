@@ -17,6 +17,9 @@ use crate::project::starter::PACKAGES;
 
 /// Programs that fetch a server before they run it.
 const INSTALLERS: [&str; 6] = ["npx", "uvx", "uv", "pipx", "pnpm", "bunx"];
+/// Methods that may bring back what any of the server's tools could, and so take their labels.
+const CONTENT: [&str; 4] =
+    ["resources/read", "resources/subscribe", "prompts/get", "completion/complete"];
 /// Methods that bring back nothing of the server's, and so take none of its labels.
 const ONE_WAY: [&str; 4] =
     [McpServer::META, McpServer::ANSWER, "logging/setLevel", "resources/unsubscribe"];
@@ -81,6 +84,11 @@ impl Config {
             // A target's `harm` is meant for its tools.
             if McpServer::METHODS.contains(&name.as_str()) {
                 terms.harm = Harm::None;
+            }
+            if CONTENT.contains(&name.as_str()) {
+                let of_tools =
+                    table.operations.values().flat_map(|tool| tool.labels.iter().flatten());
+                terms.labels.extend(of_tools.cloned());
             }
             if ONE_WAY.contains(&name.as_str()) {
                 (terms.labels, terms.consent) = Default::default();

@@ -51,13 +51,25 @@ fn one_approval_and_one_charge_cover_every_round_and_a_round_works_once() {
 
 #[test]
 fn a_refusal_between_rounds_stops_the_call() {
-    let project = project("new", "", OPEN);
-    let mut peer = Peer::stdio(&project, "new");
-    let first = peer.round("tools/call", json!({ "name": "test_elicitation" }));
-    project.ok(&["refuse", "--target", "test", "--operation", "test_elicitation", "--yes"]);
-    let stopped = peer.round("tools/call", second_round(&first, "Ann"));
-    assert!(stopped.to_string().contains("stopped since"), "{stopped}");
-    assert_eq!(project.received("test", "tools/call").len(), 1);
+    for era in ["old", "new"] {
+        let project = project(era, "", OPEN);
+        let mut peer = Peer::stdio(&project, "new");
+        let first = peer.round("tools/call", json!({ "name": "test_elicitation" }));
+        project.ok(&["refuse", "--target", "test", "--operation", "test_elicitation", "--yes"]);
+        let stopped = peer.round("tools/call", second_round(&first, "Ann")).to_string();
+        assert!(stopped.contains("stopped since") && !stopped.contains("Ann"), "{stopped}");
+        assert_eq!(project.received("test", "tools/call").len(), 1);
+    }
+}
+
+#[test]
+fn a_resource_takes_the_labels_of_its_servers_tools_and_a_list_does_not() {
+    let project = project("old", "operations.echo.labels = ['untrusted']", OPEN);
+    let mut peer = Peer::stdio(&project, "old");
+    peer.result("resources/list", json!({}));
+    assert!(project.list(&["labels"]).is_empty());
+    peer.result("resources/read", json!({ "uri": "test://static-text" }));
+    assert_eq!(project.list(&["labels"])[0]["labels"], json!(["untrusted"]));
 }
 
 #[test]

@@ -205,3 +205,31 @@ fn a_secret_that_is_turned_down_is_read_again_and_tried_once() {
     project.write("lychgate.toml", &format!("{}command = ['x']", fixture.table));
     assert!(project.fails(&["ratify", "--yes"]).contains("mixes the keys"));
 }
+
+#[test]
+fn a_call_that_gets_status_400_is_unknown_and_not_sent_again() {
+    let project = Project::empty();
+    let fixture = Fixture::new(&project, "test", "old", "http");
+    project.init(&format!("{}harm = 'restorable'", fixture.table), OPEN);
+    let mut peer = Peer::stdio(&project, "old");
+    assert_eq!(
+        peer.call("echo", json!({ "status": 400 }))["_meta"]["lychgate"]["outcome"],
+        "unknown"
+    );
+    assert_eq!(project.received("test", "tools/call").len(), 1);
+    assert_eq!(peer.text("echo", json!({})), "{}");
+}
+
+#[test]
+fn a_local_server_does_not_inherit_another_targets_secret() {
+    let project = Project::empty();
+    let table = Fixture::new(&project, "test", "old", "stdio").table.clone();
+    let other = "[http.api]\nurl = 'https://a.test'\nsecret = { env = 'API_KEY', header = 'a' }";
+    project.init(&format!("{table}harm = 'none'\n{other}"), OPEN);
+    let mut serve = project.command(&["serve", "--listen", "127.0.0.1:0"]);
+    serve.env("API_KEY", "canary-key").env("PLAIN", "kept");
+    let gate = crate::harness::Server::start(serve);
+    let pid = Peer::http(&gate, &project.token("bot"), "old").text("pid", json!({}));
+    let environment = std::fs::read_to_string(format!("/proc/{pid}/environ")).unwrap();
+    assert!(environment.contains("PLAIN=kept") && !environment.contains("canary-key"));
+}

@@ -44,6 +44,10 @@ pub fn placeholder(target: &str, secret: &Secret) -> String {
         .replace("{}", &format!("lychgate{:.32}", Digest::of(target.as_bytes()).to_string()))
 }
 
+fn escaped(text: &str, chosen: &str, escape: impl Fn(u32) -> String) -> String {
+    text.chars().map(|c| if chosen.contains(c) { escape(c.into()) } else { c.into() }).collect()
+}
+
 impl Credential {
     /// `None` if the value cannot go in that place.
     pub fn new(value: &str, place: &SecretPlace) -> Option<Self> {
@@ -54,6 +58,10 @@ impl Credential {
             encoded.replace('+', "%20"),
             encoded.clone(),
             in_json.replace('/', "\\/"),
+            // As Gson, Go and .NET write it.
+            escaped(&in_json, "<>&='", |c| format!("\\u{c:04x}")),
+            escaped(&in_json, "<>&", |c| format!("\\u{c:04x}")),
+            escaped(&in_json, "<>&+'`", |c| format!("\\u{c:04X}")),
             in_json,
         ];
         spellings.extend(in_base64(value));
@@ -196,4 +204,17 @@ fn readable(value: &HeaderValue) -> String {
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"basic "));
     let decoded = basic.and_then(|(_, pair)| BASE64_STANDARD.decode(pair).ok());
     String::from_utf8_lossy(decoded.as_deref().unwrap_or(value.as_bytes())).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_found_however_json_escapes_it() {
+        let place = SecretPlace::Query { name: String::new() };
+        let secret = Credential::new("abc+def==", &place).unwrap();
+        let texts = [r"abc+def\u003d\u003d", r"abc\u002Bdef==", r"abc\u002Bxyz=="];
+        assert_eq!(texts.map(|text| secret.is_in(text.as_bytes())), [true, true, false]);
+    }
 }

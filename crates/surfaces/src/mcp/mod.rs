@@ -11,6 +11,7 @@ pub mod oauth;
 mod relay;
 mod server;
 mod servers;
+mod standing;
 mod wire;
 mod wishes;
 

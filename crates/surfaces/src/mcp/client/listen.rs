@@ -19,6 +19,7 @@ use super::session::Session;
 use super::tools::tools;
 use super::{Out, Outlet};
 use crate::mcp::server::{News, Watch};
+use crate::mcp::standing::Standing;
 use crate::mcp::wire::{self, Fields, INTERNAL_ERROR};
 use crate::raw;
 
@@ -165,7 +166,9 @@ impl Listener {
         let uri: Option<String> = wire::field(&news.params, "uri");
         match uri {
             Some(uri) if self.errand.watches().cover(&news.target, &uri) => {
-                self.tell(&news.method, news.params.clone()).await
+                if self.may_watch(&news.target, &uri).await {
+                    self.tell(&news.method, news.params.clone()).await;
+                }
             }
             Some(_) => {}
             None => {
@@ -173,6 +176,15 @@ impl Listener {
                     .await
             }
         }
+    }
+
+    async fn may_watch(&self, target: &str, uri: &str) -> bool {
+        let (session, args) = (&self.errand.session, Some(json!({ "uri": uri })));
+        let Ok(intent) = Intent::new(target, "resources/subscribe", args, b"") else {
+            return false;
+        };
+        let (gate, actor) = (session.surfaces.gate.clone(), session.caller.actor().clone().into());
+        Arc::new(Standing { charter: gate.charter(), gate, actor, intent }).holds().await
     }
 
     async fn catch_up(&mut self, scope: &Scope) {

@@ -173,7 +173,7 @@ impl Errand {
 }
 
 impl Patron for Errand {
-    fn hear(&self, method: &str, mut params: Fields) {
+    fn hear(&self, _: &str, method: &str, mut params: Fields) {
         let Stage::Open(leg) = &*self.stage.lock() else { return };
         if method == "notifications/progress" {
             let Some(token) = &leg.progress_token else { return };
@@ -207,9 +207,13 @@ impl Patron for Errand {
     }
 }
 
-/// For what a server sends between calls.
+/// For what a server sends between calls. No decision attaches labels to that, so a run hears it
+/// only if it has them already.
 impl Patron for Session {
-    fn hear(&self, method: &str, params: Fields) {
+    fn hear(&self, target: &str, method: &str, params: Fields) {
+        if !self.surfaces.gate.has_labels_of(&self.caller, target) {
+            return;
+        }
         let level = self.state.lock().wishes.level;
         self.standing().inspect(|outlet| pass_on(outlet, level, method, &params));
     }
@@ -218,8 +222,14 @@ impl Patron for Session {
         self: Arc<Self>,
         target: String,
         method: String,
-        params: Fields,
+        mut params: Fields,
     ) -> Boxed<'static, Answer> {
+        if method == "roots/list" {
+            params.clear();
+        } else if !self.surfaces.gate.has_labels_of(&self.caller, &target) {
+            let refusal = wire::error(NOT_ALLOWED, "Lychgate: ask this during a call");
+            return Box::pin(std::future::ready(Err(refusal)));
+        }
         let wishes = self.state.lock().wishes;
         Errand::new(self, Terms { wishes, ..Terms::default() }).ask(target, method, params)
     }

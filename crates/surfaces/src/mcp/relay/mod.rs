@@ -14,6 +14,7 @@ use self::rounds::Sending;
 use super::client::Errand;
 use super::server::{Call, Connection, Ending, Lost, McpError, Patron};
 use super::servers::Tenant;
+use super::standing::Standing;
 use super::wire::{self, Params};
 use crate::{EXPIRED, Output, Parts, command, not_sent};
 
@@ -133,9 +134,14 @@ impl<'a> Relay<'a> {
         if let Some(errand) = self.errand().filter(|errand| errand.has_additions()) {
             params.extend(errand.cleared_additions(intent, &connection).await);
         }
-        if connection.is_modern || connection.server.remote.is_some() {
+        let has_rounds = connection.is_modern || connection.server.remote.is_some();
+        let standing = (has_rounds || connection.hub.may_ask()).then(|| {
             let (charter, actor, intent) = (charter.clone(), actor.clone(), intent.clone());
-            let sending = Sending { method, params, charter, actor, intent };
+            Arc::new(Standing { gate: self.parts.gate.clone(), charter, actor, intent })
+        });
+        standing.iter().for_each(|standing| connection.hub.track(standing));
+        if let Some(standing) = standing.clone().filter(|_| has_rounds) {
+            let sending = Sending { method, params, standing };
             return Box::pin(self.in_rounds(connection, sending, permit)).await;
         }
         let call = Call { method: &method, params, permit: Some(permit), ..Call::default() };

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use lychgate_core::{Actor, Charter, Intent, Outcome};
+use lychgate_core::Outcome;
 use lychgate_gate::Permit;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Performed, Relay, conclude};
 use crate::mcp::server::{Call, Connection, Lost};
+use crate::mcp::standing::Standing;
 use crate::mcp::wire::{self, Params};
 use crate::{Output, not_sent};
 
@@ -21,9 +22,7 @@ const ROUND_PAUSE: Duration = Duration::from_millis(250);
 pub struct Sending {
     pub method: String,
     pub params: Params,
-    pub charter: Arc<Charter>,
-    pub actor: Arc<Actor>,
-    pub intent: Intent,
+    pub standing: Arc<Standing>,
 }
 
 impl Relay<'_> {
@@ -38,7 +37,7 @@ impl Relay<'_> {
         // A little early, so that a question which is never answered is known to have failed.
         let until = Instant::now() + Duration::from_millis(connection.server.timeout_ms / 10 * 9);
         let (mut permit, mut may_reconnect) = (Some(permit), true);
-        let (charter, intent) = (&sending.charter, &sending.intent);
+        let Standing { charter, actor, intent, .. } = &*sending.standing;
         let schema = charter
             .operation(intent.target(), intent.operation())
             .and_then(|(_, terms)| terms.schema());
@@ -52,7 +51,8 @@ impl Relay<'_> {
                     let Some(new) = self.observed.lock().take().filter(|_| is_same) else {
                         return not_sent("the server was restarted, and is not as it was");
                     };
-                    new.hub.admit(sending.actor.run, None);
+                    new.hub.admit(actor.run, None);
+                    new.hub.track(&sending.standing);
                     connection = new;
                 }
                 Ok(Ok(result)) if connection.is_modern && wants_input(&result) => {
@@ -69,7 +69,7 @@ impl Relay<'_> {
                 }
                 ending => return conclude(ending),
             }
-            if !self.still_stands(&sending).await {
+            if !sending.standing.holds().await {
                 return unfinished("it has been stopped since it was allowed");
             }
         }
@@ -91,26 +91,6 @@ impl Relay<'_> {
             input.insert("inputResponses".into(), errand.answers(target, asking).await?);
         }
         Ok(input)
-    }
-
-    /// A stop, revocation, refusal or new charter counts between rounds too.
-    async fn still_stands(&self, sending: &Sending) -> bool {
-        let (charter, actor, intent) =
-            (sending.charter.clone(), sending.actor.clone(), sending.intent.clone());
-        let look = self.parts.gate.read(move |governance, now| {
-            let (authority, target) = (&governance.authority, intent.target());
-            let bearers = authority
-                .rulebook()
-                .surface(&intent)
-                .map(|surface| surface.bearers(&actor, intent.args()));
-            authority.charter.targets.get(target) == charter.targets.get(target)
-                && authority.stasis_over(target).is_none()
-                && governance.reach(actor.run, now).is_some()
-                && bearers.is_some_and(|bearers| {
-                    authority.refusals.covering(&bearers, &actor, &intent, now).is_none()
-                })
-        });
-        look.await.unwrap_or(false)
     }
 }
 

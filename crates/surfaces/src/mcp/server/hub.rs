@@ -12,7 +12,8 @@ use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 
 use super::parties::{Ending, Lost, News, Outgoing, Patron, Tenancy};
 use crate::enclosure::Enclosure;
-use crate::mcp::wire::{self, Fields, METHOD_NOT_FOUND};
+use crate::mcp::standing::Standing;
+use crate::mcp::wire::{self, Fields, METHOD_NOT_FOUND, NOT_ALLOWED};
 
 const QUEUED_MESSAGES_MAX: usize = 1_024;
 const OPEN_QUESTIONS_MAX: usize = 32;
@@ -36,6 +37,8 @@ pub struct Hub {
     waiting: Mutex<Option<BTreeMap<u64, Waiter>>>,
     audience: Mutex<Audience>,
     questions: Arc<Semaphore>,
+    /// The calls under way, any of which a question may be about.
+    calls: Mutex<Vec<Weak<Standing>>>,
 }
 
 struct Waiter {
@@ -81,6 +84,7 @@ impl Hub {
             next_id: 1.into(),
             waiting: Mutex::new(Some(BTreeMap::new())),
             audience: Mutex::new(audience),
+            calls: Mutex::default(),
             questions: Arc::new(Semaphore::new(OPEN_QUESTIONS_MAX)),
         };
         (Arc::new(hub), outgoing)
@@ -141,6 +145,19 @@ impl Hub {
             Audience::One(only, last) if only == run => Audience::One(run, client.or(last)),
             Audience::One(..) | Audience::Several => Audience::Several,
         };
+    }
+
+    pub fn may_ask(&self) -> bool {
+        self.tenancy.abilities.0 != 0
+    }
+
+    /// For as long as `call` lives, no answer goes to the server unless it holds.
+    pub fn track(&self, call: &Arc<Standing>) {
+        if self.may_ask() {
+            let mut calls = self.calls.lock();
+            calls.retain(|call| call.strong_count() > 0);
+            calls.push(Arc::downgrade(call));
+        }
     }
 
     pub fn has_served_only(&self, run: Id) -> bool {
@@ -212,8 +229,9 @@ impl Hub {
             "notifications/resources/updated" | "notifications/cancelled" => None,
             _ => self.addressee(stream),
         };
-        if let Some(patron) = patron {
-            patron.hear(method, params);
+        // A slow client's queue is bounded in messages.
+        if let Some(patron) = patron.filter(|_| given.get().len() <= NEWS_BYTES_MAX) {
+            patron.hear(&self.target, method, params);
         }
     }
 
@@ -230,9 +248,17 @@ impl Hub {
             None => Err(wire::error(METHOD_NOT_FOUND, "No client can answer this now")),
             Some((patron, seat)) => {
                 let asked = patron.ask(self.target.clone(), method, wire::fields(params));
+                let calls = Vec::from_iter(self.calls.lock().iter().filter_map(Weak::upgrade));
                 let outbox = self.outbox.clone();
                 tokio::spawn(async move {
-                    let reply = wire::response(&id, &asked.await);
+                    let mut answer = asked.await;
+                    for call in calls {
+                        if answer.is_ok() && !call.holds().await {
+                            let why = "Lychgate: the call has been stopped since it was allowed";
+                            answer = Err(wire::error(NOT_ALLOWED, why));
+                        }
+                    }
+                    let reply = wire::response(&id, &answer);
                     drop((outbox.send(Outgoing::Message(reply)).await, seat));
                 });
                 return;

@@ -31,6 +31,8 @@ pub struct Launcher {
     pub logins: PathBuf,
     /// To confine them: the enclosure, and the run on whose behalf they act.
     pub enclosure: Option<(Arc<Enclosure>, Caller)>,
+    /// Its targets' secrets are kept from servers that are not confined.
+    pub gate: Option<lychgate_gate::Gate>,
 }
 
 /// A server and everything that it forks. All of it is killed when this is dropped.
@@ -86,12 +88,19 @@ impl Launcher {
         } else {
             program.into()
         });
+        let charter = self.gate.as_ref().map(|gate| gate.charter()).unwrap_or_default();
+        for secret in charter.targets.values().filter_map(|target| target.endpoint.secret()) {
+            if let lychgate_core::SecretSource::Env(name) = &secret.source {
+                command.env_remove(name);
+            }
+        }
         let group = Group::new()?;
         command
             .args(arguments)
             .current_dir(&self.folder)
             .process_group(group.id.as_raw_nonzero().get())
             .env_remove("LYCHGATE_TOKEN")
+            .env_remove("LYCHGATE_CLIENT_SECRET")
             .envs(env)
             // It may have left the group.
             .kill_on_drop(true);

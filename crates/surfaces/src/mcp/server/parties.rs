@@ -13,7 +13,7 @@ use crate::mcp::wishes::Abilities;
 
 /// A client, as a server's notifications and questions reach it.
 pub trait Patron: Send + Sync {
-    fn hear(&self, method: &str, params: Fields);
+    fn hear(&self, target: &str, method: &str, params: Fields);
 
     /// The client's answer, once the gate has allowed it.
     fn ask(

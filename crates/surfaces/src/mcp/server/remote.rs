@@ -105,6 +105,7 @@ impl Remote {
     /// Relays the response, and ends with what to report if the answer was not in it.
     async fn exchange(&self, id: u64, headers: HeaderMap, body: Bytes) -> Result<Infallible, Lost> {
         let had_session = self.session.lock().is_some();
+        let sent = body.clone();
         let response = self.send(Method::POST, headers, body).await?;
         let status = response.status();
         if let Some(session) = response.headers().get(headers::SESSION).filter(|_| !had_session) {
@@ -121,7 +122,14 @@ impl Remote {
         self.hub.receive(self.access.mask(body.into()), Some(id));
         Err(match status {
             // Many servers say this, not 404, of a session from before they were restarted.
-            StatusCode::BAD_REQUEST if had_session => Lost::Forgotten,
+            StatusCode::BAD_REQUEST if had_session && !is_a_tool_call(&sent) => Lost::Forgotten,
+            // But it does not promise that nothing was done.
+            StatusCode::BAD_REQUEST if had_session && self.hub.is_waiting(id) => {
+                let why = "it gave status 400 and no answer";
+                self.hub.end(id, Err(Lost::Unanswered(why.into())));
+                self.hub.close();
+                Lost::Unanswered(why.into())
+            }
             _ if status.is_client_error() || status.is_redirection() => {
                 Lost::Unsent(format!("it turned the request away with status {status}"))
             }
@@ -240,4 +248,9 @@ fn is_stream(response: &Response<Incoming>) -> bool {
 
 fn cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), cause)
+}
+
+fn is_a_tool_call(request: &[u8]) -> bool {
+    let request: serde_json::Value = serde_json::from_slice(request).unwrap_or_default();
+    request.get("method").is_some_and(|method| method == "tools/call")
 }
