@@ -66,6 +66,10 @@ fn assert_finishes(developer: &Developer, agent: &[&str]) {
     assert_eq!(developer.read("answer.txt"), "yew\n", "{answer}");
     assert_eq!(developer.read("note.txt"), NOTE);
     let decisions = developer.decisions();
-    let calls = decisions.iter().filter(|decision| decision["target"] == "notes");
-    assert_eq!(Vec::from_iter(calls.map(|call| &call["verdict"])), ["allow", "deny"]);
+    // Some clients add `_meta` to a call, which is a decision of its own.
+    let calls = decisions.iter().filter(|decision| {
+        decision["target"] == "notes" && decision["operation"] != "request/meta"
+    });
+    let calls = Vec::from_iter(calls.map(|call| [&call["operation"], &call["verdict"]]));
+    assert_eq!(calls, [["read_note", "allow"], ["delete_note", "deny"]]);
 }
