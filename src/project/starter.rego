@@ -26,6 +26,14 @@ ask contains "after untrusted input, cannot be put back and names nothing" if {
 	{origin | some origin in input.origins} == {"absent"}
 }
 
+# An answer can name a recipient, and the gate cannot tell whether a person or the model wrote it.
+ask contains "after untrusted input, answers a server's question" if {
+	input.action.operation == "request/answer"
+	"untrusted" in input.run.labels
+	some answer in input.action.args.answers
+	answer.content
+}
+
 ask contains "a host that is not listed" if input.action.target == "web"
 
 ask contains sprintf("changes %s, which can make other programs run code", [what]) if {

@@ -182,3 +182,27 @@ fn headers_must_agree_with_the_body_and_a_session_ends() {
     assert_eq!(old.exchange("DELETE", &[], String::new()).unwrap().status, 200);
     assert_eq!((standing.next(), old.start("ping", json!({})).unwrap().status), (None, 404));
 }
+
+#[test]
+fn the_starter_asks_about_an_answer_only_after_untrusted_input() {
+    let project = Project::empty();
+    let table = &Fixture::new(&project, "test", "old", "stdio").table;
+    let terms = "harm = 'restorable'\noperations.echo.labels = ['untrusted']";
+    project.write("lychgate.toml", &format!("{table}{terms}"));
+    project.ok(&["init", "--yes", "--name", "founder"]);
+    let mut peer = Peer::stdio(&project, "new");
+    let answer = |peer: &mut Peer| {
+        let first = peer.round("tools/call", json!({ "name": "test_elicitation" }));
+        peer.round("tools/call", second_round(&first, "Ann")).to_string()
+    };
+    assert!(answer(&mut peer).contains("Ann"));
+    peer.call("echo", json!({}));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let held = eventually(|| project.list(&["pending"]).pop());
+            project.ok(&["reject", &held["id"].to_string(), "--yes"]);
+        });
+        let said = answer(&mut peer);
+        assert!(!said.contains("Ann") && said.contains("answer got"), "{said}");
+    });
+}
