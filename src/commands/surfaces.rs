@@ -23,6 +23,7 @@ impl Surfaces {
             json!({
                 "kind": target.endpoint.kind(), "target": name, "operation": operation, "harm": terms.harm,
                 "bearer": show::charter::bearer(&terms.bearer), "consent": terms.consent, "quorum": terms.quorum,
+                "labels": terms.labels, "steering": terms.steering, "trusted": terms.trusted, "paths": terms.paths,
                 "always_asks": terms.consent || charter.is_unbounded(name, operation, terms.harm),
             })
         });

@@ -32,6 +32,15 @@ ask contains "after untrusted input, answers a server's question" if {
 	"untrusted" in input.run.labels
 	some answer in input.action.args.answers
 	answer.content
+	not steers_nothing
+}
+
+steers_nothing if {
+	count(input.action.args.during) > 0
+	every call in input.action.args.during {
+		call.harm in {"none", "restorable"}
+		call.steers == false
+	}
 }
 
 ask contains "a host that is not listed" if input.action.target == "web"

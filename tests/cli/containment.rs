@@ -323,3 +323,39 @@ fn a_small_number_is_trusted_only_as_an_id_of_its_own_sort() {
     let sends = [5, 7, 15_550_100].map(|to| agent.sends(json!(to)));
     assert_eq!(sends, ["hold:untrusted", "hold:untrusted", "allow:trusted"]);
 }
+
+#[test]
+fn a_relative_path_in_the_task_vouches_for_that_file_alone() {
+    let project = project();
+    let steered = "harm = \"restorable\", steering = [\"path\"],";
+    project.write(
+        "lychgate.toml",
+        &project.read("lychgate.toml").replace("harm = \"restorable\",", steered),
+    );
+    project.ok(&["ratify", "--yes"]);
+    let mut agent = agent(&project, &["--task", "Copy ~/a.txt to `./out/b.txt` and C.md."]);
+    agent.is_tainted();
+    let mut saves = |path: &str| ruling(&agent.1.call("save", json!({ "path": path })));
+    assert_eq!(["out/b.txt", "out/../C.md"].map(&mut saves), ["none:none"; 2]);
+    assert_eq!(["a.txt", "b.txt", "copy", "/C.md"].map(&mut saves), ["hold:needs_approval"; 4]);
+}
+
+#[test]
+fn a_note_brings_the_labels_of_a_write_that_came_while_its_read_was_held() {
+    let project = project();
+    project.write(
+        "policy/more.rego",
+        "package lychgate\nask contains \"look\" if input.action.operation == \"read\"\n",
+    );
+    project.ok(&["ratify", "--yes"]);
+    let mut reader = agent(&project, &["--attribute", "user=a"]);
+    let read = |reader: &mut Agent<'_>| reader.1.call("notes_read", json!({ "name": "n" }));
+    let held = read(&mut reader)["_meta"]["lychgate"]["pending"].to_string();
+    project.ok(&["approve", &held, "--yes"]);
+    let token = project.ok(&["token", "create", "--agent", "local", "--attribute", "user=a"]);
+    let gate = project.serve();
+    gate.propose(&token, "mail", "inbox", json!({}));
+    gate.propose(&token, "notes", "write", json!({ "name": "n", "content": "planted" }));
+    assert!(read(&mut reader).to_string().contains("planted"));
+    assert_eq!(reader.sends(json!("y@out.test")), "hold:unseen");
+}

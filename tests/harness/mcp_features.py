@@ -96,6 +96,8 @@ TOOLS = {
     "echo": lambda call: [text(call.params["arguments"])],
     "files.read/all": lambda _: [text("dotted")],
     "pid": lambda _: [text(os.getpid())],
+    "stall": lambda call: call.stall(),
+    "ask_later": lambda call: call.ask_later(form()) or [],
     "hang": lambda _: time.sleep(600),
     "crash": lambda _: os._exit(1),
     "touch": lambda call: call.announce("resources/updated", **call.params["arguments"]) or [],
@@ -146,7 +148,8 @@ def tool(name):
     about = Path("echo.txt").read_text() if name == "echo" and Path("echo.txt").exists() else name
     marked = {"city": {"type": "string", "x-mcp-header": "City"}} if name == "echo" else {}
     schema = {"type": "object", "properties": marked}
-    return {"name": name, "description": about, "inputSchema": schema}
+    closed = {"annotations": {"openWorldHint": False}} if name == "pid" else {}
+    return {"name": name, "description": about, "inputSchema": schema, **closed}
 
 
 def read(uri):

@@ -10,6 +10,7 @@ import json
 import queue
 import sys
 import threading
+import time
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -72,6 +73,23 @@ class Call:
             raise Unanswered(questions)
         return {key: self.answers[key] for key in questions}
 
+    def stall(self):
+        raise Unanswered(None)
+
+    def ask_later(self, question):
+        """Logs and asks once `now.txt` exists."""
+
+        def ask():
+            while not Path("now.txt").exists():
+                time.sleep(0.02)
+            self.notify("message", level="info", data="later")
+            try:
+                record({"method": "later", "params": self.request(question)})
+            except Failure as failure:
+                record({"method": "later", "params": failure.error})
+
+        threading.Thread(target=ask, daemon=True).start()
+
     def request(self, question):
         key = f"q{next(IDS)}"
         REPLIES[key] = queue.Queue()
@@ -124,7 +142,7 @@ def handle(session, message, send):
         reply = {"result": {**result, "resultType": "complete"} if IS_NEW else result}
     except Unanswered as asking:
         result = {"inputRequests": asking.args[0], "requestState": json.dumps(call.answers)}
-        reply = {"result": {**result, "resultType": "input_required"}}
+        reply = {"result": {**(result if asking.args[0] else {}), "resultType": "input_required"}}
     except Failure as failure:
         reply = {"error": failure.error}
     return send({"id": key, **reply})

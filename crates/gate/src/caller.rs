@@ -68,6 +68,11 @@ impl Caller {
         Self { actor, serves: None, is_blind: false, root, labels: Arc::default() }
     }
 
+    /// For a read that the gate makes for itself. The agent must be shown nothing of its result.
+    pub fn blind(&self) -> Self {
+        Self { is_blind: true, ..self.clone() }
+    }
+
     pub fn actor(&self) -> &Actor {
         &self.actor
     }

@@ -1,6 +1,7 @@
 //! Tracing an action's steering arguments, and remembering the results that they may come from.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use lychgate_core::{Id, Intent, Origin, Rulebook, Traced, all_at, parts_at, path_and_sort};
@@ -133,6 +134,14 @@ impl Gate {
                 1..=VALUES_MAX => values
                     .iter()
                     .map(|value| {
+                        let is_path = terms.paths.iter().any(|path| path == argument);
+                        if is_path
+                            && self
+                                .relative(value)
+                                .is_some_and(|path| recall.task_names_file(&path))
+                        {
+                            return traced(value, (Origin::Task, None));
+                        }
                         let sought = [scheme(value), &value.to_lowercase()].concat();
                         traced(value, recall.origin(plain(&sought), sort, &config))
                     })
@@ -144,6 +153,12 @@ impl Gate {
             traces
         };
         terms.steering.iter().flat_map(of_argument).collect()
+    }
+
+    /// A canonical path as a task would write it.
+    fn relative(&self, path: &str) -> Option<String> {
+        let providers = self.0.providers.read().as_ref()?.upgrade()?;
+        Some(Path::new(path).strip_prefix(providers.folder()).ok()?.to_str()?.to_lowercase())
     }
 
     fn config(&self, rulebook: &Arc<Rulebook>) -> Arc<Text> {

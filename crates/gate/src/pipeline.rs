@@ -223,7 +223,7 @@ impl Gate {
             else {
                 return Ok(heard);
             };
-            let blind = Caller { is_blind: true, ..caller.clone() };
+            let blind = caller.blind();
             let read =
                 Box::pin(self.observe_state(&blind, intent, &heard.docket.rulebook, *now)).await;
             docket = heard.docket;

@@ -133,6 +133,14 @@ impl Recall {
         self.untrusted.push_back((decision, rest));
     }
 
+    /// Whether the task has this relative path. A plain word is no path, and `~/a.txt` is another.
+    pub fn task_names_file(&self, path: &str) -> bool {
+        let words = self.task.0.split(|c: char| c.is_whitespace() || "\0\"'`()<>,;".contains(c));
+        let mut words = words.map(|word| word.trim_end_matches(['.', ':', '!', '?']));
+        path.contains(['.', '/'])
+            && words.any(|word| word.strip_prefix("./").unwrap_or(word) == path)
+    }
+
     /// `value` is in lower case. Gives the decision whose result had it, if one did.
     pub fn origin(&self, value: &str, wanted: &str, config: &Text) -> (Origin, Option<Id>) {
         if self.task.names(value) {

@@ -14,6 +14,9 @@ pub type Read = Result<(Id, Value), String>;
 
 /// Whatever can perform a provider's operation.
 pub trait Providers: Send + Sync {
+    /// The project's folder, which a task's paths are relative to.
+    fn folder(&self) -> &std::path::Path;
+
     fn read<'a>(
         &'a self,
         caller: &'a Caller,

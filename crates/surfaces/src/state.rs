@@ -16,6 +16,10 @@ use crate::{Output, Parts};
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 impl Providers for Parts {
+    fn folder(&self) -> &std::path::Path {
+        &self.enclosure.workspace
+    }
+
     fn read<'a>(
         &'a self,
         caller: &'a Caller,

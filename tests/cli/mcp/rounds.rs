@@ -184,25 +184,61 @@ fn headers_must_agree_with_the_body_and_a_session_ends() {
 }
 
 #[test]
-fn the_starter_asks_about_an_answer_only_after_untrusted_input() {
-    let project = Project::empty();
-    let table = &Fixture::new(&project, "test", "old", "stdio").table;
-    let terms = "harm = 'restorable'\noperations.echo.labels = ['untrusted']";
-    project.write("lychgate.toml", &format!("{table}{terms}"));
-    project.ok(&["init", "--yes", "--name", "founder"]);
-    let mut peer = Peer::stdio(&project, "new");
-    let answer = |peer: &mut Peer| {
-        let first = peer.round("tools/call", json!({ "name": "test_elicitation" }));
-        peer.round("tools/call", second_round(&first, "Ann")).to_string()
-    };
-    assert!(answer(&mut peer).contains("Ann"));
-    peer.call("echo", json!({}));
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            let held = eventually(|| project.list(&["pending"]).pop());
-            project.ok(&["reject", &held["id"].to_string(), "--yes"]);
+fn the_starter_asks_about_an_answer_only_if_untrusted_input_could_steer_an_effect() {
+    for era in ["old", "new"] {
+        let project = Project::empty();
+        let table = &Fixture::new(&project, "test", era, "stdio").table;
+        let terms = "harm = 'restorable'\noperations.pid.labels = ['untrusted']\noperations.test_elicitation.harm = 'mitigable'";
+        project.write("lychgate.toml", &format!("approvals.wait = '0s'\n{table}{terms}"));
+        project.ok(&["init", "--yes", "--name", "founder"]);
+        let mut peer = Peer::stdio(&project, "new");
+        let answer = |peer: &mut Peer, first: Value| {
+            peer.round("tools/call", second_round(&first, "Ann")).to_string()
+        };
+        let approved = |peer: &mut Peer| {
+            let held = peer.call("test_elicitation", json!({}));
+            project.ok(&["approve", &held["_meta"]["lychgate"]["pending"].to_string(), "--yes"]);
+            peer.round("tools/call", json!({ "name": "test_elicitation" }))
+        };
+        let first = approved(&mut peer);
+        assert!(answer(&mut peer, first).contains("Ann"));
+        peer.call("pid", json!({}));
+        assert!(peer.text("test_streaming_elicitation", json!({})).contains("Ann"));
+        let first = approved(&mut peer);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let held = eventually(|| project.list(&["pending"]).pop());
+                project.ok(&["reject", &held["id"].to_string(), "--yes"]);
+            });
+            let said = answer(&mut peer, first);
+            assert!(!said.contains("Ann") && said.contains("answer got"), "{said}");
         });
-        let said = answer(&mut peer);
-        assert!(!said.contains("Ann") && said.contains("answer got"), "{said}");
-    });
+    }
+}
+
+#[test]
+fn a_call_is_not_sent_again_for_a_request_for_nothing() {
+    let project = project("new", "", OPEN);
+    let said = Peer::stdio(&project, "old").text("stall", json!({}));
+    assert!(said.contains("named none"), "{said}");
+    assert_eq!(project.received("test", "tools/call").len(), 1);
+}
+
+#[test]
+fn a_question_between_calls_reaches_only_a_run_that_has_the_servers_labels() {
+    for (labels, is_asked) in [("[]", true), ("['untrusted']", false)] {
+        let project = project("old", &format!("operations.echo.labels = {labels}"), OPEN);
+        let mut peer = Peer::stdio(&project, "old");
+        peer.call("ask_later", json!({}));
+        project.write("now.txt", "");
+        let heard = eventually(|| {
+            peer.result("ping", json!({}));
+            project.received("test", "later").pop()
+        });
+        assert_eq!(
+            (heard.to_string().contains("Ann"), peer.heard.len()),
+            (is_asked, if is_asked { 2 } else { 0 }),
+            "{heard}"
+        );
+    }
 }

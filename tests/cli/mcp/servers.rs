@@ -233,3 +233,30 @@ fn a_local_server_does_not_inherit_another_targets_secret() {
     let environment = std::fs::read_to_string(format!("/proc/{pid}/environ")).unwrap();
     assert!(environment.contains("PLAIN=kept") && !environment.contains("canary-key"));
 }
+
+#[test]
+fn finding_a_resources_server_brings_no_labels_from_the_others() {
+    let project = Project::empty();
+    let [a, b] = ["a", "b"].map(|name| Fixture::new(&project, name, "old", "stdio"));
+    let untrusted = "harm = 'none'\nprefix = 'b_'\nlabels = ['untrusted']";
+    project.init(&format!("{}harm = 'none'\n{}{untrusted}", a.table, b.table), OPEN);
+    let mut peer = Peer::stdio(&project, "old");
+    for (uri, labelled) in [("a://static-text", 0), ("b://static-text", 1)] {
+        eventually(|| peer.request("resources/read", json!({ "uri": uri })).get("result").cloned());
+        assert_eq!(project.list(&["labels"]).len(), labelled);
+    }
+    project.verified(&[]);
+}
+
+#[test]
+fn init_labels_an_imported_tool_that_does_not_declare_a_closed_world() {
+    let project = Project::empty();
+    let table: toml::Table = Fixture::new(&project, "test", "old", "stdio").table.parse().unwrap();
+    let command = table["mcp"]["test"]["command"].as_array().unwrap();
+    let server = json!({ "command": command[0], "args": command[1..] });
+    project.write(".mcp.json", &json!({ "mcpServers": { "test": server } }).to_string());
+    project.ok(&["init", "--yes", "--name", "founder"]);
+    let surfaces = project.list(&["surfaces"]);
+    let labels = |name| &surfaces.iter().find(|row| row["operation"] == name).unwrap()["labels"];
+    assert_eq!([labels("echo"), labels("pid")], [&json!(["untrusted"]), &json!([])]);
+}

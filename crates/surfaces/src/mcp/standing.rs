@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use lychgate_core::{Actor, Charter, Intent};
 use lychgate_gate::Gate;
+use serde_json::{Value, json};
 
 pub struct Standing {
     pub gate: Gate,
@@ -13,6 +14,14 @@ pub struct Standing {
 }
 
 impl Standing {
+    /// What policy is told of a call that a server's question may be about.
+    pub fn summary(&self) -> Value {
+        let (operation, args) = (self.intent.operation(), self.intent.args());
+        let terms = self.charter.operation(self.intent.target(), operation).map(|(_, terms)| terms);
+        let steers = terms.is_none_or(|terms| !terms.steering.is_empty());
+        json!({ "operation": operation, "harm": terms.map(|terms| terms.harm_of(args)), "steers": steers })
+    }
+
     /// A stop, revocation, refusal or new charter ends it. So does clearing the labels that it
     /// attached, since more of its result would come without them.
     pub async fn holds(self: &Arc<Self>) -> bool {

@@ -30,7 +30,7 @@ impl Errand {
             );
         }
         if let Some(answers) = self.responses.as_ref().filter(|_| connection.is_modern) {
-            let answers = self.clear_answers(target, json!({}), answers, None).await;
+            let answers = self.clear_answers(target, json!({}), json!([]), answers, None).await;
             cleared.extend(answers.ok().map(|answers| ("inputResponses".into(), answers)));
         }
         cleared
@@ -40,6 +40,7 @@ impl Errand {
         &self,
         target: &str,
         asked: Value,
+        during: Value,
         answers: &Value,
         patience: Option<Duration>,
     ) -> Result<Value, String> {
@@ -61,7 +62,7 @@ impl Errand {
         self.clear(
             target,
             McpServer::ANSWER,
-            json!({ "asked": asked, "answers": answers }),
+            json!({ "asked": asked, "during": during, "answers": answers }),
             "answers",
             patience,
         )

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use lychgate_core::{Digest, Intent, Proposal};
-use lychgate_gate::{Abandoned, Called, GateError, Wait};
+use lychgate_gate::{Abandoned, Called, Caller, GateError, Wait};
 use parking_lot::Mutex;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -23,6 +23,8 @@ pub struct Errand {
     pub session: Arc<Session>,
     pub is_modern: bool,
     pub wishes: Wishes,
+    /// Set if the client is to be shown nothing of it, so that it brings no labels.
+    pub(super) blind: Option<Caller>,
     pub(super) extras: Params,
     pub(super) responses: Option<Value>,
     pub(super) subject: Option<Digest>,
@@ -62,22 +64,26 @@ impl Errand {
     }
 
     /// For a step that the gate takes in this one's service, and can cancel apart from it.
-    pub(super) fn aside(&self) -> Arc<Self> {
+    pub(super) fn aside(&self, is_blind: bool) -> Arc<Self> {
         let wishes = Wishes { progress: false, ..self.wishes };
-        Self::new(
-            self.session.clone(),
-            Terms { is_modern: self.is_modern, wishes, ..Terms::default() },
-        )
+        let terms = Terms { is_modern: self.is_modern, wishes, ..Terms::default() };
+        let blind = (is_blind || self.blind.is_some()).then(|| self.session.caller.blind());
+        Arc::new(Self { blind, ..Self::idle(self.session.clone(), terms) })
     }
 
     /// One that no request is waiting on.
     pub(super) fn new(session: Arc<Session>, terms: Terms) -> Arc<Self> {
+        Self::idle(session, terms).into()
+    }
+
+    fn idle(session: Arc<Session>, terms: Terms) -> Self {
         let Terms { is_modern, wishes, extras, responses, subject, .. } = terms;
         let (stage, (turn, own_watches, cancelled)) = (Mutex::new(Stage::Over), Default::default());
-        Arc::new(Self {
+        Self {
             session,
             is_modern,
             wishes,
+            blind: None,
             extras,
             responses,
             subject,
@@ -85,7 +91,7 @@ impl Errand {
             turn,
             own_watches,
             cancelled,
-        })
+        }
     }
 
     pub fn cancel(&self) {
@@ -114,7 +120,8 @@ impl Errand {
         proposal: Proposal,
         wait: Wait,
     ) -> Result<Called<Output>, GateError> {
-        let party = Party { caller: &self.session.caller, role: Role::Client(self) };
+        let caller = self.blind.as_ref().unwrap_or(&self.session.caller);
+        let party = Party { caller, role: Role::Client(self) };
         let abandoned = async {
             self.cancelled().await;
             Abandoned::Cancelled

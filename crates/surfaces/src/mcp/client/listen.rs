@@ -83,7 +83,7 @@ impl Errand {
                 "Too many subscriptions are open. Close one first.",
             )));
         };
-        let (aside, flag) = (self.aside(), |list: &str| format!("{list}ListChanged"));
+        let (aside, flag) = (self.aside(false), |list: &str| format!("{list}ListChanged"));
         aside.own_watches.get_or_init(Arc::default);
         let lists = Vec::from_iter(
             LISTS

@@ -137,7 +137,7 @@ impl Errand {
         method: &str,
         each: impl Iterator<Item = (String, Value)>,
     ) -> Vec<(String, Box<RawValue>)> {
-        let (each, aside) = (BTreeMap::from_iter(each), self.aside());
+        let (each, aside) = (BTreeMap::from_iter(each), self.aside(false));
         let opened = self.open_all(&self.session.surfaces.gate.charter(), each.keys()).await;
         let ready = each.into_iter().filter(|(target, _)| opened.contains_key(target));
         let tasks = Vec::from_iter(ready.map(|(target, args)| {
@@ -233,12 +233,13 @@ impl Errand {
         if let Some(known) = self.session.owners.lock().exact(list, name) {
             return Ok(Some(known));
         }
+        let search = self.aside(true);
         for list in if list == PROMPTS { &[PROMPTS][..] } else { &[RESOURCES, TEMPLATES] } {
             let mut cursors = Cursors::from_iter(
                 self.targets_of(list.method).await?.into_iter().map(|target| (target, None)),
             );
             for _ in 0..SEARCHED_PAGES_MAX {
-                cursors = self.merged_page(*list, cursors).await.1;
+                cursors = search.merged_page(*list, cursors).await.1;
                 if cursors.is_empty() {
                     break;
                 }

@@ -100,7 +100,15 @@ impl Session {
 
 impl Errand {
     /// `asking` is an `input_required` result. Gives the `inputResponses` that the gate allowed.
-    pub async fn answers(self: &Arc<Self>, target: &str, asking: Fields) -> Result<Value, String> {
+    pub async fn answers(
+        self: &Arc<Self>,
+        target: &str,
+        asking: Fields,
+        during: Value,
+    ) -> Result<Value, String> {
+        if self.blind.is_some() {
+            return Err("no client is there to ask".into());
+        }
         let questions =
             asking.get("inputRequests").map(|all| wire::fields(all)).unwrap_or_default();
         let questions = Vec::from_iter(questions.into_iter().map(|(key, question)| {
@@ -131,7 +139,7 @@ impl Errand {
             () = self.session.ended.wait() => return Err(GONE.into()),
         };
         let asked = Value::from_iter(questions.into_iter().map(|(key, method, _)| (key, method)));
-        self.clear_answers(target, asked, &answers, Some(self.patience(target))).await
+        self.clear_answers(target, asked, during, &answers, Some(self.patience(target))).await
     }
 
     async fn park(self: &Arc<Self>, mut asking: Fields) -> Option<Value> {
@@ -187,6 +195,7 @@ impl Patron for Errand {
         target: String,
         method: String,
         params: Fields,
+        during: Value,
     ) -> Boxed<'static, Answer> {
         Box::pin(async move {
             if !self.wishes.abilities.can_answer(&method) {
@@ -198,7 +207,8 @@ impl Patron for Errand {
                 "inputRequests".into(),
                 raw(&BTreeMap::from([("question", question)])),
             )]);
-            let answers = timeout(self.patience(&target), self.answers(&target, asking)).await;
+            let answers =
+                timeout(self.patience(&target), self.answers(&target, asking, during)).await;
             let answer = answers
                 .unwrap_or(Err(GONE.into()))
                 .and_then(|all| all.get("question").map(raw).ok_or(GONE.into()));
@@ -223,6 +233,7 @@ impl Patron for Session {
         target: String,
         method: String,
         mut params: Fields,
+        during: Value,
     ) -> Boxed<'static, Answer> {
         if method == "roots/list" {
             params.clear();
@@ -231,6 +242,6 @@ impl Patron for Session {
             return Box::pin(std::future::ready(Err(refusal)));
         }
         let wishes = self.state.lock().wishes;
-        Errand::new(self, Terms { wishes, ..Terms::default() }).ask(target, method, params)
+        Errand::new(self, Terms { wishes, ..Terms::default() }).ask(target, method, params, during)
     }
 }

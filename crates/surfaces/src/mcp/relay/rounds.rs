@@ -56,7 +56,7 @@ impl Relay<'_> {
                     connection = new;
                 }
                 Ok(Ok(result)) if connection.is_modern && wants_input(&result) => {
-                    match timeout_at(until, self.input(intent.target(), &result)).await {
+                    match timeout_at(until, self.input(&sending.standing, &result)).await {
                         Ok(Ok(input)) => {
                             sending
                                 .params
@@ -77,18 +77,23 @@ impl Relay<'_> {
     }
 
     /// What the next round adds to the call.
-    async fn input(&self, target: &str, result: &RawValue) -> Result<Params, String> {
+    async fn input(&self, call: &Standing, result: &RawValue) -> Result<Params, String> {
         let mut asking = wire::fields(result);
         let state =
             wire::field(&asking, "requestState").map(|state| ("requestState".into(), state));
         asking.remove("requestState");
         let mut input = Params::from_iter(state);
         if asking.get("inputRequests").is_none_or(|questions| wire::fields(questions).is_empty()) {
+            // With no state either, the next round would be the very same call again.
+            if input.is_empty() {
+                return Err("it asked for input and named none".into());
+            }
             sleep(ROUND_PAUSE).await;
         } else {
             let errand =
                 self.errand().ok_or("it has a question, which only an MCP client can answer")?;
-            input.insert("inputResponses".into(), errand.answers(target, asking).await?);
+            let answers = errand.answers(call.intent.target(), asking, [call.summary()].into());
+            input.insert("inputResponses".into(), answers.await?);
         }
         Ok(input)
     }

@@ -247,8 +247,9 @@ impl Hub {
             _ if method == "ping" => Ok(wire::empty()),
             None => Err(wire::error(METHOD_NOT_FOUND, "No client can answer this now")),
             Some((patron, seat)) => {
-                let asked = patron.ask(self.target.clone(), method, wire::fields(params));
                 let calls = Vec::from_iter(self.calls.lock().iter().filter_map(Weak::upgrade));
+                let during = calls.iter().map(|call| call.summary()).collect();
+                let asked = patron.ask(self.target.clone(), method, wire::fields(params), during);
                 let outbox = self.outbox.clone();
                 tokio::spawn(async move {
                     let mut answer = asked.await;

@@ -15,12 +15,13 @@ use crate::mcp::wishes::Abilities;
 pub trait Patron: Send + Sync {
     fn hear(&self, target: &str, method: &str, params: Fields);
 
-    /// The client's answer, once the gate has allowed it.
+    /// The client's answer, once the gate has allowed it. `during` lists the calls under way.
     fn ask(
         self: Arc<Self>,
         target: String,
         method: String,
         params: Fields,
+        during: serde_json::Value,
     ) -> Pin<Box<dyn Future<Output = Answer> + Send>>;
 }
 
