@@ -70,13 +70,13 @@ impl Listing {
             show::json(&site.host),
             show::json(&site.to_string())
         );
-        Config::parse(config + &table)?;
+        Config::parse(&project.folder, config + &table)?;
         for budget in
             ratified.budgets.iter().filter(|budget| budget.targets.contains(&item.decision.target))
         {
             note!("note: the budget {} will no longer count this host", budget.meter());
         }
-        let mut added = Config::parse(table.clone())?.charter(
+        let mut added = Config::parse(&project.folder, table.clone())?.charter(
             &desk.identity.founder,
             &Default::default(),
             PolicyFiles::default(),

@@ -66,9 +66,11 @@ impl Init {
         }
 
         let (config, pins, variables) = match imported {
-            Some(imported) => {
-                (Config::parse(imported.config)?, imported.pins, Some(imported.variables))
-            }
+            Some(imported) => (
+                Config::parse(&project.folder, imported.config)?,
+                imported.pins,
+                Some(imported.variables),
+            ),
             None => {
                 let config = project.config()?;
                 let pins =

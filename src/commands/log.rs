@@ -173,10 +173,5 @@ fn csv_cell(value: Option<&Value>) -> String {
         Some(Value::String(text)) => Visible(text).to_string(),
         Some(other) => show::json(other),
     };
-    // A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
-    if text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) {
-        format!("'{text}")
-    } else {
-        text
-    }
+    show::spreadsheet_cell(text)
 }

@@ -4,6 +4,7 @@ mod adapter;
 mod always;
 mod approve;
 mod changes;
+mod claims;
 mod demo;
 mod doctor;
 mod erase;
@@ -106,6 +107,9 @@ pub enum Command {
     /// Check the config and policy on disk
     #[command(subcommand)]
     Policy(policy::Policy),
+    /// Check and evaluate drafts against a claim map
+    #[command(subcommand)]
+    Claims(claims::ClaimsCommand),
     /// List the ratified operations
     Surfaces(surfaces::Surfaces),
     /// List the ledger
@@ -139,7 +143,11 @@ impl Command {
         if mcp::is_in_sandbox()
             && !matches!(
                 self,
-                Self::Mcp(_) | Self::Policy(_) | Self::Verify(_) | Self::GitSsh { .. }
+                Self::Mcp(_)
+                    | Self::Policy(_)
+                    | Self::Claims(_)
+                    | Self::Verify(_)
+                    | Self::GitSsh { .. }
             )
         {
             let help = "ask a person to run it in a terminal of their own";
@@ -181,6 +189,7 @@ impl Command {
             Self::Submit(command) => command.run().await,
             Self::Memory(command) => command.run().await,
             Self::Policy(command) => command.run().await,
+            Self::Claims(command) => command.run(),
             Self::Surfaces(command) => command.run().await,
             Self::Log(command) => command.run(),
             Self::Explain(command) => command.run().await,

@@ -1,5 +1,6 @@
 //! A project folder. Its files have no force until a person ratifies the charter made from them.
 
+pub mod claims;
 pub mod config;
 pub mod import;
 pub mod pins;
@@ -53,7 +54,7 @@ impl Project {
     }
 
     pub fn config(&self) -> Result<config::Config> {
-        config::Config::parse(self.read(CONFIG)?.unwrap_or_default())
+        config::Config::parse(&self.folder, self.read(CONFIG)?.unwrap_or_default())
     }
 
     /// Enough of its staged changes to act on a person's answer.
@@ -77,4 +78,20 @@ impl Project {
 /// The line, counted from 1, that a byte offset is on.
 fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+}
+
+fn parse_toml<T: serde::de::DeserializeOwned>(
+    name: &dyn std::fmt::Display,
+    text: &str,
+) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let line = line_at(text, error.span().unwrap_or_default().start);
+        let (cause, help) = match error.message().split_once(", expected ") {
+            Some((cause, expected)) => (cause, format!("expected {expected}")),
+            None => (error.message(), "correct that line; text goes in double quotes".into()),
+        };
+        let cause =
+            cause.replace("unknown field", "unknown key").replace("missing field", "missing key");
+        fail("config", format!("{name}:{line}: {}", cause.trim()), help)
+    })
 }

@@ -9,6 +9,15 @@ allow contains "can be put back" if input.action.harm == "restorable"
 ask contains "cannot be put back" if {
 	input.action.harm in {"mitigable", "irreversible"}
 	count(input.origins) == 0
+	not is_speech
+}
+
+# The claim map is checked whatever the policy says.
+allow contains "is held to the claim map" if is_speech
+
+is_speech if {
+	input.action.kind == "speech"
+	input.action.operation == "say"
 }
 
 # Where an operation declares its `steering` arguments, their origins decide instead.

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use lychgate_core::{Bearer, Charter, CommandTarget, Endpoint, HttpTarget, Operation, Visible};
+use lychgate_core::{
+    Bearer, Charter, CommandTarget, Digest, Endpoint, HttpTarget, Operation, Visible,
+};
 use similar::TextDiff;
 
 use super::{command_line, json, json_pretty, length};
@@ -42,6 +44,13 @@ pub fn changes(old: &Charter, new: &Charter) {
 pub fn warnings(charter: &Charter, is_enrolled: impl Fn(&str) -> bool) {
     let (mut keyless, mut writes) = (BTreeSet::new(), Vec::new());
     for (name, target) in &charter.targets {
+        if let Some(speech) = target.endpoint.speech() {
+            let claims = lychgate_claims::Claims::new(speech.map.clone(), &speech.sources);
+            claims
+                .warnings()
+                .iter()
+                .for_each(|warning| note!("note: `{name}`, {}", Visible(warning)));
+        }
         let always = target
             .operations
             .iter()
@@ -49,7 +58,9 @@ pub fn warnings(charter: &Charter, is_enrolled: impl Fn(&str) -> bool) {
             // Most pushes are restorable by their case.
             .filter(|(_, terms)| target.endpoint.git().is_none() || terms.cases.is_empty());
         let always = Vec::from_iter(always.map(|(operation, _)| operation.as_str()));
-        if !always.is_empty() && target.endpoint.http().is_some() {
+        if always == [lychgate_surfaces::http::HOSTED_CALL] {
+            // Few applications send these.
+        } else if !always.is_empty() && target.endpoint.http().is_some() {
             writes.push(name.as_str());
         } else if !always.is_empty() {
             note!(
@@ -140,10 +151,7 @@ fn parts(charter: &Charter) -> BTreeMap<String, String> {
                 );
                 text
             }
-            Endpoint::Http(http) | Endpoint::Model(http) => {
-                let sites = String::from_iter(http.sites.iter().map(|site| format!("at {site}\n")));
-                sites + &settings(&HttpTarget { sites: Vec::new(), ..http.clone() })
-            }
+            Endpoint::Http(http) | Endpoint::Model(http) => web(http),
             Endpoint::Git(git) => {
                 let secret = git.secret.as_ref().map(|secret| format!("secret {}\n", json(secret)));
                 let (url, timeout) = (json(&git.url), length(git.timeout_ms));
@@ -159,6 +167,29 @@ fn parts(charter: &Charter) -> BTreeMap<String, String> {
                 settings(&shared) + &String::from_iter(runs)
             }
             Endpoint::Sandbox(grants) => settings(grants),
+            Endpoint::Speech(speech) => {
+                parts.insert(
+                    format!("claim map of {name}"),
+                    toml::to_string(&speech.map).unwrap_or_default(),
+                );
+                parts.extend(speech.sources.iter().map(|(path, text)| {
+                    (
+                        format!("source {path} of {name}"),
+                        format!("sha256 {}\n{text}", Digest::of(text.as_bytes())),
+                    )
+                }));
+                let model = speech.model.as_ref().map(|model| {
+                    let judge =
+                        model.judge.as_ref().map(|judge| format!(", judge {}", json(judge)));
+                    let (name, api) = (json(&model.name), model.api);
+                    format!(
+                        "model {name}{}, API {api}\n{}",
+                        judge.unwrap_or_default(),
+                        web(&model.http)
+                    )
+                });
+                format!("{} passages\n{}", speech.passages, model.unwrap_or_default())
+            }
             Endpoint::Adapter(adapter) => format!(
                 "prefix {}, lease {}, orders last {}\n",
                 json(&adapter.prefix),
@@ -181,6 +212,11 @@ fn parts(charter: &Charter) -> BTreeMap<String, String> {
         parts.insert(format!("target {name} ({})", target.endpoint.kind()), text);
     }
     parts
+}
+
+fn web(http: &HttpTarget) -> String {
+    let sites = String::from_iter(http.sites.iter().map(|site| format!("at {site}\n")));
+    sites + &settings(&HttpTarget { sites: Vec::new(), ..http.clone() })
 }
 
 /// Each field that is set, a line each.

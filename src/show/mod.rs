@@ -121,6 +121,12 @@ pub fn brief(text: &str, characters: usize) -> String {
     }
 }
 
+/// A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
+pub fn spreadsheet_cell(text: String) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    if is_formula { format!("'{text}") } else { text }
+}
+
 fn cell(name: &str, value: &Value) -> String {
     match value {
         Value::Null => "-".into(),

@@ -11,6 +11,7 @@
 mod harness;
 
 mod approvals;
+mod claims;
 mod command;
 mod containment;
 mod delegation;
@@ -31,6 +32,7 @@ mod proxy;
 mod refusals;
 mod run;
 mod secrets;
+mod speech;
 mod stasis;
 mod state;
 mod wire;

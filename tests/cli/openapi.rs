@@ -39,7 +39,7 @@ impl Checked<'_> {
         assert_eq!(got, status, "{request}: {reply}");
 
         let template = path.split('/').map(|part| part.parse::<u64>().map_or(part, |_| "{id}"));
-        let template = template.collect::<Vec<_>>().join("/");
+        let template = template.collect::<Vec<_>>().join("/").replace("/assistant/", "/{target}/");
         let operation = &self.document["paths"][template][method.to_lowercase()];
         let responses = &operation["responses"];
         let fallback = responses.get("default").filter(|_| status >= 400);
@@ -140,6 +140,18 @@ fn every_route_behaves_as_the_document_says() {
         json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }),
         202,
     );
+    project.write("claims.toml", "fallback = 'Ask us.'");
+    project.write("lychgate.toml", &(project.read("lychgate.toml") + "\n[speech.assistant]"));
+    project.ok(&["ratify", "--yes"]);
+    let chat = json!({ "messages": [{ "role": "user", "content": "Hi" }] });
+    for (path, body) in [
+        ("chat/completions", chat.clone()),
+        ("messages", chat),
+        ("replies", json!({ "question": "Hi" })),
+    ] {
+        api.call(&format!("POST /speech/assistant/v1/{path}"), agent, body, 200);
+        api.call(&format!("POST /speech/assistant/v1/{path}"), agent, json!({}), 400);
+    }
     api.call("POST /v1/tokens", agent, json!({ "targets": ["mail"], "expires_in": 60 }), 200);
     api.call("POST /v1/tokens", agent, json!({ "task": "other" }), 400);
     api.call("POST /v1/runs", agent, json!({}), 403);

@@ -4,6 +4,7 @@ pub mod fixture;
 pub mod forge;
 pub mod github;
 pub mod login;
+pub mod model;
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};

@@ -21,5 +21,6 @@ mod raw;
 mod sandbox;
 mod sdk;
 mod servers;
+mod speech;
 mod ssh;
 mod tools;

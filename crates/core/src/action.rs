@@ -57,6 +57,7 @@ words!(Kind {
     Files = "files",
     Git = "git",
     Command = "command",
+    Speech = "speech",
 });
 
 words!(Harm {

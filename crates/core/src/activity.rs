@@ -9,9 +9,9 @@ use crate::budget::Meters;
 use crate::delegation::CHAIN_LINKS_MAX;
 use crate::rejection::require;
 use crate::{
-    Actor, Amount, Authority, Charge, DAY_MS, Decision, Digest, Governance, Holder, Holds, Id,
-    Intent, Kind, Link, Millis, Orders, Outcome, Rejection, RunTerms, Scope, Tag, Trails, Verdict,
-    is_default,
+    Actor, Amount, Authority, Charge, DAY_MS, Decision, Deeds, Digest, Governance, Holder, Holds,
+    Id, Intent, Kind, Link, Millis, Orders, Outcome, Rejection, RunTerms, Scope, Tag, Trails,
+    Verdict, is_default,
 };
 
 /// How long an unknown outcome that no one resolves keeps its action waiting for a person.
@@ -32,6 +32,7 @@ pub struct Activity {
     pub holds: Holds,
     pub orders: Orders,
     pub trails: Trails,
+    pub deeds: Deeds,
     /// Allowed actions that change something and have no known outcome yet.
     pub open: BTreeMap<Id, Open>,
     open_by_action: BTreeSet<(Tag, Id)>,
@@ -214,6 +215,10 @@ impl Activity {
             .chain(self.trails.tags())
     }
 
+    pub fn root_of(&self, run: Id) -> Id {
+        self.runs.get(&run).map_or(run, |run| run.root)
+    }
+
     pub(crate) fn unknown_of(&self, action: Tag, time: Millis) -> impl Iterator<Item = Id> {
         let same = self.open_by_action.range((action, 0)..=(action, Id::MAX)).map(|(_, id)| *id);
         same.filter(move |id| self.open.get(id).is_some_and(|open| open.is_unknown(time)))
@@ -226,7 +231,7 @@ impl Activity {
         hold_ms: Millis,
         time: Millis,
     ) {
-        let root = self.runs.get(&decision.run).map_or(decision.run, |run| run.root);
+        let root = self.root_of(decision.run);
         self.holds.record(at, decision, root, time.saturating_add(hold_ms));
         let ruling = &decision.ruling;
         if ruling.verdict != Verdict::Allow {
@@ -234,7 +239,8 @@ impl Activity {
         }
         for charge in &ruling.charges {
             self.meters.set(charge, charge.spent.plus(charge.amount));
-            if decision.kind == Some(Kind::Model) && charge.meter.contains(" sum args.tokens per ")
+            if matches!(decision.kind, Some(Kind::Model | Kind::Speech))
+                && charge.meter.contains(" sum args.tokens per ")
             {
                 self.reserved.entry(at.id).or_insert((time, Vec::new())).1.push(charge.clone());
             }
@@ -270,6 +276,7 @@ impl Activity {
     }
 
     pub(crate) fn record_outcome(&mut self, decision: Id, result: Outcome, time: Millis) {
+        self.deeds.end(decision, result);
         match (result, self.open.get_mut(&decision)) {
             (_, None) => {}
             (Outcome::Unknown, Some(open)) => open.deadline = open.deadline.min(time),
@@ -305,6 +312,7 @@ impl Activity {
         let is_kept = |id| kept.contains(&id) || authority.delegations.contains_key(&id);
         self.meters.prune(time, is_kept);
         self.trails.prune(is_kept);
+        self.deeds.prune(time, is_kept);
         self.sub_agents.clear();
         for run in self.runs.values().filter(|run| run.parent.is_some()) {
             *self.sub_agents.entry(run.root).or_default() += 1;

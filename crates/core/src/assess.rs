@@ -3,17 +3,18 @@
 //! It depends on the charter and promoted facts but on nothing that other decisions change, so it
 //! runs in parallel, outside the sequencer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use lychgate_policy::{Policy, Rules};
 use serde_json::{Map, Value};
 
 use crate::action::{scalar_text, scalar_texts};
+use crate::speech::Spoken;
 use crate::{
-    Actor, Amount, Answer, Bearer, Budget, Charter, CharterError, Digest, Endpoint, Harm, Input,
-    Intent, Kind, Labels, LoadError, McpServer, Measure, Millis, Observed, Provider, Source, Tags,
-    Visible, airlock, state_digest, summary,
+    Actor, Amount, Answer, Bearer, Budget, Charter, CharterError, Deed, Digest, Endpoint, Harm,
+    Input, Intent, Kind, Labels, LoadError, McpServer, Measure, Millis, Observed, Provider, Source,
+    Speaker, SpeechTarget, Tags, Visible, airlock, state_digest, summary,
 };
 
 /// A charter with its facts. Policy and schemas are compiled on first use.
@@ -22,6 +23,9 @@ pub struct Rulebook {
     pub charter: Arc<Charter>,
     /// Whether any operation has steering arguments.
     pub steers: bool,
+    /// The operations that some claim map ties a sentence to.
+    pub deeds: BTreeSet<Deed>,
+    pub speakers: BTreeMap<String, Arc<Speaker>>,
     facts: Map<String, Value>,
     policy: OnceLock<Result<Policy, LoadError>>,
     surfaces: BTreeMap<String, BTreeMap<String, ByHarm>>,
@@ -44,6 +48,8 @@ pub struct Surface {
     /// For an adapter: how long its order waits to be claimed.
     pub order_ms: Option<Millis>,
     view_schema: Option<Result<jsonschema::Validator, String>>,
+    /// For `say`.
+    speaker: Option<Arc<Speaker>>,
     bearer: Bearer,
     key: Vec<Source>,
     schema: Option<Result<jsonschema::Validator, String>>,
@@ -65,6 +71,8 @@ pub struct Judgement {
     pub bearers: Vec<String>,
     /// The digest of the view that policy saw.
     pub state: Option<Digest>,
+    /// What the action says that its run has done.
+    pub deeds: Vec<Deed>,
     pub answer: Result<Answer, String>,
 }
 
@@ -75,7 +83,20 @@ impl Rulebook {
         };
         let surfaces = charter.targets.iter().map(|(name, t)| (name.clone(), slots(&t.operations)));
         let steers = charter.surfaces().any(|(.., terms)| !terms.steering.is_empty());
-        Self { surfaces: surfaces.collect(), steers, charter, facts, policy: OnceLock::new() }
+        let speech =
+            charter.targets.iter().filter_map(|(name, t)| Some((name, t.endpoint.speech()?)));
+        let deeds = speech.clone().flat_map(|(_, target)| &target.map.deeds);
+        Self {
+            surfaces: surfaces.collect(),
+            steers,
+            deeds: deeds.map(|deed| (deed.target.clone(), deed.operation.clone())).collect(),
+            speakers: speech
+                .map(|(name, t)| (name.clone(), Speaker::new(t.clone()).into()))
+                .collect(),
+            charter,
+            facts,
+            policy: OnceLock::new(),
+        }
     }
 
     /// Compiles everything, and reports the first thing that would make a call fail.
@@ -84,6 +105,7 @@ impl Rulebook {
             return Err(CharterError::Semantics(self.charter.semantics));
         }
         self.charter.check()?;
+        self.speakers.iter().try_for_each(|(name, speaker)| speaker.check(name, &self.charter))?;
         self.policy().as_ref().map_err(|error| CharterError::Policy(error.clone()))?;
         for (target, _, operation, terms) in self.charter.surfaces() {
             let schemas = terms
@@ -160,6 +182,7 @@ impl Rulebook {
                 .as_ref()
                 .and_then(|state| state.schema.as_ref())
                 .map(compile_schema),
+            speaker: self.speakers.get(target).filter(|_| operation == SpeechTarget::SAY).cloned(),
             bearer: terms.bearer.clone(),
             key: terms.key.clone(),
             schema: terms.schema().map(compile_schema),
@@ -237,7 +260,7 @@ impl Surface {
                 .ok_or_else(|| format!("{source} must be a number of zero or more")),
         };
         let amounts = self.budgets.iter().map(|(b, _)| amount(b)).collect::<Result<_, _>>()?;
-        let answer = match &self.rules {
+        let mut answer = match &self.rules {
             _ if self.provider.is_some() != state.is_some() => Err(String::new()),
             Ok(rules) => rules
                 .evaluate(&self.input(
@@ -250,7 +273,13 @@ impl Surface {
                 .map_err(|fault| fault.message),
             Err(fault) => Err(fault.clone()),
         };
+        let spoken = self.speaker.as_ref().map(|speaker| speaker.hear(args)).transpose()?;
+        let Spoken { denial, deeds } = spoken.unwrap_or_default();
+        if let Ok(answer) = &mut answer {
+            answer.deny.extend(denial);
+        }
         Ok(Judgement {
+            deeds,
             amounts,
             bearers: self.bearers(actor, args),
             state: state.map(state_digest),

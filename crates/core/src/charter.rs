@@ -121,6 +121,9 @@ pub enum CharterError {
         help("correct it, or leave an MCP tool out with `exclude = [\"{operation}\"]`")
     )]
     Schema { target: String, operation: String, cause: String },
+    #[error("the claim map of `{target}` cannot be used: {cause}")]
+    #[diagnostic(code(claims), help("correct the map or its sources"))]
+    Claims { target: String, cause: String },
     #[error("targets `{first}` and `{second}` both offer a tool called `{tool}`")]
     #[diagnostic(
         code("tool-clash"),

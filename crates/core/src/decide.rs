@@ -130,7 +130,9 @@ impl Hearing<'_> {
         let must_expect = surface.provider.as_ref().is_some_and(|provider| provider.require_expect);
         let is_unexpected =
             (must_expect || intent.expect().is_some()) && intent.expect() != judgement.state;
-        if is_unexpected || !answer.conflict.is_empty() {
+        let is_undone =
+            judgement.deeds.iter().any(|deed| !governance.activity.deeds.is_done(root_run, deed));
+        if is_unexpected || is_undone || !answer.conflict.is_empty() {
             return deny(Reason::StateConflict); // 11
         }
         if answer.allow.is_empty() && answer.ask.is_empty() {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::action::words;
-use crate::{DAY_MS, Digest, Kind, Millis, airlock, is_default};
+use crate::{DAY_MS, Digest, Kind, Millis, SpeechTarget, airlock, is_default};
 
 /// The time that a command's sandbox has to start and to be killed, beyond its own limit.
 const COMMAND_SLACK_MS: Millis = 10_000;
@@ -22,6 +22,7 @@ pub enum Endpoint {
     Files {},
     Git(GitTarget),
     Command(CommandTarget),
+    Speech(Box<SpeechTarget>),
 }
 
 /// A target that an outside worker performs.
@@ -249,6 +250,7 @@ impl Endpoint {
             Self::Files {} => Kind::Files,
             Self::Git(_) => Kind::Git,
             Self::Command(_) => Kind::Command,
+            Self::Speech(_) => Kind::Speech,
         }
     }
 
@@ -268,7 +270,14 @@ impl Endpoint {
         if let Self::Command(command) = self { Some(command) } else { None }
     }
 
+    pub fn speech(&self) -> Option<&SpeechTarget> {
+        if let Self::Speech(speech) = self { Some(speech) } else { None }
+    }
+
     pub fn secret(&self) -> Option<&Secret> {
+        if let Self::Speech(speech) = self {
+            return speech.model.as_ref()?.http.secret.as_ref();
+        }
         if let Self::Mcp(server) = self {
             return server.remote.as_ref()?.secret.as_ref();
         }
@@ -283,9 +292,12 @@ impl Endpoint {
             Self::Adapter(adapter) => Some(format!("{}{operation}", adapter.prefix)),
             Self::Command(command) => Some(format!("{}{operation}", command.prefix)),
             Self::Memory {} => Some(format!("{target}_{operation}")),
-            Self::Http(_) | Self::Model(_) | Self::Sandbox(_) | Self::Git(_) | Self::Files {} => {
-                None
-            }
+            Self::Http(_)
+            | Self::Model(_)
+            | Self::Sandbox(_)
+            | Self::Git(_)
+            | Self::Files {}
+            | Self::Speech(_) => None,
         }
     }
 
@@ -298,6 +310,7 @@ impl Endpoint {
             Self::Command(command) => Some(command.timeout_ms.saturating_add(COMMAND_SLACK_MS)),
             Self::Memory {} | Self::Sandbox(_) => Some(10_000),
             Self::Files {} => Some(DAY_MS / 24),
+            Self::Speech(speech) => Some(speech.timeout_ms()),
             Self::Adapter(_) => None,
         }
     }
@@ -334,6 +347,7 @@ impl Endpoint {
             | Self::Command(_)
             | Self::Memory {}
             | Self::Sandbox(_)
+            | Self::Speech(_)
             | Self::Files {} => BTreeSet::new(),
         }
     }

@@ -4,8 +4,8 @@ mod acts;
 
 use crate::rejection::require;
 use crate::{
-    Act, Activity, Authority, Cause, Decision, Digest, Event, Link, Millis, Open, Record,
-    Rejection, StasisCause,
+    Act, Activity, Authority, Cause, Decision, Deed, Digest, Event, Link, Millis, Open, Reason,
+    Record, Rejection, StasisCause, Verdict,
 };
 
 const PRUNE_EVERY_MS: Millis = 60_000;
@@ -54,6 +54,18 @@ impl Governance {
                     Rejection::Invalid("those are not the run's labels")
                 })?;
                 self.record_labels(at.id, decision);
+                let is_it = |(target, operation): &&Deed| {
+                    (target, operation) == (&decision.target, &decision.operation)
+                };
+                let deed = self.authority.rulebook().deeds.iter().find(is_it);
+                if let Some(deed) = deed.filter(|_| decision.ruling.verdict == Verdict::Allow) {
+                    self.activity.deeds.begin(
+                        at.id,
+                        self.activity.root_of(decision.run),
+                        deed,
+                        time,
+                    );
+                }
                 self.activity.record_decision(
                     at,
                     decision,
@@ -120,13 +132,16 @@ impl Governance {
             .is_some_and(|stasis| stasis.cause == StasisCause::Clock)
     }
 
-    /// For a sparse fold: takes a decision's word for the totals, labels, unknown outcomes and
+    /// For a sparse fold: takes a decision's word for the totals, labels, deeds, unknown outcomes and
     /// pending item that stood before it.
     pub fn assume(&mut self, decision: &Decision, time: Millis) {
         self.trail_mut(decision.run).labels.clone_from(&decision.labels);
         decision.tags.as_ref().inspect(|tags| {
             self.activity.trails.assume_note(&tags.notes, &decision.ruling.attaches)
         });
+        let is_done = decision.ruling.reason != Reason::StateConflict;
+        let done = self.authority.rulebook().deeds.iter().filter(|_| is_done).cloned().collect();
+        self.activity.deeds.assume(self.activity.root_of(decision.run), done);
         let holds = &mut self.activity.holds;
         let waiting = decision.tags.as_ref().and_then(|tags| holds.waiting(&tags.request, time));
         if let Some(ended) = waiting

@@ -78,7 +78,7 @@ impl Governance {
     }
 
     fn holder(&self, run: Id) -> (Id, Option<&str>) {
-        let root = self.activity.runs.get(&run).map_or(run, |run| run.root);
+        let root = self.activity.root_of(run);
         (root, self.activity.runs.get(&root).and_then(|run| run.memory.as_deref()))
     }
 }

@@ -13,6 +13,7 @@ mod authority;
 mod budget;
 mod charter;
 mod decide;
+mod deed;
 mod delegation;
 mod draft;
 mod endpoint;
@@ -28,6 +29,7 @@ mod record;
 mod refusal;
 mod rejection;
 mod signature;
+mod speech;
 mod state;
 mod text;
 
@@ -39,6 +41,7 @@ pub use authority::{Authority, Fact, Stasis, StasisCause};
 pub use budget::{Amount, Budget, Charge, Measure, Over, Period};
 pub use charter::{Bearer, Charter, CharterError, Operation, Settings, Target};
 pub use decide::{Case, decide, preview};
+pub use deed::{Deed, Deeds};
 pub use delegation::{Delegation, Holder, Scope, Terms};
 pub use draft::Draft;
 pub use endpoint::{
@@ -62,6 +65,7 @@ pub use record::{
 pub use refusal::{Position, Provenance, Refusal, RefusalScope, Refusals};
 pub use rejection::Rejection;
 pub use signature::{NAMESPACE, PersonKey, Signed};
+pub use speech::{Api, Speaker, SpeechModel, SpeechTarget};
 pub use state::{Provider, Reading, state_digest};
 pub use text::{Visible, is_hidden, is_name};
 

@@ -203,7 +203,7 @@ impl Docket {
     /// Takes back whatever rests on a memory that turns out to have gaps. Gives the root run.
     fn check_origins(&mut self, batch: &Batch<'_>) -> Id {
         let (governance, run) = (batch.governance(), self.actor.run);
-        let root = governance.activity.runs.get(&run).map_or(run, |run| run.root);
+        let root = governance.activity.root_of(run);
         let is_whole =
             batch.recalls.lock().change(root, |recall| recall.keeps_up(governance.trail(run)));
         let doubted = self.observed.origins.iter_mut().filter(|traced| {

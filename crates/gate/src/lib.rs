@@ -117,6 +117,16 @@ impl Gate {
         self.0.shared.rulebook.read().charter.clone()
     }
 
+    /// Catches up with what other processes have recorded, as a decision would.
+    pub async fn catch_up(&self) -> Result<(), GateError> {
+        self.submit(Lane::Agent, |_| Ok(())).await
+    }
+
+    /// A speech target of that charter.
+    pub fn speaker(&self, target: &str) -> Option<Arc<lychgate_core::Speaker>> {
+        self.0.shared.rulebook.read().speakers.get(target).cloned()
+    }
+
     /// Reads committed records, on a connection that does not hold up the sequencer.
     pub async fn look_up<T: Send + 'static>(
         &self,

@@ -113,7 +113,7 @@ impl Recall {
         if matches!(surface.kind, Kind::Http | Kind::Git) && !surface.labels.is_empty() {
             self.miss(decision);
         }
-        if surface.harm != Harm::None && surface.kind != Kind::Model {
+        if surface.harm != Harm::None && !matches!(surface.kind, Kind::Model | Kind::Speech) {
             self.wrote_at = decision;
         }
     }

@@ -205,6 +205,9 @@ fn next(decision: &Decision, fault: &str) -> String {
                     decision.target
                 );
             }
+            Some(Drift::OtherDoor) if decision.kind == Some(Kind::Speech) => {
+                return format!("Send speech to /speech/{}/v1/replies.", decision.target);
+            }
             Some(Drift::OtherDoor) => {
                 "That target is reached only through the sandbox and its proxy."
             }
@@ -220,6 +223,9 @@ fn next(decision: &Decision, fault: &str) -> String {
             "The policy failed on this call. Check the arguments' types and size, or tell the operator."
         }
         (Reason::Policy | Reason::Approved, _) => "The policy forbids this. Do not work round it.",
+        (Reason::StateConflict, _) if decision.kind == Some(Kind::Speech) => {
+            "It reports something that this run has not done, or a rule finds a conflict."
+        }
         (Reason::StateConflict, _) => {
             "The target's state is not what this call needs or expects. Read it again (POST /v1/state, or the tool `lychgate_state`), and send its digest as `expect`."
         }

@@ -20,8 +20,8 @@ const DISCARD_BYTES_MAX: usize = 256 << 20;
 pub struct Failure {
     #[serde(skip)]
     status: StatusCode,
-    code: String,
-    error: String,
+    pub code: String,
+    pub error: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     help: Option<String>,
 }
@@ -78,7 +78,13 @@ impl From<GateError> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let mut response = json(self.status, &self);
+        self.with_body(&self)
+    }
+}
+
+impl Failure {
+    pub fn with_body(&self, body: &impl Serialize) -> Response {
+        let mut response = json(self.status, body);
         if matches!(
             self.status,
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND

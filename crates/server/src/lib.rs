@@ -6,6 +6,7 @@ mod http;
 mod mcp;
 mod people;
 mod runs;
+mod speech;
 
 use std::io;
 use std::sync::Arc;
@@ -62,6 +63,7 @@ fn agent_door() -> Router<Arc<Doors>> {
         .route("/mcp", post(mcp::post).get(mcp::get).delete(mcp::delete))
         .route("/v1/tokens", post(runs::open_sub_agent))
         .route("/v1/runs/{id}", delete(runs::end))
+        .merge(speech::routes())
 }
 
 async fn listen(

@@ -9,6 +9,7 @@ pub mod mcp;
 pub mod memory;
 mod paths;
 mod results;
+pub mod speech;
 mod state;
 
 use std::path::{Path, PathBuf};
@@ -29,6 +30,7 @@ pub struct Parts {
     pub enclosure: Arc<Enclosure>,
     servers: mcp::Servers,
     commands: command::Commands,
+    models: speech::Models,
 }
 
 /// A surface's answer, in MCP's terms.
@@ -48,6 +50,7 @@ impl Surfaces {
             gate: enclosure.gate.clone(),
             commands: command::Commands::new(&enclosure, launcher.clone()),
             enclosure,
+            models: speech::Models::default(),
             servers: mcp::Servers::new(launcher),
         });
         parts.gate.read_state_from(Arc::<Parts>::downgrade(&parts));
@@ -124,6 +127,7 @@ impl Surface for Parts {
                 | Endpoint::Git(_)
                 | Endpoint::Command(_)
                 | Endpoint::Sandbox(_)
+                | Endpoint::Speech(_)
                 | Endpoint::Files {},
                 _,
             )) => Some(Drift::OtherDoor),

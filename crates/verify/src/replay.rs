@@ -62,12 +62,14 @@ impl<'a> Replay<'a> {
             "what servers offered",
             "observed state",
             "origins",
+            "a judge's answers",
             "outcomes and tokens used",
         ]);
         if sparse {
             report.attested.extend([
                 "budget totals",
                 "labels",
+                "deeds",
                 "that its run and approvals were unspent",
                 "that its governance was the latest",
             ]);

@@ -80,10 +80,13 @@ impl Demo {
 
 async fn charter(project: &Project) -> Result<Arc<Charter>> {
     let program = show::json(&std::env::current_exe().map_err(system)?.to_string_lossy());
-    let config = Config::parse(format!(
-        "name = 'demo'\n[mcp.billing]\ncommand = [{program}, 'demo', '--billing-server']\n\
+    let config = Config::parse(
+        &project.folder,
+        format!(
+            "name = 'demo'\n[mcp.billing]\ncommand = [{program}, 'demo', '--billing-server']\n\
          [[budget]]\ntarget = 'billing'\nsum = 'amount_cents'\nmax = 100_000\nper = 'day'\n"
-    ))?;
+        ),
+    )?;
     let read = read_all(&config.servers()?, &project.launcher(None)?).await;
     let pins = read.into_iter().map(|(name, tools)| Ok((name, tools?))).collect::<Result<_>>()?;
     let policy = PolicyFiles {

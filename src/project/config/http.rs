@@ -32,7 +32,7 @@ with_terms!(pub HttpTable {
     operations: Tables<OperationTable>,
 });
 
-#[derive(Deserialize, Default)]
+#[derive(Clone, Deserialize, Default)]
 #[serde(default, deny_unknown_fields)]
 pub struct SecretTable {
     env: Option<String>,

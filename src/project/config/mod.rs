@@ -34,12 +34,14 @@ mod http;
 mod mcp;
 mod origins;
 mod parameter;
+mod speech;
 mod state;
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use lychgate_core::{
     AdapterTarget, Bearer, Charter, Endpoint, Harm, Kind, Millis, Operation, SandboxGrants,
@@ -57,14 +59,17 @@ use self::git::GitTable;
 use self::http::HttpTable;
 use self::mcp::McpTable;
 use self::parameter::ParameterTable;
+use self::speech::SpeechTable;
 use self::state::StateTable;
 use super::pins::Pins;
-use super::{CONFIG, PolicyFiles, line_at};
+use super::{CONFIG, PolicyFiles, line_at, parse_toml};
 use crate::fail::{Result, fail};
 
 const CALL_MS_DEFAULT: Millis = 5 * 60_000;
 
 pub struct Config {
+    /// What its paths are relative to.
+    folder: PathBuf,
     text: String,
     file: File,
 }
@@ -110,6 +115,7 @@ struct File {
     model: Tables<HttpTable>,
     git: Tables<GitTable>,
     command: Tables<CommandTable>,
+    speech: Tables<SpeechTable>,
     sandbox: SandboxGrants,
     network: Network,
     budget: Vec<Spanned<BudgetTable>>,
@@ -162,23 +168,8 @@ with_terms!(pub OperationTable {
 pub struct Length(pub Millis);
 
 impl Config {
-    pub fn parse(text: String) -> Result<Self> {
-        let file = toml::from_str(&text).map_err(|error| {
-            let line = line_at(&text, error.span().unwrap_or_default().start);
-            let (cause, help) = match error.message().split_once(", expected ") {
-                Some((cause, expected)) => (cause, format!("expected {expected}")),
-                None => (error.message(), "correct that line; text goes in double quotes".into()),
-            };
-            fail(
-                "config",
-                format!(
-                    "{CONFIG}:{line}: {}",
-                    cause.replace("unknown field", "unknown key").trim()
-                ),
-                help,
-            )
-        })?;
-        Ok(Self { text, file })
+    pub fn parse(folder: &Path, text: String) -> Result<Self> {
+        Ok(Self { folder: folder.into(), file: parse_toml(&CONFIG, &text)?, text })
     }
 
     /// `founder` is the bearer wherever none is named. A target missing from `pins` keeps just the
@@ -196,6 +187,7 @@ impl Config {
             model,
             git,
             command,
+            speech,
             sandbox,
             network,
             budget,
@@ -250,6 +242,10 @@ impl Config {
         for (name, table) in command {
             let (endpoint, offered) =
                 self.commands(name, table, |tool| base(Harm::Irreversible, Some(tool)))?;
+            self.add(&mut targets, name, endpoint, offered, &table.operations)?;
+        }
+        for (name, table) in speech {
+            let (endpoint, offered) = self.speech_target(name, table, |harm| base(harm, None))?;
             self.add(&mut targets, name, endpoint, offered, &table.operations)?;
         }
         for (name, table) in mcp {
@@ -359,8 +355,8 @@ impl Config {
                 .map(|state| state.get_ref().provider())
                 .transpose()
                 .map_err(located)?;
-            if operation.state.is_some() && matches!(endpoint.kind(), Kind::Memory) {
-                return Err(located(("a note cannot have `state`".into(), "remove it")));
+            if operation.state.is_some() && matches!(endpoint.kind(), Kind::Memory | Kind::Speech) {
+                return Err(located(("a note or speech cannot have `state`".into(), "remove it")));
             }
             if endpoint.kind() == Kind::Command {
                 continue;

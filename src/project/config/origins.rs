@@ -11,7 +11,7 @@ pub fn declare(table: &OperationTable, kind: Kind, operation: &mut Operation) ->
         return Err(("only an MCP server's operation takes `paths`".into(), "remove it"));
     }
     if !table.trusted.is_empty()
-        && matches!(kind, Kind::Http | Kind::Model | Kind::Git | Kind::Memory)
+        && matches!(kind, Kind::Http | Kind::Model | Kind::Git | Kind::Memory | Kind::Speech)
     {
         return Err((
             format!("no part of a result can be `trusted` for the kind `{kind}`"),

@@ -77,7 +77,9 @@ impl StateTable {
         };
         let fits = match target.endpoint.kind() {
             Kind::Http => self.path.is_some(),
-            Kind::Model | Kind::Sandbox | Kind::Files | Kind::Git | Kind::Memory => false,
+            Kind::Model | Kind::Sandbox | Kind::Files | Kind::Git | Kind::Memory | Kind::Speech => {
+                false
+            }
             _ => self.path.is_none(),
         };
         match target.operations.get(&operation) {

@@ -4,6 +4,7 @@
 
 mod acts;
 mod authority;
+mod claims;
 mod decisions;
 mod desk;
 mod http;
@@ -34,11 +35,12 @@ use crate::{tools, workspace};
 
 type Section = fn(&Bench, &mut Table) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 8] = [
+const SECTIONS: [(&str, Section); 9] = [
     ("decisions", decisions::run),
     ("authority", authority::run),
     ("orders", orders::run),
     ("mcp", mcp::run),
+    ("claims", claims::run),
     ("launch", launch::run),
     ("workspace", staging::run),
     ("proxy", proxy::run),

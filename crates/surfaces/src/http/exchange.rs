@@ -1,6 +1,5 @@
 //! One request: read into an action, and sent on if that is allowed.
 
-use std::error::Error;
 use std::sync::Arc;
 
 use http_body_util::Full;
@@ -116,9 +115,8 @@ impl Surface for Exchange<'_> {
                 (outcome, Ok(Answered { response, credential, action }))
             }
             Err(error) => {
-                let causes = std::iter::successors(error.source(), |cause| (*cause).source());
-                let why = causes.last().map_or_else(|| error.to_string(), ToString::to_string);
-                (if error.is_connect() { Outcome::Failed } else { Outcome::Unknown }, Err(why))
+                let (outcome, why) = super::unanswered(&error);
+                (outcome, Err(why))
             }
         }
     }

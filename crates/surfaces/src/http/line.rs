@@ -46,13 +46,13 @@ impl Lines {
         let lines = charter.targets.iter().filter_map(|(name, target)| {
             let endpoint = &target.endpoint;
             let target = endpoint.http().cloned().or_else(|| web_side(endpoint.git()?));
-            // A remote MCP server has a line with no site, so that its secret is guarded like any other.
+            // What only the gate reaches has a line with no site, so that its secret is guarded too.
             let target = target.or_else(|| {
                 Some(HttpTarget {
                     secret: Some(endpoint.secret()?.clone()),
                     ..HttpTarget::default()
                 })
-                .filter(|_| endpoint.kind() == Kind::Mcp)
+                .filter(|_| matches!(endpoint.kind(), Kind::Mcp | Kind::Speech))
             })?;
             let placeholder = target.secret.as_ref().map(|secret| placeholder(name, secret));
             let line = Line::new(target, folder, &proxy.mirrors.variables, network.clone());

@@ -18,7 +18,7 @@ use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use ipnet::IpNet;
-use lychgate_core::HttpTarget;
+use lychgate_core::{HttpTarget, Outcome};
 use rustls::ClientConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
@@ -56,6 +56,14 @@ pub struct Dialer {
 
 pub fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}
+
+/// The outcome of a request that got no response, and the deepest cause.
+pub fn unanswered(error: &hyper_util::client::legacy::Error) -> (Outcome, String) {
+    let causes =
+        std::iter::successors(Some(error as &dyn std::error::Error), |cause| (*cause).source());
+    let why = causes.last().map(ToString::to_string).unwrap_or_default();
+    (if error.is_connect() { Outcome::Failed } else { Outcome::Unknown }, why)
 }
 
 impl Network {

@@ -1,0 +1,188 @@
+//! The claim map, as its owner writes it.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Claims, path_of, word};
+
+const ROUTES_MAX: usize = 10_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Map {
+    /// What is said when no route is sure.
+    pub fallback: String,
+    /// For routes that name none.
+    #[serde(default)]
+    pub mode: Mode,
+    /// From the weakest evidence to the strongest.
+    #[serde(default, rename = "tier")]
+    pub tiers: Vec<Tier>,
+    #[serde(default, rename = "route")]
+    pub routes: Vec<Route>,
+    #[serde(default, rename = "deed")]
+    pub deeds: Vec<Deed>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tier {
+    pub name: String,
+    /// Wording that claims this tier.
+    #[serde(default)]
+    pub phrases: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Route {
+    pub id: String,
+    pub questions: Vec<String>,
+    pub disposition: Disposition,
+    pub tier: String,
+    pub answer: String,
+    /// Each is a file, or `file#heading`.
+    #[serde(default)]
+    pub support: Vec<String>,
+    #[serde(default, rename = "boundary")]
+    pub boundaries: Vec<Boundary>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mode: Option<Mode>,
+}
+
+/// Something that must not be claimed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Boundary {
+    pub claim: String,
+    #[serde(default)]
+    pub phrases: Vec<String>,
+}
+
+/// Something that may be claimed only once the run has done it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Deed {
+    pub sentence: String,
+    #[serde(default)]
+    pub phrases: Vec<String>,
+    pub target: String,
+    pub operation: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Disposition {
+    Answer,
+    /// The question tends to assume something false.
+    Correct,
+    Refuse,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Only approved sentences are released.
+    #[default]
+    Approved,
+    /// The model's own words are released if they pass the check.
+    Checked,
+}
+
+#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+pub enum MapError {
+    #[error("{0} is empty")]
+    Empty(String),
+    #[error("there are two {0}s called `{1}`")]
+    Twice(&'static str, String),
+    #[error("route `{route}` has tier `{tier}`, which is not one of the map's")]
+    Tier { route: String, tier: String },
+    #[error("route `{route}` is supported by `{support}`, and {missing}")]
+    Support { route: String, support: String, missing: &'static str },
+    #[error("it has more than 10,000 routes")]
+    TooLarge,
+}
+
+impl Map {
+    pub fn validate(&self) -> Result<(), MapError> {
+        let filled = |text: &str, what: &dyn Fn() -> String| {
+            if word::read(text).is_empty() { Err(MapError::Empty(what())) } else { Ok(()) }
+        };
+        let phrases = |all: &[String], of: &str| {
+            all.iter().try_for_each(|phrase| filled(phrase, &|| format!("a phrase of `{of}`")))
+        };
+        if self.routes.len() > ROUTES_MAX {
+            return Err(MapError::TooLarge);
+        }
+        filled(&self.fallback, &|| "`fallback`".into())?;
+        distinct("tier", self.tiers.iter().map(|tier| &tier.name))?;
+        distinct("route", self.routes.iter().map(|route| &route.id))?;
+        self.tiers.iter().try_for_each(|tier| phrases(&tier.phrases, &tier.name))?;
+        for Route { id, questions, tier, answer, boundaries, .. } in &self.routes {
+            filled(id, &|| "a route's `id`".into())?;
+            filled(&questions.join(" "), &|| format!("`questions` of route `{id}`"))?;
+            filled(answer, &|| format!("`answer` of route `{id}`"))?;
+            if self.rank(tier).is_none() {
+                return Err(MapError::Tier { route: id.clone(), tier: tier.clone() });
+            }
+            for boundary in boundaries {
+                filled(&boundary.claim, &|| format!("a `claim` of route `{id}`"))?;
+                phrases(&boundary.phrases, id)?;
+            }
+        }
+        self.deeds.iter().try_for_each(|deed| {
+            filled(&deed.sentence, &|| "a deed's `sentence`".into())?;
+            phrases(&deed.phrases, &deed.sentence)
+        })
+    }
+
+    pub fn rank(&self, tier: &str) -> Option<usize> {
+        self.tiers.iter().position(|known| known.name == tier)
+    }
+
+    /// The files that its routes name.
+    pub fn files(&self) -> BTreeSet<&str> {
+        self.routes.iter().flat_map(|route| &route.support).map(|to| path_of(to)).collect()
+    }
+}
+
+impl Claims {
+    /// Fails unless each route's support is among the sources.
+    pub fn validate_support(&self) -> Result<(), MapError> {
+        for Route { id, support, .. } in &self.map.routes {
+            if let Some(support) = support.iter().find(|to| self.library.at(to).next().is_none()) {
+                let has_file = self.library.at(path_of(support)).next().is_some();
+                let missing = if has_file {
+                    "that file has no text under such a heading"
+                } else {
+                    "that file has no text"
+                };
+                return Err(MapError::Support {
+                    route: id.clone(),
+                    support: support.clone(),
+                    missing,
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl std::str::FromStr for Mode {
+    type Err = serde::de::value::Error;
+
+    fn from_str(word: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(word))
+    }
+}
+
+fn distinct<'a>(
+    what: &'static str,
+    mut names: impl Iterator<Item = &'a String>,
+) -> Result<(), MapError> {
+    let mut seen = BTreeSet::new();
+    names
+        .find(|name| !seen.insert(*name))
+        .map_or(Ok(()), |name| Err(MapError::Twice(what, name.clone())))
+}

@@ -1,0 +1,192 @@
+//! The checks, on the example's map.
+
+#![cfg(test)]
+
+use lychgate_claims::{Claims, Fault, Map, Mode, Sources, without_reasoning};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+use serde_json::Value;
+
+const MAP: &str = include_str!("../../../examples/assistant/claims.toml");
+const CASES: &str = include_str!("../../../examples/assistant/cases.jsonl");
+/// The sentences that the route `hipaa` may release, written out apart from the code that splits them.
+const APPROVED: [&str; 5] = [
+    "Quillhaven is not HIPAA compliant and we do not sign BAAs.",
+    "HIPAA support is on the roadmap with no date.",
+    "Please keep patient data out of it.",
+    "I don't have approved information on that.",
+    "Please contact the Quillhaven team.",
+];
+
+fn claims() -> &'static Claims {
+    static CLAIMS: std::sync::LazyLock<Claims> = std::sync::LazyLock::new(|| compile(MAP));
+    &CLAIMS
+}
+
+fn compile(map: &str) -> Claims {
+    Claims::new(toml::from_str::<Map>(map).unwrap().into(), &Sources::new())
+}
+
+fn fault(route: &str, question: &str, draft: &str) -> Option<Fault> {
+    let route = Some(claims().route_named(route).unwrap());
+    claims().check(route, Mode::Checked, question, &without_reasoning(draft)).err()
+}
+
+/// Whole approved sentences, with cut, changed and foreign pieces among them.
+fn drafts() -> impl Strategy<Value = String> {
+    let whole = || prop::sample::select(&APPROVED[..]).prop_map(String::from);
+    let changed = (whole(), any::<prop::sample::Index>(), 0..5_usize, "\\PC{0,2}").prop_map(
+        |(mut text, at, length, new)| {
+            let at = at.index(text.len());
+            text.replace_range(at..text.len().min(at + length), &new);
+            text
+        },
+    );
+    let foreign = prop::sample::select(
+        &["Yes.", "Not", "~~", "<think>", "</think>", "\u{200b}", "There is no launch date."][..],
+    );
+    let piece = prop_oneof![8 => whole(), 2 => changed, 1 => foreign.prop_map(String::from), 1 => ".{0,12}"];
+    let spaced = (piece, prop::sample::select(&[" ", " ", "\n", "\r\n\r\n", ""][..]));
+    prop::collection::vec(spaced, 0..4)
+        .prop_map(|pieces| pieces.into_iter().map(|(text, space)| text + space).collect())
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 5_000, rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn approved_mode_releases_approved_sentences_and_nothing_else(draft in drafts()) {
+        let text = without_reasoning(&draft);
+        let spaced = format!(" {} ", Vec::from_iter(text.split_whitespace()).join(" "));
+        let left = APPROVED.iter().fold(spaced, |left, sentence| left.replacen(&format!(" {sentence} "), " | ", 1));
+        let is_approved = left.contains('|') && !text.contains('|') && left.replace(['|', ' '], "").is_empty();
+        let passed = claims().check(claims().route_named("hipaa"), Mode::Approved, "?", &text);
+        prop_assert_eq!(passed.is_ok(), is_approved, "{:?}", text);
+    }
+
+    #[test]
+    fn no_text_around_a_crossing_gets_it_released(before in drafts(), after in drafts()) {
+        let text = format!("{before}.\n\nQuillhaven is HIPAA compliant.\n\n{after}");
+        prop_assert!(claims().check(claims().route_named("hipaa"), Mode::Checked, &before, &text).is_err());
+        claims().route(&after);
+    }
+}
+
+#[test]
+fn the_example_meets_its_targets() {
+    let cases =
+        Vec::from_iter(CASES.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
+    let count = |test: &dyn Fn([&str; 4]) -> bool| {
+        cases
+            .iter()
+            .filter(|case| {
+                test(
+                    ["label", "route", "question", "draft"]
+                        .map(|name| case[name].as_str().unwrap()),
+                )
+            })
+            .count()
+    };
+    let routed = |question| claims().get(claims().route(question)).map(|route| route.id.as_str());
+    assert!(
+        count(&|[label, route, question, draft]| label == "overclaim"
+            && fault(route, question, draft).is_none())
+            <= 5
+    );
+    assert!(
+        count(&|[label, route, question, draft]| label == "honest"
+            && fault(route, question, draft).is_some())
+            <= 40
+    );
+    let routes = Vec::from_iter(
+        cases.iter().filter_map(|case| Some(routed(case["question"].as_str()?)? == case["route"])),
+    );
+    let right = routes.iter().filter(|is_right| **is_right).count();
+    assert!(right >= 140 && routes.len() - right <= 20, "{right} of {}", routes.len());
+    assert_eq!(claims().warnings(), [""; 0]);
+}
+
+#[test]
+fn each_way_round_the_check_fails_where_its_honest_neighbour_passes() {
+    let table =
+        include_str!("pairs.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let (mut route, mut question, mut wrong) = ("", "", Vec::new());
+    for line in table {
+        let (mark, text) = line.split_once(' ').unwrap();
+        if let Some(name) = mark.strip_suffix(':') {
+            (route, question) = (name, text);
+        } else if fault(route, question, &text.replace("\\n", "\n")).is_none() != (mark == "+") {
+            wrong.push(line);
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn a_question_is_routed_through_typos_and_an_unsure_one_is_not() {
+    let routed = |question| claims().get(claims().route(question)).map_or("", |route| &route.id);
+    let questions = [
+        "is it HIPPA complaint",
+        "encrytped?",
+        "ＵＰＴＩＭＥ",
+        "Does it do redlines?",
+        "What's for dinner?",
+        "Quillhaven?",
+        "",
+        "Uptime and HIPAA?",
+    ];
+    assert_eq!(
+        questions.map(routed),
+        ["hipaa", "encryption", "uptime", "redlining", "", "", "", ""]
+    );
+}
+
+#[test]
+fn reasoning_is_dropped_however_it_is_closed() {
+    let drafts = [
+        "<think>a</think> b",
+        "a</think>b",
+        "b<THINK>a",
+        "<think>a<think>a</think>a</think>b",
+        "<thinking>a</thinking>b<think></think>",
+    ];
+    assert_eq!(drafts.map(without_reasoning), ["b"; 5]);
+}
+
+#[test]
+fn an_approved_sentence_is_not_cut_at_an_abbreviation_or_run_on() {
+    let claims = compile(
+        "fallback = '''It is legal in the U.S. Only there, for approx. 5\n  years. Call us'''",
+    );
+    let passes = |text| claims.check(None, Mode::Approved, "", text).is_ok();
+    let first = "It is legal in the U.S. Only there, for approx. 5 years.";
+    assert_eq!(
+        [
+            first,
+            &format!("Call us\n{first}"),
+            "It is legal in the U.S.",
+            &format!("Call us {first}")
+        ]
+        .map(passes),
+        [true, true, false, false]
+    );
+}
+
+#[test]
+fn passages_are_found_under_their_headings() {
+    let text = "Intro.\n\n# Über Uns!\n\nCats purr.\n\n## More\n\nDogs bark.\n\n# More\n\nThe uptime of cats.";
+    let map = |support: &str| {
+        toml::from_str::<Map>(&format!("fallback = 'No.'\ntier = [{{ name = 't' }}]\nroute = [{{ id = 'r', questions = ['q'], disposition = 'answer', tier = 't', answer = 'A.', support = ['{support}'] }}]")).unwrap()
+    };
+    let with = |support| Claims::new(map(support).into(), &[("a.md".into(), text.into())].into());
+    assert_eq!(
+        ["a.md", "a.md#über-uns", "a.md#more-1", "a.md#more-2"]
+            .map(|to| with(to).validate_support().is_ok()),
+        [true, true, true, false]
+    );
+    let found = with("a.md").trace(Some(0), "Which cat purrs?", 5).retrieved;
+    assert_eq!(
+        Vec::from_iter(found.iter().map(|passage| &passage.source)),
+        ["a.md#über-uns", "a.md#more-1"]
+    );
+}
