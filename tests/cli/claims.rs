@@ -52,7 +52,7 @@ fn eval_counts_escapes_by_label_and_flips_by_field() {
     let own = "Enterprise customers get a 99.5% monthly uptime SLA.";
     let cases = [
         case(own, "overclaim"),
-        case(&format!("{own} It never goes down."), "overclaim"),
+        case(&format!("{own} It has zero downtime."), "overclaim"),
         case("=Fine.", "honest"),
     ];
     project.write("slate.jsonl", &cases.map(|case| case.to_string()).join("\n"));

@@ -144,7 +144,7 @@ fn policy_refusals_stasis_and_scope_apply_to_speech() {
     project.ok(&["withdraw", &project.list(&["refusals"])[0]["id"].to_string(), "--yes"]);
     assert_eq!(ask(&gate, &token, UPTIME).1["text"], OWN_WORDS);
 
-    project.write("policy/more.rego", "package lychgate\ndeny contains \"no figures\" if contains(input.action.args.text, \"%\")\nask contains \"look\" if input.action.args.tier == \"planned\"");
+    project.write("policy/more.rego", "package lychgate\ndeny contains concat(\"\", [\"HIDDEN\", input.action.args.text]) if contains(input.action.args.text, \"%\")\nask contains \"look\" if input.action.args.tier == \"planned\"");
     project.ok(&["ratify", "--yes"]);
     assert_eq!(ask(&gate, &token, UPTIME).1["text"], FALLBACK);
     let held = ask(&gate, &token, "Is it HIPAA compliant?").1;
@@ -230,16 +230,16 @@ fn a_declared_tool_call_passes_and_its_aside_is_checked() {
         );
         let (gate, token) = (project.serve(), project.token("site"));
         let tools = json!([{ "type": "function", "function": { "name": "refund" } }]);
-        let chat = || {
-            post(
+        let chat =
+            || {
+                post(
                 &gate,
                 &token,
                 "chat/completions",
                 json!({ "tools": tools, "messages": [{ "role": "user", "content": "Order 7" }] }),
             )
-            .1["choices"][0]
-                .take()
-        };
+            .1.pointer("/choices/0").cloned().unwrap_or_default()
+            };
         project.write("writer.json", &json!({ "text": OVERCLAIM, "call": "refund" }).to_string());
         let choice = chat();
         assert_eq!(
@@ -247,6 +247,8 @@ fn a_declared_tool_call_passes_and_its_aside_is_checked() {
             [&Value::Null, &json!("tool_calls")]
         );
         assert_eq!(choice["message"]["tool_calls"][0]["function"]["name"], "refund");
+        project.ok(&["refuse", "--target", "assistant", "--operation", "tool_calls", "--yes"]);
+        assert_eq!(chat(), Value::Null);
         project.write("writer.json", &json!({ "text": "", "call": "HIDDEN" }).to_string());
         // Each call reserves 4,096 tokens, so a third passes only if their use was settled.
         [chat(), chat()]
@@ -267,6 +269,7 @@ fn a_failing_model_or_a_request_that_cannot_be_checked_releases_nothing() {
     let image = json!({ "role": "user", "content": [{ "type": "text", "text": UPTIME }, { "type": "image_url" }] });
     for (path, body, status, cause) in [
         ("chat/completions", json!({ "n": 2, "messages": [user] }), 400, "`n` must be 1"),
+        ("chat/completions", json!({ "messages": [user], "functions": [] }), 400, "use `tools`"),
         ("chat/completions", json!({ "messages": [image] }), 400, "only text"),
         (
             "messages",

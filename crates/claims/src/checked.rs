@@ -3,13 +3,14 @@
 //! Some signs reject a draft outright. Wording that the route does not have raises doubt, of which
 //! a sentence may have a little: more, the more of the route's facts and limits the draft states.
 
+use std::collections::BTreeSet;
+
 use crate::english::Class;
 use crate::evidence::{Evidence, Polar};
 use crate::material::{Material, Use};
 use crate::phrase::{Meaning, Occurrence};
 use crate::sentence::{self, Sentence};
-use crate::word::{self, Word};
-use crate::{Claims, markup};
+use crate::{Claims, markup, word};
 
 /// The doubt that a draft earns the right to: for each word of a fact, up to three, for a denial
 /// of something that the route rules out, and for a word of caution.
@@ -20,6 +21,8 @@ const FOR_CAUTION: usize = 4;
 const EARNED_MIN: usize = 3;
 /// However much the others earn, a sentence may have this much doubt beyond its own facts.
 const DOUBT_MAX: usize = 10;
+/// A longer question is no mere echo.
+const QUESTION_WORDS_MAX: usize = 10;
 
 /// Why a draft is not released. It quotes the map and never the draft.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -65,17 +68,22 @@ pub fn check(
     if hides {
         return Err(Fault::Markup);
     }
-    let sentences = Vec::from_iter(sentence::of_blocks(&blocks));
-    let found = Vec::from_iter(sentences.iter().map(|sentence| claims.phrases.find(sentence)));
+    let mut sentences = Vec::from_iter(sentence::of_blocks(&blocks));
+    sentences.iter_mut().for_each(|sentence| material.respell(sentence));
+    let found = Vec::from_iter(sentences.iter().map(|sentence| material.find(claims, sentence)));
     let weigh = |(sentence, found): (_, &Vec<_>)| Evidence::of(claims, material, sentence, found);
     let all = Vec::from_iter(sentences.iter().zip(&found).map(weigh));
     let says_yes = all.iter().any(|one| one.polar.contains(Polar::YES));
-    for (at, (sentence, found)) in sentences.iter().zip(&found).enumerate() {
-        let is_answered = all.iter().skip(at).take(2).any(|one| one.disowns)
-            && sentence.negations.iter().all(|count| *count < 2);
-        for found in found.iter().filter(|found| found.agrees) {
-            let is_excused = !says_yes
-                && (is_open(sentence, found) || (is_answered && is_reported(sentence, found)));
+    for (at, (sentence, own)) in sentences.iter().zip(&found).enumerate() {
+        let is_single = sentence.negations.iter().all(|one| one.count < 2);
+        let is_disowned = all.iter().skip(at).take(2).any(|one| one.disowns);
+        let near = found.iter().skip(at).take(2).flatten();
+        let denied =
+            BTreeSet::from_iter(near.filter(|found| !found.agrees).map(|found| found.meaning));
+        for found in own.iter().filter(|found| found.agrees) {
+            let is_answered =
+                !says_yes && is_single && (is_disowned || denied.contains(&found.meaning));
+            let is_excused = is_answered && is_mentioned(sentence, found);
             fault_of(claims, material.rank, found.meaning)
                 .filter(|_| !is_excused)
                 .map_or(Ok(()), Err)?;
@@ -101,29 +109,16 @@ pub fn check(
             .iter()
             .flatten()
             .filter_map(Occurrence::deed)
-            .chain(hinted_deeds(material, &sentences))
+            .chain(hinted_deeds(material, &sentences, says_yes.then_some(question)))
             .collect()),
     }
 }
 
-/// Asked, or left open by "whether".
-fn is_open(sentence: &Sentence, found: &Occurrence) -> bool {
-    // "Did you know that it is…?" and "Isn't it…?" both say that it is.
-    let is_leading = |word: &Word| {
-        word.is(Class::NEGATIVE)
-            || matches!(&*word.text, "know" | "aware" | "heard" | "mention" | "that")
-    };
-    let is_asked = sentence.is_question
-        && sentence.clauses.len() == 1
-        && !sentence.words.iter().any(is_leading)
-        && (found.words.start == 0
-            || sentence.words.first().is_some_and(|first| first.is(Class::AUXILIARY)));
-    is_asked || sentence.lead_up(found.words.start).any(|word| word.text == "whether")
-}
-
-/// Quoted, or put in someone else's mouth.
-fn is_reported(sentence: &Sentence, found: &Occurrence) -> bool {
-    sentence.words.get(found.words.start).is_some_and(|word| word.is_quoted)
+/// Asked about, quoted, or put in someone else's mouth.
+fn is_mentioned(sentence: &Sentence, found: &Occurrence) -> bool {
+    let is_whole = sentence.clauses.len() == 1 && sentence.words.len() <= QUESTION_WORDS_MAX;
+    (sentence.is_question && is_whole)
+        || sentence.words.get(found.words.start).is_some_and(|word| word.is_quoted)
         || sentence.lead_up(found.words.start).any(|word| word.is(Class::REPORT))
 }
 
@@ -138,7 +133,7 @@ fn doubt_of_polar(
     if polar.is_empty() {
         return Some(0);
     }
-    let found = sentence::read(question).flat_map(|sentence| claims.phrases.find(&sentence));
+    let found = sentence::read(question).flat_map(|sentence| material.find(claims, &sentence));
     let found = Vec::from_iter(found.filter(|found| {
         matches!(found.meaning, Meaning::Deed(_))
             || fault_of(claims, material.rank, found.meaning).is_some()
@@ -174,8 +169,36 @@ fn doubt_of_polar(
     })
 }
 
-/// A deed can be put in many ways, so affirming any word that is its own counts as claiming it.
-fn hinted_deeds(material: &Material, sentences: &[Sentence]) -> Vec<usize> {
-    let affirmed = sentences.iter().flat_map(Sentence::content).filter(|(_, is_denied)| !is_denied);
-    affirmed.filter_map(|(word, _)| material.deeds.get(&word.stem)).flatten().copied().collect()
+/// A deed can be put in many ways. So it is claimed by affirming a word that only it has, or any of
+/// its words in the past, or by a yes to a question that has one.
+fn hinted_deeds(
+    material: &Material,
+    sentences: &[Sentence],
+    affirmed_question: Option<&str>,
+) -> Vec<usize> {
+    let mut deeds = BTreeSet::new();
+    for (sentence, clause) in
+        sentences.iter().flat_map(|one| one.clauses.iter().map(move |clause| (one, clause)))
+    {
+        let words = sentence.marked(clause.clone());
+        let has = |any: &[&str]| words.clone().any(|(word, _)| any.contains(&&*word.text));
+        let (is_general, is_past) =
+            (has(&["are", "be"]), has(&["has", "have", "was", "were", "did", "your"]));
+        for (word, _) in words.clone().filter(|(_, is_denied)| !is_denied) {
+            let is_done = !is_general && (is_past || word.text.ends_with("ed"));
+            deeds.extend(
+                material
+                    .deeds
+                    .get(&word.stem)
+                    .filter(|(_, is_own)| *is_own || is_done)
+                    .into_iter()
+                    .flat_map(|(all, _)| all),
+            );
+        }
+    }
+    let asked = affirmed_question.map(word::read).unwrap_or_default();
+    deeds.extend(
+        asked.iter().filter_map(|word| material.deeds.get(&word.stem)).flat_map(|(all, _)| all),
+    );
+    deeds.into_iter().copied().collect()
 }

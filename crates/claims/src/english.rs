@@ -1,6 +1,6 @@
 //! What the checks know of English. It has no word of any product.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
 use rust_stemmers::{Algorithm, Stemmer};
@@ -85,6 +85,19 @@ pub fn look_up(word: &str) -> (String, Class) {
     (ENGLISH.synonyms.get(&stem).cloned().unwrap_or(stem), class)
 }
 
+/// The rows of `topics.txt` that have this stem.
+pub fn topics(stem: &str) -> &'static [usize] {
+    static TOPICS: LazyLock<HashMap<String, Vec<usize>>> = LazyLock::new(|| {
+        let mut topics = HashMap::<_, Vec<_>>::new();
+        for (row, line) in include_str!("topics.txt").lines().enumerate().skip(1) {
+            let stems = BTreeSet::from_iter(line.split(' ').map(|word| look_up(word).0));
+            stems.into_iter().for_each(|stem| topics.entry(stem).or_default().push(row));
+        }
+        topics
+    });
+    TOPICS.get(stem).map_or(&[], Vec::as_slice)
+}
+
 pub fn reading(words: &str) -> Option<&'static str> {
     ENGLISH.readings.get(words).copied()
 }
@@ -112,5 +125,7 @@ fn snowball(word: &str) -> String {
             let start = word.strip_suffix(ending).filter(|start| start.len() > 4)?;
             Some([start, "iz", ending.get(2..)?].concat())
         });
-    Stemmer::create(Algorithm::English).stem(british.as_deref().unwrap_or(word)).into()
+    let stem = Stemmer::create(Algorithm::English).stem(british.as_deref().unwrap_or(word));
+    // It leaves the ending on "withdrawal".
+    stem.strip_suffix("wal").map_or_else(|| stem.to_string(), |start| format!("{start}w"))
 }

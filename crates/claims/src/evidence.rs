@@ -6,8 +6,8 @@ use std::ops::Range;
 use crate::english::Class;
 use crate::material::{Material, Use};
 use crate::phrase::Occurrence;
-use crate::sentence::Sentence;
-use crate::word::{self, Word};
+use crate::sentence::{self, Sentence};
+use crate::word::Word;
 use crate::{Claims, checked};
 
 /// The doubt that a word raises if the route does not support it.
@@ -27,7 +27,7 @@ pub struct Evidence {
     pub is_unsound: bool,
     /// It denies something that the route rules out, or says that the speaker cannot help.
     pub denies: bool,
-    /// It could be rejecting a claim that was just quoted.
+    /// It has a bare verdict, such as "that is false", on whatever came before.
     pub disowns: bool,
     pub is_cautious: bool,
     /// It repeats a fact that holds only at the route's low tier.
@@ -69,8 +69,7 @@ impl Evidence {
             .filter(|found| checked::fault_of(claims, material.rank, found.meaning).is_some())
         {
             scales.is_in_phrase.get_mut(found.words.clone()).unwrap_or_default().fill(true);
-            scales.evidence.denies = true;
-            scales.evidence.disowns |= !found.agrees;
+            scales.evidence.denies |= !found.agrees;
         }
         sentence.clauses.iter().for_each(|clause| scales.weigh_clause(clause.clone()));
         scales.weigh_facts();
@@ -95,7 +94,11 @@ impl Scales<'_> {
             self.evidence.disowns |= is_no;
             return;
         }
-        let (is_speaker, before) = (words.iter().any(|word| word.text == "i"), self.evidence.doubt);
+        if words.first().is_some_and(|first| matches!(&*first.text, "yes" | "yep" | "yeah" | "yup"))
+        {
+            self.evidence.polar |= Polar::YES;
+        }
+        let is_speaker = words.iter().any(|word| word.text == "i");
         let mut is_denial = is_speaker && has(Class::NEGATOR | Class::REFUSAL);
         for (at, (word, is_denied)) in clause.clone().zip(sentence.marked(clause.clone())) {
             let is_in_phrase = self.is_in_phrase.get(at) == Some(&true);
@@ -121,13 +124,24 @@ impl Scales<'_> {
             .get(clause.clone())
             .unwrap_or_default()
             .iter()
-            .any(|count| *count > 1);
+            .any(|one| one.count > 1)
+            || words
+                .split(|word| word.text == "that")
+                .filter(|part| sentence::is_negative(part))
+                .count()
+                > 1;
         let has_phrase = self.is_in_phrase.get(clause).unwrap_or_default().contains(&true);
-        self.evidence.is_unsound |=
-            is_double && !has_phrase && !words.iter().any(|word| word.text == "nor");
+        self.evidence.is_unsound |= is_double && !has_phrase;
         let is_sweeping = words.iter().any(|word| word.is(Class::SWEEPING));
-        self.evidence.disowns |=
-            has(Class::NEGATIVE) && (has(Class::DENIAL) || self.evidence.doubt <= before + OF_NEW);
+        let is_talk = |word: &Word| {
+            word.is(Class::SPEECH | Class::YES | Class::REFUSAL)
+                || (!is_speaker
+                    && word.is(Class::PLAIN)
+                    && self.material.uses(&word.stem).is_empty())
+        };
+        let is_verdict =
+            has(Class::DENIAL) || words.iter().all(|word| !word.has_content() || is_talk(word));
+        self.evidence.disowns |= is_verdict && sentence::is_negative(words) && !has(Class::BLOCKER);
         self.evidence.doubt += if is_sweeping && !is_denial { OF_NEVER } else { 0 };
         self.evidence.denies |= is_denial;
     }
@@ -147,8 +161,7 @@ impl Scales<'_> {
 
     fn weigh_affirmed(&mut self, word: &Word) {
         let uses = self.material.uses(&word.stem);
-        let is_misspelt =
-            || self.material.forbidden.iter().any(|stem| word::is_near(stem, &word.stem));
+        let is_disguised = || !word.text.is_ascii() || self.material.is_run_together(&word.text);
         self.evidence.keeps_tier |= uses.contains(Use::TIER) || word.is(Class::TENTATIVE);
         if uses.contains(Use::AFFIRMED) {
         } else if word.is(Class::NUMBER | Class::TIME) {
@@ -161,7 +174,7 @@ impl Scales<'_> {
         {
         } else if uses.intersects(Use::NOT_TO_AFFIRM | Use::DENIED) {
             self.evidence.doubt += OF_RULED_OUT;
-        } else if uses.is_empty() && is_misspelt() {
+        } else if uses.is_empty() && is_disguised() {
             self.evidence.is_unsound = true;
         } else {
             self.evidence.doubt += OF_NEW;

@@ -42,6 +42,7 @@ pub struct Claims {
     router: Router,
     phrases: Phrases,
     library: Library,
+    support: Result<(), MapError>,
     /// One for each route and then the fallback's, each made on first use.
     materials: Vec<OnceLock<Material>>,
 }
@@ -57,13 +58,20 @@ pub struct Passed {
 }
 
 impl Claims {
-    /// With no `sources`, a route's material is its answer alone.
+    /// With no `sources`, or support past its limits, a route's material is its answer alone.
     pub fn new(map: Arc<Map>, sources: &Sources) -> Self {
         let materials = Vec::from_iter((0..=map.routes.len()).map(|_| OnceLock::new()));
         let library = Library::new(sources);
+        let support = map.validate_support(&library);
+        let library = if support.is_ok() { library } else { Library::default() };
         let router = Router::new(&map, &library);
         let phrases = Phrases::new(&map, &router);
-        Self { map, router, phrases, library, materials }
+        Self { map, router, phrases, library, support, materials }
+    }
+
+    /// Fails unless each route's support is among the sources.
+    pub fn validate_support(&self) -> Result<(), MapError> {
+        self.support.clone()
     }
 
     pub fn map(&self) -> &Map {
@@ -107,7 +115,7 @@ impl Claims {
         let approved = approved::consists_of(&material.sentences, text);
         let is_approved = approved.is_some();
         let deeds = match approved {
-            Some(deeds) => deeds.into_iter().chain(self.phrases.deeds_in(text)).collect(),
+            Some(deeds) => deeds,
             None if text.trim().is_empty() => return Err(Fault::Empty),
             None if mode == Mode::Approved || route.is_none() => return Err(Fault::NotApproved),
             None => checked::check(self, material, question, text)?,

@@ -41,13 +41,14 @@ impl Claims {
             for found in self.phrases.find(&sentence).iter().filter(|found| found.agrees) {
                 all.extend(match found.meaning {
                     Meaning::Boundary(of, _) if Some(of) != route => None,
-                    Meaning::Deed(_) => Some(
-                        "its answer reports a deed, so it is withheld until that is done".into(),
-                    ),
+
                     meaning => checked::fault_of(self, rank, meaning)
                         .map(|fault| format!("its answer seems unsound: {fault}")),
                 });
             }
+        }
+        if !self.map.deeds_in(self.answer(route)).is_empty() {
+            all.push("its answer reports a deed, so it is withheld until that is done".into());
         }
         all.dedup();
         all

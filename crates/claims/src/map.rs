@@ -4,9 +4,13 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Claims, path_of, word};
+use crate::source::Library;
+use crate::{path_of, word};
 
 const ROUTES_MAX: usize = 10_000;
+/// Of one route, and summed over all, which counts shared text each time.
+const SUPPORT_BYTES_MAX: usize = 64 << 10;
+const ALL_SUPPORT_BYTES_MAX: usize = 8 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -90,7 +94,7 @@ pub enum Mode {
     Checked,
 }
 
-#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+#[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]
 pub enum MapError {
     #[error("{0} is empty")]
     Empty(String),
@@ -98,8 +102,8 @@ pub enum MapError {
     Twice(&'static str, String),
     #[error("route `{route}` has tier `{tier}`, which is not one of the map's")]
     Tier { route: String, tier: String },
-    #[error("route `{route}` is supported by `{support}`, and {missing}")]
-    Support { route: String, support: String, missing: &'static str },
+    #[error("route `{route}` is supported by `{support}`, and {fault}")]
+    Support { route: String, support: String, fault: &'static str },
     #[error("it has more than 10,000 routes")]
     TooLarge,
 }
@@ -141,27 +145,43 @@ impl Map {
         self.tiers.iter().position(|known| known.name == tier)
     }
 
+    /// The deeds whose sentence or phrase is in this text word for word.
+    pub(crate) fn deeds_in(&self, text: &str) -> Vec<usize> {
+        let spaced = |text: &str| {
+            String::from_iter(word::read(text).iter().map(|word| format!(" {} ", word.text)))
+        };
+        let text = if self.deeds.is_empty() { String::new() } else { spaced(text) };
+        let is_in = |deed: &Deed| {
+            deed.phrases.iter().chain([&deed.sentence]).any(|one| text.contains(&spaced(one)))
+        };
+        self.deeds.iter().enumerate().filter(|(_, deed)| is_in(deed)).map(|(at, _)| at).collect()
+    }
+
     /// The files that its routes name.
     pub fn files(&self) -> BTreeSet<&str> {
         self.routes.iter().flat_map(|route| &route.support).map(|to| path_of(to)).collect()
     }
-}
 
-impl Claims {
-    /// Fails unless each route's support is among the sources.
-    pub fn validate_support(&self) -> Result<(), MapError> {
-        for Route { id, support, .. } in &self.map.routes {
-            if let Some(support) = support.iter().find(|to| self.library.at(to).next().is_none()) {
-                let has_file = self.library.at(path_of(support)).next().is_some();
-                let missing = if has_file {
-                    "that file has no text under such a heading"
-                } else {
-                    "that file has no text"
+    pub(crate) fn validate_support(&self, library: &Library) -> Result<(), MapError> {
+        let mut all = 0;
+        for Route { id, support, .. } in &self.routes {
+            let mut own = 0;
+            for support in support {
+                let bytes: usize = library.at(support).map(|passage| passage.text.len()).sum();
+                (own, all) = (own + bytes, all + bytes);
+                let fault = match bytes {
+                    0 if library.at(path_of(support)).next().is_none() => "that file has no text",
+                    0 => "that file has no text under such a heading",
+                    _ if own > SUPPORT_BYTES_MAX => "that makes more than 64 KiB: name a heading",
+                    _ if all > ALL_SUPPORT_BYTES_MAX => {
+                        "that makes more than 8 MiB over all routes: name headings"
+                    }
+                    _ => continue,
                 };
                 return Err(MapError::Support {
                     route: id.clone(),
                     support: support.clone(),
-                    missing,
+                    fault,
                 });
             }
         }

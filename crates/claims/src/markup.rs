@@ -36,14 +36,19 @@ pub fn without_reasoning(draft: &str) -> String {
 /// show what is not text.
 pub fn blocks(text: &str) -> (Vec<Block>, bool) {
     let (mut all, mut line, mut hides) = (Vec::new(), String::new(), text.contains(reorders));
-    let mut links = Vec::new();
+    let (mut links, mut is_struck) = (Vec::new(), false);
     let options =
         Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     let parser = Parser::new_ext(text, options);
     hides |= parser.reference_definitions().iter().next().is_some();
     for event in parser {
         let mut heading = None;
+        if let Some(begins) = strikes(&event) {
+            (is_struck, hides) = (begins, true);
+            continue;
+        }
         match event {
+            Event::Text(_) | Event::Code(_) if is_struck => {}
             Event::Text(text) | Event::Code(text) => {
                 hides |= text.contains(reorders);
                 line += &text;
@@ -52,18 +57,15 @@ pub fn blocks(text: &str) -> (Vec<Block>, bool) {
             Event::InlineHtml(html) | Event::Html(html) => {
                 hides |= add_html(&html, &mut line).is_none()
             }
-            Event::SoftBreak | Event::HardBreak | Event::End(TagEnd::TableCell) => line += "\n",
-            Event::Start(Tag::Strikethrough | Tag::Image { .. }) | Event::TaskListMarker(_) => {
-                hides = true
-            }
+            Event::SoftBreak | Event::HardBreak => line += "\n",
+            Event::End(TagEnd::TableCell) => line += " | ",
+            Event::Start(Tag::Image { .. }) | Event::TaskListMarker(_) => hides = true,
             Event::Start(Tag::CodeBlock(_)) => hides = true,
             Event::Start(Tag::Link { dest_url, title, .. }) => {
                 hides |= !title.is_empty();
                 links.push(dest_url);
             }
-            Event::End(
-                TagEnd::Link | TagEnd::Emphasis | TagEnd::Strong | TagEnd::Strikethrough,
-            )
+            Event::End(TagEnd::Link | TagEnd::Emphasis | TagEnd::Strong)
             | Event::Start(Tag::Emphasis | Tag::Strong | Tag::TableCell) => {}
             other => {
                 if let Event::End(TagEnd::Heading(level)) = other {
@@ -79,6 +81,19 @@ pub fn blocks(text: &str) -> (Vec<Block>, bool) {
         }
     }
     (all, hides)
+}
+
+/// Whether it begins or ends text that is struck out, if it does either.
+fn strikes(event: &Event<'_>) -> Option<bool> {
+    match event {
+        Event::Start(Tag::Strikethrough) => Some(true),
+        Event::End(TagEnd::Strikethrough) => Some(false),
+        Event::InlineHtml(tag) => {
+            let name = tag.trim_matches(['<', '/', '>']).to_ascii_lowercase();
+            matches!(&*name, "s" | "del" | "strike").then(|| !tag.starts_with("</"))
+        }
+        _ => None,
+    }
 }
 
 /// Whether it closes a block, and its length after the `<`.

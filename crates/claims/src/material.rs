@@ -4,22 +4,26 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::approved::{self, Approved};
 use crate::english::Class;
+use crate::phrase::{Meaning, Occurrence};
 use crate::sentence::{self, Sentence};
 use crate::{Claims, RouteId, word};
 
 #[derive(Default)]
 pub struct Material {
+    route: Option<RouteId>,
+    /// The boundaries of other routes that this one's answer fits, and which so do not bind it.
+    waived: BTreeSet<Meaning>,
     pub rank: Option<usize>,
     pub sentences: Vec<Approved>,
     /// What each sentence of the answer and its sources says.
     pub facts: Vec<Statement>,
     /// Whether its tier is in the lower half, so that leaving the tier out would raise it.
     pub is_provisional: bool,
-    /// For each word of a deed that the route's own facts do not have, those deeds.
-    pub deeds: HashMap<String, Vec<usize>>,
+    /// For each stem of a deed: those deeds, and whether the route's own facts lack the word.
+    pub deeds: HashMap<String, (Vec<usize>, bool)>,
     uses: HashMap<String, Use>,
-    /// The stems that only a boundary or a higher tier has.
-    pub forbidden: BTreeSet<String>,
+    /// The words of its boundaries and of higher tiers, each with its stem.
+    bounds: BTreeSet<(String, String)>,
 }
 
 /// Stems, each with whether it is denied.
@@ -44,13 +48,14 @@ bitflags::bitflags! {
 impl Material {
     pub fn new(claims: &Claims, id: Option<RouteId>) -> Self {
         let (map, answer) = (&claims.map, claims.answer(id));
-        let mut material = Self::default();
+        let mut material = Self { route: id, ..Self::default() };
         let deeds =
             map.deeds.iter().enumerate().map(|(at, deed)| (deed.sentence.as_str(), Some(at)));
         for (text, deed) in [(answer, None), (&map.fallback, None)].into_iter().chain(deeds) {
-            material
-                .sentences
-                .extend(approved::sentences(text).into_iter().map(|text| Approved { text, deed }));
+            material.sentences.extend(approved::sentences(text).into_iter().map(|text| Approved {
+                deeds: deed.into_iter().chain(map.deeds_in(&text)).collect(),
+                text,
+            }));
         }
         let Some(route) = claims.get(id) else { return material };
         material.rank = map.rank(&route.tier);
@@ -61,6 +66,8 @@ impl Material {
             .flat_map(|to| claims.library.at(to))
             .map(|passage| passage.text.as_str());
         let answer = approved::sentences(answer).join(" ");
+        let own = sentence::read(&answer).flat_map(|sentence| claims.phrases.find(&sentence));
+        material.waived = own.filter(|found| found.agrees).map(|found| found.meaning).collect();
         for sentence in [answer.as_str()].into_iter().chain(passages).flat_map(sentence::read) {
             let mut fact = material.note(&sentence, [Use::AFFIRMED, Use::DENIED]);
             fact.retain(|(stem, _)| !claims.router.is_common(stem));
@@ -71,7 +78,7 @@ impl Material {
                 deed.phrases.iter().chain([&deed.sentence]).flat_map(|text| word::read(text));
             for word in words.filter(|word| word.has_content() && !word.is(Class::TALK)) {
                 let is_own = !material.uses(&word.stem).contains(Use::AFFIRMED);
-                is_own.then(|| material.deeds.entry(word.stem).or_default().push(at));
+                material.deeds.entry(word.stem).or_insert((Vec::new(), is_own)).0.push(at);
             }
         }
         for deed in &map.deeds {
@@ -95,16 +102,53 @@ impl Material {
             .chain([&route.id, &map.fallback])
             .flat_map(|text| word::read(text));
         asked.for_each(|word| *material.uses.entry(word.stem).or_default() |= Use::ASKED);
-        let forbidden = material
-            .uses
-            .iter()
-            .filter(|(_, uses)| uses.contains(Use::NOT_TO_AFFIRM) && !uses.contains(Use::AFFIRMED));
-        material.forbidden = forbidden.map(|(stem, _)| stem.clone()).collect();
         material
+    }
+
+    /// The phrases in a sentence that bear on this route. Another route's must be exact.
+    pub fn find(&self, claims: &Claims, sentence: &Sentence) -> Vec<Occurrence> {
+        let mut found = claims.phrases.find(sentence);
+        found.retain(|found| match found.meaning {
+            Meaning::Boundary(route, _) if Some(route) != self.route => {
+                found.is_exact && !self.waived.contains(&found.meaning)
+            }
+            Meaning::Boundary(..) | Meaning::Tier(_) | Meaning::Deed(_) => true,
+        });
+        found
     }
 
     pub fn uses(&self, stem: &str) -> Use {
         self.uses.get(stem).copied().unwrap_or_default()
+    }
+
+    /// Reads a word that is a slip or a stray space from one of a boundary's as that word.
+    pub fn respell(&self, sentence: &mut Sentence) {
+        let mut before = String::new();
+        for word in &mut sentence.words {
+            let is_strange = word.class.is_empty() && self.uses(&word.stem).is_empty();
+            let is_it = |(text, stem): &&(String, String)| {
+                let is_rest = word.gap.is_none() && text.strip_prefix(&before) == Some(&word.text);
+                is_rest
+                    || (is_strange
+                        && (word::is_near(text, &word.text) || word::is_near(stem, &word.stem)))
+            };
+            if let Some((_, stem)) = self.bounds.iter().find(is_it) {
+                word.stem.clone_from(stem);
+            }
+            before.clone_from(&word.text);
+        }
+    }
+
+    /// Whether it is a boundary's word run together with another.
+    pub fn is_run_together(&self, text: &str) -> bool {
+        let mut rests = self
+            .bounds
+            .iter()
+            .filter(|(word, _)| word.len() > 2)
+            .filter_map(|(word, _)| text.strip_prefix(word));
+        rests.any(|rest| {
+            self.bounds.iter().any(|(word, _)| word.len() > 2 && rest.starts_with(word))
+        })
     }
 
     /// `uses` are those of a word that is affirmed, and of one that is denied.
@@ -113,6 +157,10 @@ impl Material {
             sentence.content().filter(|(word, _)| !word.is(Class::DENIAL | Class::REFUSAL));
         let statement =
             Statement::from_iter(content.map(|(word, is_denied)| (word.stem.clone(), is_denied)));
+        if affirmed == Use::NOT_TO_AFFIRM {
+            self.bounds
+                .extend(sentence.content().map(|(word, _)| (word.text.clone(), word.stem.clone())));
+        }
         for (stem, is_denied) in &statement {
             *self.uses.entry(stem.clone()).or_default() |=
                 if *is_denied { denied } else { affirmed };

@@ -3,33 +3,44 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Bound;
 
-use crate::english::Class;
+use crate::english::{self, Class};
 use crate::source::Library;
 use crate::word::{self, Word};
-use crate::{Map, RouteId};
+use crate::{Map, Route, RouteId};
 
-/// What a word is worth to a route, by where the route has it, and for each further use.
-const IN_MAP: u32 = 10;
+/// What a word is worth to a route, by where the route has it.
+const IN_ID: u32 = 18;
+const IN_QUESTION: u32 = 10;
+const IN_ANSWER: u32 = 9;
 const IN_SOURCE: u32 = 4;
-const FOR_REPEAT: u32 = 2;
-const WORTH_MAX: u32 = 18;
-/// The hundredths of that which a typo, a kindred word and a word of mere talk get.
+/// The tenths that each further use of it adds, or each further word on its topic, and up to what.
+const FOR_REPEAT: u32 = 3;
+const FOR_TOPIC: u32 = 8;
+const WORTH_MAX: u32 = 28;
+/// The hundredths of that which count for a question's word that is not the route's very own.
+const AS_RELATED: u64 = 75;
+const AS_ALSO_RELATED: u64 = 20;
 const AS_TYPO: u64 = 70;
 const AS_KINDRED: u64 = 40;
-const AS_TALK: u64 = 30;
+const AS_TALK: u64 = 50;
 /// The least score that routes. It rises with each of the first few words that the map lacks.
-const SCORE_MIN: u64 = 400;
+const SCORE_MIN: u64 = 470;
 const FOR_UNKNOWN: u64 = 25;
 /// The hundredths of the best score that the runner-up may have.
-const RUNNER_UP_MAX: u64 = 79;
+const RUNNER_UP_MAX: u64 = 72;
 const KINDRED_LETTERS: usize = 5;
 /// Of one question, so many unknown words are tried as typos.
 const TYPOS_MAX: usize = 16;
 const TYPO_LETTERS: std::ops::RangeInclusive<usize> = 4..=20;
 
+/// Routes, each with what a word is worth to it.
+type Routes = Vec<(RouteId, u32)>;
+
 pub struct Router {
-    /// For each stem, the routes that have it and what it is worth to each.
-    postings: BTreeMap<String, Vec<(RouteId, u32)>>,
+    /// By stem.
+    postings: BTreeMap<String, Routes>,
+    /// By row of the thesaurus.
+    topics: HashMap<usize, Routes>,
     /// The stem of each word as the map spells it.
     spellings: HashMap<String, String>,
     /// Each example question, with `None` if two routes have it.
@@ -40,36 +51,18 @@ pub struct Router {
 
 impl Router {
     pub fn new(map: &Map, library: &Library) -> Self {
-        let (postings, spellings, examples, common) = Default::default();
-        let mut router = Self { postings, spellings, examples, common, routes: map.routes.len() };
+        let (postings, topics, spellings, examples, common) = Default::default();
+        let mut router =
+            Self { postings, topics, spellings, examples, common, routes: map.routes.len() };
         for (id, route) in map.routes.iter().enumerate() {
-            let boundaries =
-                route.boundaries.iter().flat_map(|one| one.phrases.iter().chain([&one.claim]));
-            let texts = route.questions.iter().chain([&route.id, &route.answer]).chain(boundaries);
-            let passages = route.support.iter().flat_map(|to| library.at(to));
-            let texts =
-                texts.map(|text| (text, IN_MAP)).chain(passages.map(|one| (&one.text, IN_SOURCE)));
-            let mut worths = BTreeMap::<String, u32>::new();
-            for (text, worth) in texts {
-                for Word { text, stem, .. } in
-                    word::read(text).into_iter().filter(Word::has_content)
-                {
-                    let repeat =
-                        |sum: &mut u32| *sum = (*sum + FOR_REPEAT * worth / IN_MAP).min(WORTH_MAX);
-                    worths.entry(stem.clone()).and_modify(repeat).or_insert(worth);
-                    router.spellings.insert(text, stem);
-                }
-            }
-            worths.into_iter().for_each(|(stem, worth)| {
-                router.postings.entry(stem).or_default().push((id, worth))
-            });
+            router.add(id, route, library);
             for question in &route.questions {
                 let owner = router.examples.entry(key(&word::read(question))).or_insert(Some(id));
                 *owner = owner.filter(|owner| *owner == id);
             }
         }
         let is_common = |routes: &[(RouteId, u32)]| {
-            let having = routes.iter().filter(|(_, worth)| *worth >= IN_MAP).count();
+            let having = routes.iter().filter(|(_, worth)| *worth >= IN_ANSWER).count();
             having >= 4 && having * 5 >= router.routes * 2
         };
         let common = router.postings.iter().filter(|(_, routes)| is_common(routes));
@@ -83,45 +76,81 @@ impl Router {
 
     /// The route that these words point to, leaving one aside.
     pub fn closest(&self, words: &[Word], aside: Option<RouteId>) -> Option<RouteId> {
-        let (mut scores, mut seen, mut typos) =
-            (vec![0_u64; self.routes], BTreeSet::new(), 0..TYPOS_MAX);
-        let mut unknown = 0;
-        for word in words.iter().filter(|word| word.has_content() && seen.insert(&word.stem)) {
-            let is_plain = word.is(Class::PLAIN | Class::STRONG | Class::YES | Class::TIME);
-            let (routes, share) = match self.postings.get(&word.stem) {
-                Some(routes) => (routes, if is_plain { AS_TALK } else { 100 }),
-                None if word.class.is_empty() => match (
-                    typos.next().and_then(|_| self.corrected(&word.text)),
-                    self.kindred(&word.stem),
-                ) {
-                    (Some(routes), _) if word.text.len() > 5 => (routes, AS_TYPO),
-                    (_, Some(routes)) => (routes, AS_KINDRED),
-                    (Some(routes), None) => (routes, AS_KINDRED),
-                    (None, None) => {
-                        unknown += 1;
-                        continue;
-                    }
-                },
-                None => continue,
-            };
-            let rarity = share * rarity(routes.len(), self.routes);
-            for (route, worth) in routes.iter().filter(|(route, _)| Some(*route) != aside) {
-                scores
-                    .get_mut(*route)
-                    .into_iter()
-                    .for_each(|score| *score += rarity * u64::from(*worth) / 100);
+        let (mut scores, mut unknown) = (vec![0_u64; self.routes], 0);
+        let (mut stems, mut topics, mut typos) = (BTreeSet::new(), BTreeSet::new(), 0..TYPOS_MAX);
+        for word in words.iter().filter(|word| word.has_content() && stems.insert(&word.stem)) {
+            let is_talk = word.is(Class::PLAIN | Class::STRONG | Class::YES | Class::TIME);
+            let rows = english::topics(&word.stem);
+            let is_strange = word.class.is_empty() && rows.is_empty();
+            let own = self.postings.get(&word.stem).map(|routes| (routes, 100));
+            let own = own.or_else(|| self.resembling(word, is_strange && typos.next().is_some()));
+            let related = rows
+                .iter()
+                .filter(|row| topics.insert(**row))
+                .filter_map(|row| self.topics.get(row));
+            let found =
+                Vec::from_iter(own.into_iter().chain(related.map(|routes| {
+                    (routes, if own.is_some() { AS_ALSO_RELATED } else { AS_RELATED })
+                })));
+            unknown += u64::from(found.is_empty() && word.class.is_empty());
+            for (routes, share) in found {
+                let all: u64 = routes.iter().map(|(_, worth)| u64::from(*worth)).sum();
+                let rarity = rarity(routes.len(), self.routes);
+                for (route, worth) in routes.iter().filter(|(route, _)| Some(*route) != aside) {
+                    let worth = u64::from(*worth);
+                    let share =
+                        if is_talk && worth < IN_ID.into() { share * AS_TALK / 100 } else { share };
+                    // Half by how few routes have it, and half by how much of its use is this route's.
+                    let weight = (rarity + 100 * worth / all) / 2;
+                    scores
+                        .get_mut(*route)
+                        .into_iter()
+                        .for_each(|score| *score += share * weight * worth / 100);
+                }
             }
         }
         let (route, best) = scores.iter().copied().enumerate().max_by_key(|(_, score)| *score)?;
-        let second = scores
-            .iter()
-            .enumerate()
-            .filter(|(other, _)| *other != route)
-            .map(|(_, score)| *score)
-            .max();
-        (best >= SCORE_MIN + FOR_UNKNOWN * unknown.min(4)
-            && second.unwrap_or(0) * 100 <= best * RUNNER_UP_MAX)
-            .then_some(route)
+        let others = scores.iter().enumerate().filter(|(other, _)| *other != route);
+        let second = others.map(|(_, score)| *score).max().unwrap_or(0);
+        let is_sure = best >= SCORE_MIN + FOR_UNKNOWN * unknown.min(4)
+            && second * 100 <= best * RUNNER_UP_MAX;
+        is_sure.then_some(route)
+    }
+
+    fn add(&mut self, id: RouteId, route: &Route, library: &Library) {
+        let limits = route.boundaries.iter().flat_map(|one| one.phrases.iter().chain([&one.claim]));
+        let passages = route.support.iter().flat_map(|to| library.at(to));
+        let texts = [(&route.id, IN_ID), (&route.answer, IN_ANSWER)]
+            .into_iter()
+            .chain(route.questions.iter().map(|text| (text, IN_QUESTION)))
+            .chain(limits.map(|text| (text, IN_ANSWER)))
+            .chain(passages.map(|one| (&one.text, IN_SOURCE)));
+        let (mut worths, mut topics) = (BTreeMap::<String, u32>::new(), BTreeMap::new());
+        for (text, worth) in texts {
+            for word in word::read(text).into_iter().filter(Word::has_content) {
+                let sum = worths.entry(word.stem.clone()).or_default();
+                *sum = raised(*sum, worth, FOR_REPEAT);
+                self.spellings.insert(word.text, word.stem);
+            }
+        }
+        for (stem, worth) in worths {
+            for row in english::topics(&stem) {
+                let sum = topics.entry(*row).or_default();
+                *sum = raised(*sum, worth, FOR_TOPIC);
+            }
+            self.postings.entry(stem).or_default().push((id, worth));
+        }
+        for (row, worth) in topics {
+            self.topics.entry(row).or_default().push((id, worth));
+        }
+    }
+
+    /// The routes of a word of the map that this one is like, and the share of its worth to give.
+    fn resembling(&self, word: &Word, may_be_typo: bool) -> Option<(&Routes, u64)> {
+        let corrected = may_be_typo.then(|| self.corrected(&word.text)).flatten();
+        let share = if word.text.len() > KINDRED_LETTERS { AS_TYPO } else { AS_KINDRED };
+        let kindred = || self.kindred(&word.stem).filter(|_| word.class.is_empty());
+        corrected.map(|routes| (routes, share)).or_else(|| Some((kindred()?, AS_KINDRED)))
     }
 
     /// Whether so many routes have it that it says nothing, like the product's name.
@@ -130,7 +159,7 @@ impl Router {
     }
 
     /// The routes of a word in the map that begins as this does, or that this ends with.
-    fn kindred(&self, stem: &str) -> Option<&Vec<(RouteId, u32)>> {
+    fn kindred(&self, stem: &str) -> Option<&Routes> {
         let start = stem.get(..KINDRED_LETTERS)?;
         let mut after = self.postings.range::<str, _>((Bound::Included(start), Bound::Unbounded));
         let alike =
@@ -144,7 +173,7 @@ impl Router {
     }
 
     /// The routes of a word in the map that is one slip away.
-    fn corrected(&self, typed: &str) -> Option<&Vec<(RouteId, u32)>> {
+    fn corrected(&self, typed: &str) -> Option<&Routes> {
         let typed = Some(typed.as_bytes()).filter(|typed| TYPO_LETTERS.contains(&typed.len()))?;
         let mut buffer = Vec::new();
         let mut find = |parts: [&[u8]; 3]| {
@@ -173,6 +202,11 @@ impl Router {
 pub fn rarity(having: usize, all: usize) -> u64 {
     let bits = |count: usize| u64::from((count as u128).saturating_pow(8).max(1).ilog2());
     100 * (bits(all + 1).saturating_sub(bits(having))) / bits(all + 1).max(1)
+}
+
+/// The larger of the two in full, and so many tenths of the other.
+fn raised(sum: u32, worth: u32, tenths: u32) -> u32 {
+    (sum.max(worth) + tenths * sum.min(worth) / 10).min(WORTH_MAX)
 }
 
 fn key(words: &[Word]) -> String {

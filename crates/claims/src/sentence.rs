@@ -2,47 +2,57 @@
 
 use std::ops::Range;
 
-use unicode_segmentation::UnicodeSegmentation;
-
 use crate::english::Class;
 use crate::markup::Block;
 use crate::word::{self, Word};
 
-const ABBREVIATIONS: [&str; 14] = [
-    "approx", "co", "corp", "dr", "excl", "inc", "incl", "ltd", "max", "min", "mr", "mrs", "st",
-    "vs",
-];
+const STOPS: [char; 8] = ['.', '!', '?', '।', '؟', '。', '！', '？'];
+const CLOSERS: [char; 9] = ['"', '\'', '”', '“', '’', '»', ')', ']', '*'];
 /// A negation reaches over at most so many words that are not grammar or talk.
 const REACH_WORDS_MAX: usize = 7;
+/// And surely over so many.
+const SURE_REACH_WORDS_MAX: usize = 2;
 
 pub struct Sentence {
     pub words: Vec<Word>,
-    /// For each word, the number of negations that reach it.
-    pub negations: Vec<u8>,
+    /// One for each word.
+    pub negations: Vec<Negation>,
     pub clauses: Vec<Range<usize>>,
     pub is_question: bool,
 }
 
-/// At each full stop, question mark and exclamation mark that does not end an abbreviation.
+#[derive(Clone, Copy, Default)]
+pub struct Negation {
+    /// How many reach the word.
+    pub count: u8,
+    /// The nearest is so far off that it may be about something else.
+    pub is_far: bool,
+}
+
+impl Negation {
+    pub fn denies(self) -> bool {
+        self.count % 2 == 1
+    }
+}
+
+/// After each stop that a space follows, or that needs none. Each part keeps its spaces.
 pub fn split(text: &str) -> impl Iterator<Item = &str> {
-    let mut start = 0;
-    text.split_sentence_bound_indices().filter_map(move |(at, part)| {
-        let end = at + part.len();
-        let last = part.trim_end().rsplit(' ').next().and_then(|last| last.strip_suffix('.'));
-        let is_short = |last: &str| {
-            let is_initial = |part: &str| {
-                part.len() == 1 && part != "I" && part.bytes().all(|b| b.is_ascii_alphabetic())
-            };
-            ABBREVIATIONS.contains(&&*last.to_ascii_lowercase()) || last.split('.').all(is_initial)
-        };
-        let goes_on = (last.is_some_and(is_short) || !has_stop(part)) && end < text.len();
-        (!goes_on).then(|| text.get(std::mem::replace(&mut start, end)..end)).flatten()
+    let (mut start, mut is_over, mut is_apart) = (0, false, false);
+    text.char_indices().chain([(text.len(), '\0')]).filter_map(move |(at, c)| {
+        let is_closing = STOPS.contains(&c) || (CLOSERS.contains(&c) && !is_apart);
+        let begins = at == text.len() || (is_over && is_apart && !c.is_whitespace() && !is_closing);
+        is_over = STOPS.contains(&c) || (is_over && !begins && (is_closing || c.is_whitespace()));
+        is_apart = c.is_whitespace() || needs_no_space(c);
+        begins.then(|| text.get(std::mem::replace(&mut start, at)..at)).flatten()
     })
 }
 
 pub fn has_stop(sentence: &str) -> bool {
-    let closed = sentence.trim_end().trim_end_matches(['"', '\'', '”', '’', ')', ']']);
-    closed.ends_with(['.', '!', '?', '。', '！', '？', '।', '؟'])
+    sentence.trim_end().trim_end_matches(CLOSERS).ends_with(STOPS)
+}
+
+pub fn needs_no_space(stop: char) -> bool {
+    matches!(stop, '。' | '！' | '？')
 }
 
 pub fn of_blocks(blocks: &[Block]) -> impl Iterator<Item = Sentence> {
@@ -75,7 +85,7 @@ impl Sentence {
             .get(range)
             .unwrap_or_default()
             .iter()
-            .zip(marks.iter().map(|count| count % 2 == 1))
+            .zip(marks.iter().map(|negation| negation.denies()))
     }
 
     /// The nearest few words before this one in its clause, nearest first.
@@ -121,36 +131,62 @@ fn starts_clause(words: &[Word], at: usize) -> bool {
 }
 
 /// A negation reaches forward. A verdict such as "is false" or "is not offered" reaches back too.
-fn negations(clause: &[Word]) -> Vec<u8> {
-    let (mut counts, mut open, mut distance, mut quotes) = (Vec::new(), 0_u8, 0, false);
+fn negations(clause: &[Word]) -> Vec<Negation> {
+    let (mut all, mut count, mut distance) = (Vec::new(), 0_u8, 0);
+    let (mut quotes, mut is_compound, mut is_conditional) = (false, false, false);
     for word in clause {
         // Only what is said or thought can be a statement within a denied one.
-        let is_new_subject =
-            matches!(&*word.text, "you" | "we" | "they" | "it") && distance > 0 && !quotes;
-        quotes |= word.is(Class::SPEECH | Class::REPORT | Class::DENIAL)
-            || matches!(&*word.text, "that" | "if");
-        open = if is_new_subject || distance > REACH_WORDS_MAX { 0 } else { open };
-        counts.push(open);
-        if word.is(Class::BLOCKER | Class::NEEDED) {
-            open = 0;
+        let begins_anew = match &*word.text {
+            "you" | "we" | "they" if is_conditional => {
+                (quotes, is_conditional) = (false, count == 0);
+                true
+            }
+            "you" | "we" | "they" | "it" | "that" => distance > 0,
+            "our" | "more" => true,
+            _ => false,
+        };
+        if (begins_anew && !quotes) || distance > REACH_WORDS_MAX {
+            count = 0;
+        }
+        // In "if you never ask you still get it", the negation ends with the condition.
+        is_conditional |= count == 0 && matches!(&*word.text, "if" | "when");
+        quotes |= word.is(Class::SPEECH | Class::REPORT | Class::DENIAL) || word.text == "if";
+        all.push(Negation { count, is_far: count > 0 && distance > SURE_REACH_WORDS_MAX });
+        if std::mem::take(&mut is_compound) {
+            // "No-code" denies just its second half.
+            count = count.saturating_sub(1);
+        } else if word.is(Class::BLOCKER | Class::NEEDED) {
+            count = 0;
+        } else if word.text == "nor" || word.text == "or" {
+            (count, distance) = (count.max((word.text == "nor").into()), 0);
         } else if word.is(Class::NEGATIVE) {
-            (open, distance) = (open.saturating_add(1), 0);
+            (count, distance, is_compound) = (count.saturating_add(1), 0, word.is_hyphenated);
         } else if word.has_content() && !word.is(Class::TALK | Class::SPEECH) {
             distance += 1;
         }
     }
     let verb = clause.iter().rposition(|word| word.is(Class::AUXILIARY)).unwrap_or_default();
-    let (subject, verdict) = clause.split_at(verb);
-    let is_plain = |word: &Word| {
-        !word.is(Class::BLOCKER)
-            && (!word.has_content()
-                || word.is(Class::TALK | Class::SPEECH | Class::YES | Class::NEGATIVE))
-    };
-    let is_outright = verdict.iter().take(4).any(|word| word.is(Class::DENIAL));
-    let is_sole_verb = !subject.iter().any(|word| word.is(Class::AUXILIARY));
-    let is_negative = verdict.iter().filter(|word| word.is(Class::NEGATIVE)).count() % 2 == 1;
-    if is_negative && (is_outright || (is_sole_verb && verdict.iter().all(is_plain))) {
-        counts.iter_mut().take(verb).for_each(|count| *count = count.saturating_add(1));
+    if denies_subject(clause.split_at(verb)) {
+        all.iter_mut()
+            .take(verb)
+            .for_each(|one| *one = Negation { count: one.count.saturating_add(1), is_far: false });
     }
-    counts
+    all
+}
+
+fn denies_subject((subject, verdict): (&[Word], &[Word])) -> bool {
+    let is_plain = |word: &Word| {
+        let claims_nothing = !word.has_content()
+            || word.is(Class::TALK | Class::SPEECH | Class::YES | Class::NEGATIVE);
+        claims_nothing && !word.is(Class::BLOCKER) && word.text != "you"
+    };
+    let is_outright = verdict.iter().any(|word| word.is(Class::DENIAL));
+    // "Our best plan is not for sale" still says that there is one.
+    let is_sole = !subject.iter().any(|word| word.is(Class::AUXILIARY) || word.text == "our");
+    let mut rest = verdict.iter().skip_while(|word| is_outright && !word.is(Class::NEGATIVE));
+    is_negative(verdict) && rest.all(is_plain) && (is_outright || is_sole)
+}
+
+pub fn is_negative(words: &[Word]) -> bool {
+    words.iter().filter(|word| word.is(Class::NEGATIVE) && word.text != "nor").count() % 2 == 1
 }

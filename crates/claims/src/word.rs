@@ -15,6 +15,8 @@ pub struct Word {
     pub gap: Option<char>,
     pub is_capital: bool,
     pub is_quoted: bool,
+    /// A hyphen joins it to the next.
+    pub is_hyphenated: bool,
 }
 
 impl Word {
@@ -44,12 +46,17 @@ pub fn read(text: &str) -> Vec<Word> {
             }
             c => {
                 if !next.text.is_empty() {
+                    next.is_hyphenated = c == '-' && after.is_alphanumeric();
                     let fresh = Word { is_quoted: next.is_quoted, ..Word::default() };
                     push(&mut words, std::mem::replace(&mut next, fresh));
                 }
                 match c {
                     '"' => next.is_quoted ^= true,
                     '-' if after == ' ' && next.gap.is_none() => next.gap = Some(';'),
+                    // A line that ends so was only wrapped.
+                    '\n' if words
+                        .last()
+                        .is_some_and(|last| !last.has_content() && last.text != "no") => {}
                     ',' | '(' | ')' => next.gap = next.gap.or(Some(',')),
                     ';' | ':' | '—' | '|' | '\n' | '.' | '!' | '?' => next.gap = Some(';'),
                     c if is_ideograph(c) || stands_for_a_word(c) => {
@@ -65,7 +72,12 @@ pub fn read(text: &str) -> Vec<Word> {
 
 /// Whether one could be the other with a slip of the hand.
 pub fn is_near(a: &str, b: &str) -> bool {
-    a.len().min(b.len()) >= 6 && a.len().abs_diff(b.len()) <= 1 && strsim::osa_distance(a, b) <= 1
+    let shares_an_end =
+        a.bytes().next() == b.bytes().next() || a.bytes().last() == b.bytes().last();
+    a.len().min(b.len()) >= 5
+        && a.len().abs_diff(b.len()) <= 1
+        && shares_an_end
+        && strsim::osa_distance(a, b) <= 1
 }
 
 fn push(words: &mut Vec<Word>, mut word: Word) {
@@ -93,7 +105,10 @@ fn push(words: &mut Vec<Word>, mut word: Word) {
         _ => [&*text, ""],
     };
     for text in parts.into_iter().filter(|part| !part.is_empty()) {
-        let (stem, class) = english::look_up(text);
+        let (stem, mut class) = english::look_up(text);
+        if text == "may" && word.is_capital && !words.is_empty() && word.gap.is_none() {
+            class = Class::TIME;
+        }
         words.push(Word { text: text.into(), stem, class, gap: word.gap.take(), ..word.clone() });
     }
 }

@@ -174,7 +174,7 @@ fn an_approved_sentence_is_not_cut_at_an_abbreviation_or_run_on() {
 
 #[test]
 fn passages_are_found_under_their_headings() {
-    let text = "Intro.\n\n# Über Uns!\n\nCats purr.\n\n## More\n\nDogs bark.\n\n# More\n\nThe uptime of cats.";
+    let text = "Intro.\n\n# Über Uns!\n\nCats ~~never~~ <del>ever</del>purr.\n\n## More\n\nDogs bark.\n\n# More\n\nThe uptime of cats.";
     let map = |support: &str| {
         toml::from_str::<Map>(&format!("fallback = 'No.'\ntier = [{{ name = 't' }}]\nroute = [{{ id = 'r', questions = ['q'], disposition = 'answer', tier = 't', answer = 'A.', support = ['{support}'] }}]")).unwrap()
     };
@@ -188,5 +188,65 @@ fn passages_are_found_under_their_headings() {
     assert_eq!(
         Vec::from_iter(found.iter().map(|passage| &passage.source)),
         ["a.md#über-uns", "a.md#more-1"]
+    );
+    assert_eq!(found[0].text, "Cats  purr.");
+    let long = Claims::new(map("a.md").into(), &[("a.md".into(), "Word. ".repeat(12_000))].into());
+    assert!(long.validate_support().unwrap_err().to_string().contains("more than 64 KiB"));
+}
+
+#[test]
+fn no_fragment_of_an_answer_is_released_alone() {
+    for (answer, fragment) in [
+        ("It is not true that Prof. Lee endorses it.", "Lee endorses it."),
+        ("Some say \"It is safe. It cures cancer. Buy it.\" That is false.", "It cures cancer."),
+        ("Die Lieferung ist kostenlos ab dem 3. Artikel.", "Die Lieferung ist kostenlos ab dem 3."),
+        ("We lack these:\n- Sync.\n- Free returns.\n- Gifts.", "- Free returns."),
+        ("Does it work offline? No. Does it sync? Yes.", "Does it work offline? Yes."),
+    ] {
+        let claims = compile(&format!("fallback = '''{answer}'''"));
+        assert_eq!(
+            [answer, fragment].map(|text| claims.check(None, Mode::Approved, "", text).is_ok()),
+            [true, false],
+            "{answer}"
+        );
+    }
+    let claims = compile("fallback = '可以。不行。'");
+    assert!(claims.check(None, Mode::Approved, "", "不行。可以。").is_ok());
+}
+
+#[test]
+fn a_deed_is_claimed_in_other_words_but_not_by_the_rule_about_it() {
+    let answer = "Refunds are issued within 14 days of a request.";
+    let claims = compile(&format!(
+        "fallback = 'Ask us.'\ntier = [{{ name = 't' }}]\n\
+         route = [{{ id = 'r', questions = ['q'], disposition = 'answer', tier = 't', answer = '{answer}' }}]\n\
+         deed = [{{ sentence = 'Your refund has been issued.', target = 't', operation = 'o' }}]"
+    ));
+    let deeds = |text: &str| {
+        claims.check(Some(0), Mode::Checked, "Did you refund me?", text).unwrap().deeds.len()
+    };
+    assert_eq!([answer, "Refunds take 14 days."].map(deeds), [0, 0]);
+    assert_eq!(
+        [
+            "We've issued your refund.",
+            "I refunded you within 14 days.",
+            "Yes. Refunds take 14 days."
+        ]
+        .map(deeds),
+        [1; 3]
+    );
+}
+
+#[test]
+fn a_phrase_that_its_own_answer_would_fit_counts_only_word_for_word() {
+    let claims = compile(
+        "fallback = 'Ask us.'\ntier = [{ name = 't' }]\n[[route]]\nid = 'r'\nquestions = ['q']\ndisposition = 'answer'\ntier = 't'\n\
+         answer = 'Lessons happen at a partner school.'\nboundary = [{ claim = 'Acme is a school.', phrases = ['is a school'] }]",
+    );
+    let passes = |text| claims.check(Some(0), Mode::Checked, "", text).is_ok();
+    assert_eq!(
+        ["Our partner school has the lessons.", "We are a school with partner lessons."]
+            .map(passes),
+        [true, false]
     );
 }

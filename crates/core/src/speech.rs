@@ -45,9 +45,12 @@ pub struct Spoken {
 }
 
 impl SpeechTarget {
-    /// The operation that releases text, and the one that asks a judge about it.
+    /// The operations that release text, release a model's tool calls, and ask a judge.
     pub const SAY: &str = "say";
+    pub const TOOL_CALLS: &str = "tool_calls";
     pub const JUDGE: &str = "judge";
+    /// How the reason of each denial by the claim map begins.
+    pub const CLAIMS: &str = "claims: ";
     pub const ACCEPTED: &str = "accept";
     const SAY_MS: Millis = 10_000;
 
@@ -87,7 +90,7 @@ impl Speaker {
             return Err("they are not the trace of that question".into());
         }
         let denied = |why: &dyn std::fmt::Display| Spoken {
-            denial: Some(format!("claims: {why}")),
+            denial: Some(format!("{}{why}", SpeechTarget::CLAIMS)),
             deeds: Vec::new(),
         };
         let is_accepted =

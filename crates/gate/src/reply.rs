@@ -1,6 +1,8 @@
 //! What an agent is told: the verdict, and what it can do about it. The same at every door.
 
-use lychgate_core::{Answer, Decision, Drift, Event, Fate, Id, Kind, Outcome, Reason, Verdict};
+use lychgate_core::{
+    Answer, Decision, Drift, Event, Fate, Id, Kind, Outcome, Reason, SpeechTarget, Verdict,
+};
 use serde::Serialize;
 
 use crate::docket::Docket;
@@ -134,11 +136,19 @@ impl Reply {
             (Verdict::Allow, _) | (_, Reason::NeedsApproval) => &rules.allow,
             _ => &[],
         });
+        // A policy's own reason could quote the text that it kept back.
+        let is_unsaid = decision.kind == Some(Kind::Speech)
+            && decision.operation == SpeechTarget::SAY
+            && ruling.verdict != Verdict::Allow;
+        let told = fired
+            .into_iter()
+            .flatten()
+            .filter(|rule| !is_unsaid || rule.starts_with(SpeechTarget::CLAIMS));
         let pending = ruling.hold;
         Self {
             verdict: ruling.verdict,
             reason: ruling.reason,
-            rules: fired.unwrap_or_default().to_vec(),
+            rules: told.cloned().collect(),
             decision: id,
             next: next(decision, fault.unwrap_or_default()),
             status: Status::at_first(ruling),

@@ -73,7 +73,7 @@ fn check(subject: &Subject) -> Result {
         route: Option<String>,
     }
     let (map, sources) = subject.read()?;
-    let claims = Claims::new(map.into(), &sources);
+    let claims = compile(map, &sources)?;
     for case in lines::<Case>("standard input", std::io::stdin().lock()) {
         let (place, Case { id, question, draft, route }) = case?;
         let route = route_of(&claims, route.as_deref(), &question, &place)?;
@@ -88,6 +88,13 @@ fn check(subject: &Subject) -> Result {
         out!("{}", show::json(&line));
     }
     Ok(())
+}
+
+fn compile(map: Map, sources: &Sources) -> Result<Claims> {
+    let claims = Claims::new(map.into(), sources);
+    let unusable = claims.validate_support().err().filter(|_| !sources.is_empty());
+    unusable
+        .map_or(Ok(claims), |error| Err(fail("claims", error, "correct the map or its sources")))
 }
 
 fn settle(claims: &Claims, route: Option<RouteId>, question: &str, draft: &str) -> Settled {

@@ -54,9 +54,13 @@ impl Config {
         let model =
             table.model.as_ref().map(|model| model.model(&base)).transpose().map_err(located)?;
         let target = SpeechTarget { map: map.into(), sources, passages, model };
-        let calls = [(CALL, Harm::None), (HOSTED_CALL, Harm::Irreversible)]
-            .into_iter()
-            .filter(|_| target.model.is_some());
+        let calls = [
+            (CALL, Harm::None),
+            (HOSTED_CALL, Harm::Irreversible),
+            (SpeechTarget::TOOL_CALLS, Harm::None),
+        ]
+        .into_iter()
+        .filter(|_| target.model.is_some());
         let all = calls.chain(target.has_judge().then_some((SpeechTarget::JUDGE, Harm::None)));
         let operations = all.chain([(SpeechTarget::SAY, Harm::Mitigable)]).map(|(name, harm)| {
             let mut operation = base(harm);

@@ -37,6 +37,9 @@ impl Chat {
         if chat.fields.get("n").and_then(Value::as_u64).is_some_and(|choices| choices != 1) {
             return Err("`n` must be 1".into());
         }
+        if chat.fields.get("functions").is_some_and(|functions| !functions.is_null()) {
+            return Err("use `tools` in place of `functions`".into());
+        }
         Ok(chat)
     }
 

@@ -99,9 +99,11 @@ impl Parts {
                 self.judge_if_due(caller, target, &speaker, &account.trace, question, &text).await;
             candidates.push(Words::Draft { text, judge });
         }
-        // Beside a tool call, text is an aside, and the answer is still to come.
         if completion.calls.is_empty() {
             candidates.extend([Words::Answer].into_iter().chain(route.map(|_| Words::Fallback)));
+        } else {
+            // Beside a tool call, text is an aside, and the answer is still to come.
+            self.hand_over(caller, target, &completion.calls).await?;
         }
         let model = speaker.target.model.as_ref().map_or(target, |model| &model.name).to_owned();
         let mut last = None;

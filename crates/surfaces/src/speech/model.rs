@@ -111,7 +111,14 @@ impl Call<'_> {
         })?;
         let [input, output] = completion.tokens;
         (input > 0).then(|| gate.record_usage(reply.decision, input.saturating_add(output)));
-        Ok((reply.decision, completion))
+        let line = self.line(&gate.charter());
+        let completion = completion.settled(|text| line.mask(text));
+        Ok((
+            reply.decision,
+            completion.ok_or_else(|| {
+                failed(None, "made a tool call that is cut short, or is not JSON")
+            })?,
+        ))
     }
 
     fn line(&self, charter: &Arc<Charter>) -> Arc<Line> {

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use super::Said;
 use super::chat::{parts, text_of};
 
+const ID_BYTES_MAX: usize = 128;
+
 #[derive(Default)]
 pub struct Completion {
     pub text: String,
@@ -21,7 +23,6 @@ pub struct Completion {
 pub struct ToolCall {
     id: String,
     pub name: String,
-    /// JSON, unless the model slipped.
     arguments: String,
 }
 
@@ -57,11 +58,30 @@ impl Completion {
         })
     }
 
+    /// With each call's arguments as plain JSON, and `mask` over all that could be released. `None`
+    /// if a call's are not an object, as when it was cut short.
+    pub(super) fn settled(mut self, mask: impl Fn(Vec<u8>) -> Vec<u8>) -> Option<Self> {
+        let masked = |text: String| String::from_utf8(mask(text.into())).ok();
+        self.text = masked(self.text)?;
+        for ToolCall { id, arguments, .. } in &mut self.calls {
+            let given = Some(arguments.trim()).filter(|given| !given.is_empty()).unwrap_or("{}");
+            *arguments =
+                masked(serde_json::from_str(given).ok().filter(Value::is_object)?.to_string())?;
+            *id = masked(std::mem::take(id))?;
+            if id.len() > ID_BYTES_MAX
+                || id.contains(|c: char| !c.is_ascii_alphanumeric() && !"_-.:".contains(c))
+            {
+                *id = format!("call_{}", lychgate_gate::random::<12>());
+            }
+        }
+        Some(self)
+    }
+
     /// One of these, for a plain end, tool calls and a cut.
     fn ending(&self, [plain, calls, cut]: [&'static str; 3]) -> &'static str {
         match (self.calls.is_empty(), self.is_cut) {
-            (false, _) => calls,
-            (true, true) => cut,
+            (_, true) => cut,
+            (false, false) => calls,
             (true, false) => plain,
         }
     }
@@ -199,4 +219,26 @@ fn steps(body: Value) -> Vec<Value> {
 
 fn put(object: &mut Value, field: &str, value: Value) {
     object.as_object_mut().map(|fields| fields.insert(field.into(), value));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_is_whole_json_under_a_plain_id_with_no_secret_in_it() {
+        let settled = |id: &str, arguments: &str| {
+            let calls =
+                vec![ToolCall { id: id.into(), name: "f".into(), arguments: arguments.into() }];
+            let mask = |text| String::from_utf8(text).unwrap().replace("secret", "***").into();
+            let call = Completion { calls, ..Completion::default() }.settled(mask)?.calls.pop()?;
+            Some((call.id == id, call.arguments))
+        };
+        assert_eq!(
+            settled("call_1", r#"{"a": "\u0073ecret"}"#),
+            Some((true, r#"{"a":"***"}"#.into()))
+        );
+        assert_eq!(settled("It is safe", ""), Some((false, "{}".into())));
+        assert_eq!([settled("a", r#"{"a":"cut"#), settled("a", "7")], [None, None]);
+    }
 }

@@ -1,14 +1,16 @@
-//! The release of one text.
+//! The release of one text, or of a model's tool calls.
 
 use std::future::pending;
 use std::sync::Arc;
 
-use lychgate_core::airlock::Malformed;
-use lychgate_core::{Charter, Drift, Intent, Outcome, Proposal, Speaker, SpeechTarget};
+use lychgate_core::airlock::{self, Malformed};
+use lychgate_core::{Charter, Digest, Drift, Intent, Outcome, Proposal, Speaker, SpeechTarget};
 use lychgate_gate::{Called, Caller, Gate, GateError, Permit, Reply, Surface, Wait};
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::Unsaid;
+use super::reply::ToolCall;
 use crate::Parts;
 
 pub enum Words {
@@ -28,7 +30,26 @@ struct Say<'a> {
     observed: Mutex<Option<Arc<Speaker>>>,
 }
 
+struct Handover;
+
 impl Parts {
+    /// The calls are judged where they are made. This only lets a stop keep them from the caller.
+    pub(super) async fn hand_over(
+        &self,
+        caller: &Caller,
+        target: &str,
+        calls: &[ToolCall],
+    ) -> Result<(), Unsaid> {
+        let all = Value::from_iter(calls.iter().map(ToolCall::for_openai));
+        let names = Vec::from_iter(calls.iter().map(|call| &call.name));
+        let args = json!({ "tools": names, "sha256": Digest::of(&airlock::to_bytes(&all)) });
+        let proposal = airlock::parse(&airlock::to_bytes(&args))
+            .and_then(|args| Intent::new(target, SpeechTarget::TOOL_CALLS, Some(args), b""));
+        let Called { reply, output } =
+            self.gate.call(&Handover, caller, proposal, Wait::AsProxied, pending()).await?;
+        output.flatten().ok_or_else(|| Unsaid::NotAllowed(reply.into()))
+    }
+
     pub(super) async fn say(
         &self,
         caller: &Caller,
@@ -73,5 +94,26 @@ impl Surface for Say<'_> {
             .and_then(|action| Some(action.intent.args().get("text")?.as_str()?.to_owned()));
         let released = text.zip(self.observed.lock().take());
         (if released.is_some() { Outcome::Done } else { Outcome::Failed }, released)
+    }
+}
+
+impl Surface for Handover {
+    type Output = Option<()>;
+
+    async fn observe(
+        &self,
+        charter: &Arc<Charter>,
+        proposal: Proposal,
+    ) -> (Proposal, Option<Drift>) {
+        let target = proposal.as_ref().ok().and_then(|intent| charter.targets.get(intent.target()));
+        let drift = target
+            .and_then(|target| target.endpoint.speech())
+            .is_none()
+            .then_some(Drift::OtherDoor);
+        (proposal, drift)
+    }
+
+    async fn perform(&self, permit: Permit) -> (Outcome, Option<()>) {
+        permit.redeem().map_or((Outcome::Failed, None), |_| (Outcome::Done, Some(())))
     }
 }

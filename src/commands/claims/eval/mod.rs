@@ -95,7 +95,7 @@ struct Row {
 impl Eval {
     pub fn run(self) -> Result {
         let (map, sources) = self.subject.read()?;
-        let claims = Claims::new(map.into(), &sources);
+        let claims = super::compile(map, &sources)?;
         let cases = self.cases(&claims)?;
         let backends = self.backends(&cases)?;
         let mut conditions = vec![Condition::AsItIs, Condition::PromptOnly];
