@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use lychgate_core::{Event, Id, NAMESPACE};
+use lychgate_core::{Event, Explanation, Id, NAMESPACE, Reason};
 use lychgate_gate::{Archive, Clock, Entry, GateError, Reply, Story, SystemClock};
 use serde_json::json;
 
@@ -52,11 +52,11 @@ impl Explain {
             };
             archive.story(self.id, now, None)?
         };
-        self.print_story(&story);
+        self.print_story(&story, &explanation(&mut archive, &story)?);
         Ok(())
     }
 
-    fn print_story(&self, story: &Story) {
+    fn print_story(&self, story: &Story, explanation: &Explanation) {
         let (reply, payload) = (Reply::of_story(story), story.payload.as_ref());
         if self.format.json {
             let mut fields = show::decision::fields(&story.entry, &story.decision, payload);
@@ -64,10 +64,14 @@ impl Explain {
                 "status": story.status, "outcome": story.outcome, "order": story.order, "decided_by": story.decided_by, "next": reply.next,
                 "charges": story.decision.ruling.charges, "approvals": story.decision.ruling.approvals,
                 "following": Vec::from_iter(story.following.iter().map(log::fields)),
+                "fired": explanation.fired, "nearest": explanation.nearest,
             })));
             return out!("{}", show::json(&fields));
         }
         show::decision::print(&story.entry, &story.decision, payload);
+        show::explanation::lines(explanation)
+            .into_iter()
+            .for_each(|(name, text)| field(name, text));
         story.following.iter().for_each(|later| field("then", log::line(later).trim_start()));
         if story.decided_by.is_none() {
             field("next", reply.next);
@@ -92,6 +96,22 @@ impl Explain {
         }
         Ok(())
     }
+}
+
+/// By the charter and facts as they stood at the decision.
+fn explanation(archive: &mut Archive, story: &Story) -> Result<Explanation> {
+    let answered = story.payload.as_ref().filter(|payload| payload.rules.is_some());
+    let Some((payload, Ok(intent))) = answered.map(|payload| (payload, &payload.proposal)) else {
+        return Ok(Explanation::default());
+    };
+    let record = &story.entry.record;
+    let rulebook = archive.governance_at(record)?.authority.rulebook().clone();
+    let mut explanation =
+        rulebook.explain(&payload.actor, intent, &payload.observed, record.time.ms);
+    if story.decision.ruling.reason != Reason::NoRule {
+        explanation.nearest.clear();
+    }
+    Ok(explanation)
 }
 
 fn signer_names(archive: &mut Archive, entry: &Entry) -> Result<Vec<String>> {

@@ -17,6 +17,7 @@ pub mod act;
 pub mod changes;
 pub mod charter;
 pub mod decision;
+pub mod explanation;
 
 use std::fmt;
 use std::io::{ErrorKind, Write};

@@ -27,6 +27,7 @@ mod openapi;
 mod orders;
 mod parallel;
 mod people;
+mod policy;
 mod project;
 mod proxy;
 mod refusals;

@@ -12,9 +12,10 @@ use serde_json::{Map, Value};
 use crate::action::{scalar_text, scalar_texts};
 use crate::speech::Spoken;
 use crate::{
-    Actor, Amount, Answer, Bearer, Budget, Charter, CharterError, Deed, Digest, Endpoint, Harm,
-    Input, Intent, Kind, Labels, LoadError, McpServer, Measure, Millis, Observed, Provider, Source,
-    Speaker, SpeechTarget, Tags, Visible, airlock, state_digest, summary,
+    Actor, Amount, Answer, Bearer, Budget, Charter, CharterError, Deed, Digest, Endpoint,
+    Explanation, Harm, Input, Intent, Kind, Labels, LoadError, McpServer, Measure, Millis,
+    Observed, Provider, Source, Speaker, SpeechTarget, Tags, Visible, airlock, state_digest,
+    summary,
 };
 
 /// A charter with its facts. Policy and schemas are compiled on first use.
@@ -148,6 +149,24 @@ impl Rulebook {
             surface.add_subjects(&mut subjects, actor, intent, judgement);
         }
         Assessment { surface, judgement, subjects }
+    }
+
+    /// Which rules gave policy's answer, or came closest to giving one. Empty if it gave no answer.
+    pub fn explain(
+        &self,
+        actor: &Actor,
+        intent: &Intent,
+        observed: &Observed,
+        time: Millis,
+    ) -> Explanation {
+        let assessment = self.assess(actor, intent, observed, time);
+        let (Some(surface), Some(_), Ok(policy)) =
+            (&assessment.surface, assessment.rules(), self.policy())
+        else {
+            return Explanation::default();
+        };
+        let origins = summary(&observed.origins);
+        policy.explain(&surface.input(actor, intent, observed, origins.as_ref(), time))
     }
 
     pub fn surface(&self, intent: &Intent) -> Option<Arc<Surface>> {

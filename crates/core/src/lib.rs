@@ -52,7 +52,7 @@ pub use governance::Governance;
 pub use hold::{Grant, Hold, Holds, Voice};
 pub use label::{Labels, Trail, Trails};
 pub use lychgate_ledger::{Digest, Hex};
-pub use lychgate_policy::{Answer, Input, LoadError};
+pub use lychgate_policy::{Answer, Explanation, Fired, Input, LoadError, Near};
 pub use order::{Claim, Fate, Lease, Orders, Withheld, claim, order_text, report_payload};
 pub use origin::{Origin, Traced, all_at, parts_at, path_and_sort, summary};
 pub use pattern::Patterns;

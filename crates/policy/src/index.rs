@@ -23,8 +23,14 @@ pub(crate) struct Selection {
     pub spellings: Spellings,
 }
 
-/// `surface` is kind, target and operation.
-pub(crate) fn select(program: &Program, surface: [&str; 3]) -> Selection {
+/// `surface` is kind, target and operation. `rules` and `verdicts` are the program's own, or those
+/// of a question about it.
+pub(crate) fn select(
+    program: &Program,
+    rules: &[Rule],
+    verdicts: &[Vec<Branch>],
+    surface: [&str; 3],
+) -> Selection {
     meter::start(&Spellings::new());
     let mut index = Index {
         data: &program.data,
@@ -36,10 +42,10 @@ pub(crate) fn select(program: &Program, surface: [&str; 3]) -> Selection {
         known: BTreeMap::new(),
         fields: BTreeMap::new(),
     };
-    let rules: Vec<Rule> = program.rules.iter().map(|rule| index.rule(rule)).collect();
+    let rules: Vec<Rule> = rules.iter().map(|rule| index.rule(rule)).collect();
     index.fixed = true;
     let mut entries = Vec::new();
-    for (verdict, branches) in program.verdicts.iter().enumerate() {
+    for (verdict, branches) in verdicts.iter().enumerate() {
         entries.extend(branches.iter().filter_map(|b| Some((verdict, index.root(b)?))));
     }
     let numbered: BTreeMap<_, _> = index.fields.into_iter().map(|(path, n)| (n, path)).collect();

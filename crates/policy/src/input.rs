@@ -63,7 +63,7 @@ impl Input<'_> {
         }
     }
 
-    fn document(&self) -> serde_json::Value {
+    pub(crate) fn document(&self) -> serde_json::Value {
         let empty = json!({});
         json!({
             "action": {

@@ -13,9 +13,11 @@ mod builtins;
 mod emit;
 mod engine;
 mod error;
+mod explain;
 mod index;
 mod input;
 mod load;
+mod meaning;
 mod meter;
 mod number;
 mod program;
@@ -26,7 +28,9 @@ mod value;
 use std::collections::BTreeMap;
 
 pub use error::{Fault, LoadError};
+pub use explain::{Explanation, Fired, Near};
 pub use input::Input;
+pub use meaning::is_near_miss;
 pub use rules::{Answer, Rules};
 
 /// The version of what a policy means. It is recorded with each ratification.
@@ -51,6 +55,11 @@ impl Policy {
     /// The rules that can match one surface.
     pub fn select(&self, kind: &str, target: &str, operation: &str) -> Rules {
         Rules::new(&self.program, [kind, target, operation])
+    }
+
+    /// Where the answer for `input` came from. It evaluates each rule apart, and decides nothing.
+    pub fn explain(&self, input: &Input<'_>) -> Explanation {
+        explain::explain(&self.program, input)
     }
 }
 

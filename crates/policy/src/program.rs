@@ -27,6 +27,8 @@ pub(crate) struct Program {
     pub patched: bool,
     /// The unusually written numbers of each branch by its site, and of each default by its rule's.
     pub spellings: BTreeMap<Site, Spellings>,
+    /// The source of each rule's head and of each statement directly in its body, by where it starts.
+    pub statements: BTreeMap<Site, String>,
 }
 
 /// All definitions of one name.
@@ -81,6 +83,13 @@ pub(crate) enum Action {
     Every(Slot, Slot, Term, Vec<Step>),
 }
 
+/// One statement as it was written, and the steps that it became.
+pub(crate) struct Condition<'a> {
+    pub site: Site,
+    pub text: &'a str,
+    pub steps: &'a [Step],
+}
+
 /// `with input.path as value`, or the same on `data`.
 #[derive(Clone)]
 pub(crate) struct Patch {
@@ -104,6 +113,24 @@ pub(crate) enum Term {
     Apply(usize, Vec<Term>),
     /// The array of a branch's outputs.
     Collect(Box<Branch>),
+}
+
+impl Program {
+    pub fn place(&self, site: Site) -> (String, usize) {
+        let file = self.files.get(site.file).cloned().unwrap_or_default();
+        (file, usize::try_from(site.line).unwrap_or_default())
+    }
+
+    /// A branch's steps, by the statement that each run of them came from.
+    pub fn conditions<'a>(&'a self, branch: &'a Branch) -> impl Iterator<Item = Condition<'a>> {
+        let statement = |step: &Step| self.statements.range(..=step.site).next_back();
+        let runs =
+            branch.steps.chunk_by(move |first, second| statement(first) == statement(second));
+        runs.filter_map(move |steps| {
+            let (site, text) = statement(steps.first()?)?;
+            Some(Condition { site: *site, text, steps })
+        })
+    }
 }
 
 impl Action {

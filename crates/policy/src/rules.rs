@@ -59,7 +59,11 @@ struct Entry {
 
 impl Rules {
     pub(crate) fn new(program: &Program, surface: [&str; 3]) -> Rules {
-        let selection = index::select(program, surface);
+        let selection = index::select(program, &program.rules, &program.verdicts, surface);
+        Rules::of(program, selection, surface)
+    }
+
+    pub(crate) fn of(program: &Program, selection: index::Selection, surface: [&str; 3]) -> Rules {
         let entries =
             selection.entries.into_iter().map(|(verdict, branch)| Entry { verdict, branch });
         let (straight, interpreted): (Vec<_>, Vec<_>) =

@@ -30,29 +30,32 @@ pub(super) struct Lowering<'a> {
     /// The rules being lowered, each waiting for the next.
     active: Vec<Path>,
     spellings: BTreeMap<Site, Spellings>,
+    statements: BTreeMap<Site, String>,
 }
 
 pub(super) fn program(catalog: &Catalog<'_>, files: &[String]) -> Loaded<Program> {
-    let (rules, numbers, active, spellings) = Default::default();
-    let mut lowering = Lowering { catalog, patched: false, rules, numbers, active, spellings };
+    let mut lowering = Lowering::new(catalog);
     let verdicts =
         VERDICTS.iter().map(|name| lowering.verdict(name)).collect::<Loaded<Vec<_>>>()?;
     let (used, patched) = (lowering.rules.len(), lowering.patched);
     lowering.check_unused()?;
     lowering.check_imports()?;
-    let mut rules = lowering.rules;
-    rules.truncate(used);
-    Ok(Program {
-        files: files.into(),
-        data: catalog.data.clone(),
-        rules,
-        verdicts,
-        patched,
-        spellings: lowering.spellings,
-    })
+    lowering.rules.truncate(used);
+    Ok(Program { patched, ..lowering.finish(files, verdicts) })
 }
 
 impl<'a> Lowering<'a> {
+    fn new(catalog: &'a Catalog<'a>) -> Self {
+        let (rules, numbers, active, spellings, statements) = Default::default();
+        Lowering { catalog, patched: false, rules, numbers, active, spellings, statements }
+    }
+
+    fn finish(self, files: &[String], verdicts: Vec<Vec<Branch>>) -> Program {
+        let Lowering { catalog, patched, rules, spellings, statements, .. } = self;
+        let (files, data) = (files.into(), catalog.data.clone());
+        Program { files, data, rules, verdicts, patched, spellings, statements }
+    }
+
     /// The number of the rule or package at `path`, whose value is read at `keys`.
     pub fn value(&mut self, path: &Path, keys: &[String], site: Site) -> Loaded<usize> {
         let number = self.rule(path, site)?;
@@ -242,6 +245,11 @@ impl<'a> Lowering<'a> {
             RuleHead::Set { key, .. } => (&[][..], key.as_ref()),
         };
         let value = otherwise.map_or(value, |body| body.assign.as_ref().map(|a| &a.value));
+        let (RuleHead::Func { span, .. }
+        | RuleHead::Compr { span, .. }
+        | RuleHead::Set { span, .. }) = head;
+        let written = statements.iter().map(|own| (source.site(&own.span), own.span.text().into()));
+        self.statements.extend(written.chain([(site, span.text().into())]));
         let mut resolver = self.resolver(source);
         bind_arguments(&mut resolver, arguments, statements, site)?;
         statements.iter().try_for_each(|statement| resolver.statement(statement))?;

@@ -1,0 +1,3 @@
+//! The tools for writing policy.
+
+mod explain;
