@@ -112,7 +112,7 @@ impl Desk {
     pub async fn name(&self) -> Result<String> {
         let (key, standing): (_, Standing) =
             (self.key()?.public()?, self.ask(Query::Standing).await?);
-        let found = standing.people.into_iter().find(|(_, person)| person.key == key);
+        let found = standing.people.into_iter().find(|(_, person)| person.signs_with(&key));
         Ok(found.ok_or_else(|| lychgate_core::Rejection::UnknownKey(key.fingerprint()))?.0)
     }
 

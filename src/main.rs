@@ -45,7 +45,7 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<ExitCode> {
-    let is_busy = matches!(command, Command::Serve(_) | Command::Run(_));
+    let is_busy = matches!(command, Command::Serve(_) | Command::Console(_) | Command::Run(_));
     let mut builder =
         if is_busy { Builder::new_multi_thread() } else { Builder::new_current_thread() };
     let runtime = builder.enable_all().thread_stack_size(16 << 20).build().map_err(fail::system)?;

@@ -5,6 +5,7 @@ mod always;
 mod approve;
 mod changes;
 mod claims;
+mod console;
 mod demo;
 mod doctor;
 mod erase;
@@ -54,6 +55,8 @@ pub enum Command {
     Doctor(doctor::Doctor),
     /// Run the gate for agents, applications and people over HTTP
     Serve(serve::Serve),
+    /// Open the web console on this machine, or on an export
+    Console(console::ConsoleCommand),
     /// Run the gate as an MCP server on standard input and output
     Mcp(mcp::Mcp),
     /// Run a worker that performs an adapter's orders
@@ -166,6 +169,7 @@ impl Command {
             Self::Ratify(command) => command.run().await,
             Self::Changes(command) => command.run().await,
             Self::Serve(command) => command.run().await,
+            Self::Console(command) => command.run().await,
             Self::Mcp(command) => command.run().await,
             Self::Adapter(command) => command.run().await,
             Self::Login(command) => command.run().await,

@@ -28,7 +28,6 @@ impl Pending {
         let desk = self.reach.desk().await?;
         let items: Vec<lychgate_gate::Pending> = desk.ask(Query::Pending(None)).await?;
         let items = items.into_iter().map(Item::new).collect::<Result<Vec<_>>>()?;
-        let items = Vec::from_iter(items.into_iter().filter(|item| !item.pending.is_covered));
         let is_attended = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
         let columns = ["id", "agent", "target", "operation", "harm", "causes", "args"];
         self.format.list(items.iter().map(row), &columns, "Nothing is waiting.");

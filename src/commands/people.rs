@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use lychgate_core::{Act, PersonKey, Rejection, Role, Scope, Visible};
-use lychgate_gate::{Query, Standing};
+use lychgate_gate::{Clock, KeyFile, Query, Standing, SystemClock, random};
 use serde_json::json;
 
 use super::token::{ScopeArgs, check_scope};
 use crate::desk::{Desk, Reach};
 use crate::fail::Result;
 use crate::key::public_key;
+use crate::project::config::Length;
 use crate::show::{self, Format};
 use crate::signing::Signing;
 
@@ -25,6 +26,29 @@ pub enum People {
         /// ratifier, approver, bearer, witness or auditor. May be repeated
         #[arg(long = "role", required = true, value_name = "ROLE", value_delimiter = ',')]
         roles: Vec<Role>,
+        #[command(flatten)]
+        scope: ScopeArgs,
+        #[command(flatten)]
+        signing: Signing,
+    },
+    /// Make a one-time link with which a new person enrols a passkey in the console
+    Invite {
+        #[arg(required_unless_present = "me")]
+        name: Option<String>,
+        /// ratifier, approver, bearer, witness or auditor. May be repeated
+        #[arg(
+            long = "role",
+            required_unless_present = "me",
+            value_name = "ROLE",
+            value_delimiter = ','
+        )]
+        roles: Vec<Role>,
+        /// Add a passkey to your own name instead
+        #[arg(long, conflicts_with_all = ["name", "roles", "ScopeArgs"])]
+        me: bool,
+        /// How long the link works, at most 30 days
+        #[arg(long, default_value = "3d", value_name = "TIME")]
+        expires: Length,
         #[command(flatten)]
         scope: ScopeArgs,
         #[command(flatten)]
@@ -62,6 +86,9 @@ impl People {
                 )
                 .await
             }
+            Self::Invite { name, roles, expires, scope, signing, .. } => {
+                invite(name, roles.into_iter().collect(), scope.scope()?, expires, &signing).await
+            }
             Self::Remove { name, signing } => {
                 let desk = signing.reach.desk().await?;
                 let key = enrolled_key(&desk, &name).await?;
@@ -81,12 +108,12 @@ impl People {
                     let approves = person.roles.contains(&Role::Approver).then(|| show::act::scope(&person.approves));
                     json!({
                         "name": name, "roles": person.roles, "approves": approves, "key": person.key,
-                        "fingerprint": person.key.fingerprint(), "recovery": recovery,
+                        "fingerprint": person.key.fingerprint(), "recovery": recovery, "passkeys": Vec::from_iter(person.passkeys.keys()),
                     })
                 });
                 format.list(
                     rows,
-                    &["name", "roles", "approves", "fingerprint", "recovery"],
+                    &["name", "roles", "approves", "fingerprint", "passkeys", "recovery"],
                     "No one is enrolled.",
                 );
                 Ok(())
@@ -105,6 +132,36 @@ pub async fn confirm_and_enact(desk: &Desk, signing: &Signing, act: Act) -> Resu
         .await?
         .iter()
         .for_each(|submitted| out!("Recorded as {}.", submitted.accepted.record.id));
+    Ok(())
+}
+
+/// The link holds the seed of a one-time key, and the ledger only its public half.
+async fn invite(
+    name: Option<String>,
+    roles: BTreeSet<Role>,
+    approves: Scope,
+    life: Length,
+    signing: &Signing,
+) -> Result {
+    let (desk, seed) = (signing.reach.desk().await?, random());
+    check_scope(&desk, &approves).await?;
+    let (key, expires_at) =
+        (KeyFile::from_seed(&seed)?.public().clone(), SystemClock.wall() + life.0);
+    let act = match name {
+        Some(name) => Act::Invite { name, roles, approves, key, expires_at },
+        None => Act::Pair { key, expires_at },
+    };
+    note!("{}", Visible(&show::act::act(&act).1));
+    signing.confirm("Sign this invitation?")?;
+    if let Some(submitted) = signing.enact(&desk, act).await? {
+        note!("Recorded as {0}; `lychgate revoke {0}` cancels it.", submitted.accepted.record.id);
+    }
+    let origin = desk.identity.console.as_deref().unwrap_or_else(|| {
+        note!("note: lychgate.toml has no `url` under [console], so this link works only on the gate's own machine");
+        "http://localhost:7450"
+    });
+    note!("Whoever opens this link first gets the passkey, so send it privately.");
+    out!("{origin}/console/join#{seed}");
     Ok(())
 }
 

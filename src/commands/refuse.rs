@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use lychgate_core::{Act, Id, Position, Provenance, Refusal, RefusalScope, Rejection, Visible};
+use lychgate_core::{Act, Id, Refusal, RefusalScope, Rejection, Visible};
 use lychgate_gate::{Clock, Query, SystemClock, random};
 use lychgate_server::Submitted;
 use serde_json::json;
@@ -90,21 +90,14 @@ impl Refuse {
     }
 
     fn confirmed(&self, signer: String) -> Result<Act> {
-        let act = Act::Refuse(Refusal {
-            refusal_id: format!("r-{}", random::<8>()),
-            bearer_id: self.bearer.clone().unwrap_or_else(|| signer.clone()),
-            scope: RefusalScope {
-                target: self.target.clone(),
-                operation: self.operation.clone(),
-                args: pairs(&self.args)?,
-            },
-            position: Position::No,
-            expires_at: self.expires.map(|length| SystemClock.wall() + length.0),
-            provenance: Provenance {
-                channel: self.channel.clone().unwrap_or_else(|| "own key".into()),
-                verified_by: signer,
-            },
-        });
+        let (target, operation) = (self.target.clone(), self.operation.clone());
+        let scope = RefusalScope { target, operation, args: pairs(&self.args)? };
+        let expires_at = self.expires.map(|length| SystemClock.wall() + length.0);
+        let mut refusal = Refusal::own(&signer, scope, expires_at, random());
+        if let Some(witnessed) = self.bearer.clone().zip(self.channel.clone()) {
+            (refusal.bearer_id, refusal.provenance.channel) = witnessed;
+        }
+        let act = Act::Refuse(refusal);
         note!("{}", Visible(&show::act::act(&act).1));
         for (name, pattern) in &self.args {
             note!("note: a call with no `{}` is refused too, so check its spelling", Visible(name));

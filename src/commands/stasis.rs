@@ -1,7 +1,7 @@
 //! `lychgate stasis`.
 
 use lychgate_core::{Act, Id, Link, Rejection, Scope, StasisCause, Visible};
-use lychgate_gate::{Clock, Query, Standing, SystemClock};
+use lychgate_gate::{Query, Standing};
 use serde_json::json;
 
 use super::token::check_scope;
@@ -100,7 +100,11 @@ async fn exit(only: Option<Id>, target: Option<String>, signing: Signing) -> Res
     for (id, stasis) in &stases {
         let (what, since) =
             (stasis.target.as_deref().unwrap_or("everything"), show::time(stasis.since));
-        note!("Stasis {id} of {}, since {since}: {}", Visible(what), Visible(&consequence(stasis)));
+        note!(
+            "Stasis {id} of {}, since {since}: {}",
+            Visible(what),
+            Visible(&show::act::consequence(stasis))
+        );
     }
     signing.confirm("Let the gate allow again?")?;
     // The clock's comes first, since other statements are timed by it.
@@ -119,17 +123,4 @@ async fn exit(only: Option<Id>, target: Option<String>, signing: Signing) -> Res
         note!("note: another stasis is still in force; see `lychgate stasis status`");
     }
     Ok(())
-}
-
-fn consequence(stasis: &lychgate_core::Stasis) -> String {
-    match stasis.cause {
-        StasisCause::Person => format!("entered by {}. {}", stasis.by.as_deref().unwrap_or_default(), stasis.note),
-        StasisCause::Integrity => "the ledger failed an integrity check. Export and verify it first.".into(),
-        StasisCause::WriteFailure => "the ledger could not be written for a while.".into(),
-        StasisCause::Clock => format!("the clock jumped. This accepts the gate's clock; yours reads {}.", show::time(SystemClock.wall())),
-        StasisCause::Restored => "the ledger is older than one that the gate had signed. Refusals are back. This voids approvals and \
-            grants and makes open outcomes unknown. All else since the backup is lost, and its ids will be used again: first redo any \
-            ratification, revocation, change of people or keys, stasis and erasure."
-            .into(),
-    }
 }

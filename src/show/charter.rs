@@ -126,7 +126,8 @@ fn parts(charter: &Charter) -> BTreeMap<String, String> {
         let text = format!(
             "name {name}, semantics {semantics}, {ratifiers} to ratify\nholds last {hold}, calls wait {wait}, clock step {step}, extra roots {roots}\n"
         );
-        parts.insert("settings".into(), text);
+        let console = s.console.as_ref().map(|origin| format!("console at {origin}\n"));
+        parts.insert("settings".into(), text + &console.unwrap_or_default());
     }
     for (name, target) in &charter.targets {
         let mut text = match &target.endpoint {

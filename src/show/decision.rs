@@ -1,9 +1,10 @@
 //! One decision in full, as an approver or an auditor needs it.
 
-use lychgate_core::{Cause, Decision, Kind, Origin, Payload, Traced, Visible};
+use lychgate_core::{Decision, Kind, Origin, Payload, Traced, Visible};
 use lychgate_gate::Entry;
 use serde_json::{Map, Value, json};
 
+pub use super::act::causes;
 use super::{json, json_pretty, time};
 
 /// Prints every argument, uncut, and every rule that fired.
@@ -123,23 +124,6 @@ fn take_texts(args: &mut Value) -> Vec<(String, Option<String>)> {
 
 pub fn field(name: &str, value: impl ToString) {
     out!("  {name:<11}{}", Visible(&value.to_string()));
-}
-
-/// Each cause for asking, in words.
-pub fn causes(decision: &Decision, payload: Option<&Payload>) -> Vec<String> {
-    // Causes list the `ask` rules first, in the order of their reasons.
-    let mut asks =
-        payload.and_then(|payload| payload.rules.as_ref()).into_iter().flat_map(|rules| &rules.ask);
-    let words = decision.ruling.causes.iter().map(|cause| match cause {
-        Cause::Ask(_) => asks
-            .next()
-            .map_or_else(|| "a rule asks".into(), |reason| format!("rule {}", json(reason))),
-        Cause::Budget(meter) => format!("it passes the budget {meter}"),
-        Cause::Consent => "the bearer must consent".into(),
-        Cause::Unknown(id) => format!("the same action in decision {id} has an unknown outcome"),
-        Cause::Irreversible => "it is irreversible, with no budget over time".into(),
-    });
-    words.collect()
 }
 
 /// The fields that every JSON line about a decision has.

@@ -13,7 +13,6 @@ macro_rules! note {
     }};
 }
 
-pub mod act;
 pub mod changes;
 pub mod charter;
 pub mod decision;
@@ -23,6 +22,7 @@ use std::fmt;
 use std::io::{ErrorKind, Write};
 
 use lychgate_core::{Millis, Visible, is_hidden};
+pub use lychgate_server::words::{self as act, brief, time};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -93,12 +93,6 @@ pub fn json_pretty(value: &impl Serialize) -> String {
     escape_hidden(serde_json::to_string_pretty(value).unwrap_or_default())
 }
 
-pub fn time(ms: Millis) -> String {
-    let moment =
-        i64::try_from(ms / 1_000).ok().and_then(|second| jiff::Timestamp::from_second(second).ok());
-    moment.map_or_else(|| "never".into(), |moment| moment.to_string())
-}
-
 pub fn length(ms: Millis) -> String {
     humantime::format_duration(std::time::Duration::from_millis(ms)).to_string()
 }
@@ -112,14 +106,6 @@ pub fn command_line(words: &[String]) -> String {
         }
     };
     Vec::from_iter(words.iter().map(word)).join(" ")
-}
-
-/// The start of some text, for a listing that is not the place to judge it.
-pub fn brief(text: &str, characters: usize) -> String {
-    match text.char_indices().nth(characters) {
-        Some((end, _)) => format!("{}…", text.get(..end).unwrap_or_default()),
-        None => text.into(),
-    }
 }
 
 /// A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.

@@ -7,6 +7,7 @@
 mod harness;
 
 mod conformance;
+mod console;
 mod durability;
 mod examples;
 mod fidelity;

@@ -46,6 +46,23 @@ pub enum Act {
         roles: BTreeSet<Role>,
         approves: Scope,
     },
+    /// Whoever holds `key` may enrol a passkey under a new name.
+    Invite {
+        name: String,
+        roles: BTreeSet<Role>,
+        approves: Scope,
+        key: PersonKey,
+        expires_at: Millis,
+    },
+    /// Whoever holds `key` may add a passkey to the signer's own name.
+    Pair {
+        key: PersonKey,
+        expires_at: Millis,
+    },
+    /// Signed by the key of one of those two.
+    Join {
+        passkey: PersonKey,
+    },
     /// Signed by the old key, or by the new one once its recovery has waited out the delay.
     Rekey {
         name: String,
@@ -59,7 +76,7 @@ pub enum Act {
         keys: BTreeSet<GateKey>,
     },
     Delegate(Terms),
-    /// Ends a delegation, run, approval, grant, promotion or key recovery.
+    /// Ends a delegation, run, approval, grant, promotion, invitation, passkey or key recovery.
     Revoke {
         id: Id,
     },
@@ -164,7 +181,11 @@ impl Act {
     pub fn needs_quorum(&self) -> bool {
         matches!(
             self,
-            Self::Ratify { .. } | Self::Enrol { .. } | Self::Recover { .. } | Self::GateKeys { .. }
+            Self::Ratify { .. }
+                | Self::Enrol { .. }
+                | Self::Invite { .. }
+                | Self::Recover { .. }
+                | Self::GateKeys { .. }
         )
     }
 }

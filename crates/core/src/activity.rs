@@ -9,9 +9,9 @@ use crate::budget::Meters;
 use crate::delegation::CHAIN_LINKS_MAX;
 use crate::rejection::require;
 use crate::{
-    Actor, Amount, Authority, Charge, DAY_MS, Decision, Deeds, Digest, Governance, Holder, Holds,
-    Id, Intent, Kind, Link, Millis, Orders, Outcome, Rejection, RunTerms, Scope, Tag, Trails,
-    Verdict, is_default,
+    Actor, Amount, Authority, Budget, Charge, DAY_MS, Decision, Deeds, Digest, Governance, Holder,
+    Holds, Id, Intent, Kind, Link, Millis, Orders, Outcome, Rejection, RunTerms, Scope, Tag, Tally,
+    Trails, Verdict, is_default,
 };
 
 /// How long an unknown outcome that no one resolves keeps its action waiting for a person.
@@ -33,6 +33,7 @@ pub struct Activity {
     pub orders: Orders,
     pub trails: Trails,
     pub deeds: Deeds,
+    pub tally: Tally,
     /// Allowed actions that change something and have no known outcome yet.
     pub open: BTreeMap<Id, Open>,
     open_by_action: BTreeSet<(Tag, Id)>,
@@ -215,6 +216,13 @@ impl Activity {
             .chain(self.trails.tags())
     }
 
+    /// A budget's largest total now, and how many it has: one for each run, or each value of `by`.
+    pub fn fullest(&self, budget: &Budget, time: Millis) -> (Amount, usize) {
+        self.meters
+            .totals(budget, time)
+            .fold(Default::default(), |(most, count), total| (total.max(most), count + 1))
+    }
+
     pub fn root_of(&self, run: Id) -> Id {
         self.runs.get(&run).map_or(run, |run| run.root)
     }
@@ -233,6 +241,7 @@ impl Activity {
     ) {
         let root = self.root_of(decision.run);
         self.holds.record(at, decision, root, time.saturating_add(hold_ms));
+        self.tally.add(at.id, decision, time);
         let ruling = &decision.ruling;
         if ruling.verdict != Verdict::Allow {
             return;
@@ -296,6 +305,7 @@ impl Activity {
     pub(crate) fn prune(&mut self, authority: &Authority, time: Millis) {
         self.holds.prune(time);
         self.orders.prune(time);
+        self.tally.prune(time);
         self.reserved.retain(|_, (since, _)| time < *since + RESERVATION_MS_MAX);
         self.open.retain(|_, open| time < open.deadline.saturating_add(UNKNOWN_MS_MAX));
         self.open_by_action.retain(|(_, id)| self.open.contains_key(id));

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use lychgate_policy::{Policy, Rules};
 use serde_json::{Map, Value};
 
-use crate::action::{scalar_text, scalar_texts};
+use crate::action::scalar_text;
 use crate::speech::Spoken;
 use crate::{
     Actor, Amount, Answer, Bearer, Budget, Charter, CharterError, Deed, Digest, Endpoint,
@@ -308,13 +308,7 @@ impl Surface {
 
     /// Empty unless every bearer of the action is named.
     pub fn bearers(&self, actor: &Actor, args: &Value) -> Vec<String> {
-        let names: Option<Vec<String>> = match &self.bearer {
-            Bearer::Named(name) => Some(vec![name.clone()]),
-            Bearer::From(source) => source.find(args, &actor.attributes).and_then(|value| {
-                Some(scalar_texts(&value)?.into_iter().map(Into::into).collect())
-            }),
-        };
-        names.filter(|names| names.iter().all(|name| !name.trim().is_empty())).unwrap_or_default()
+        self.bearer.of(actor, args)
     }
 
     fn add_subjects(

@@ -11,8 +11,8 @@ use crate::action::words;
 use crate::refusal::SurfaceHistory;
 use crate::rejection::{require, require_name};
 use crate::{
-    Charter, Delegation, Digest, Hex, Id, Link, Millis, People, Person, Refusals, Rejection, Role,
-    Rulebook,
+    Charter, Delegation, Digest, Hex, Id, Invitation, Link, Millis, People, Person, Refusals,
+    Rejection, Role, Rulebook,
 };
 
 #[derive(Default, Serialize, Deserialize)]
@@ -22,6 +22,7 @@ pub struct Authority {
     /// The latest record on the governance chain.
     pub head: Option<Link>,
     pub people: People,
+    pub invitations: BTreeMap<Id, Invitation>,
     pub gate_keys: BTreeSet<GateKey>,
     pub ratification: Option<Link>,
     pub charter: Arc<Charter>,

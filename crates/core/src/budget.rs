@@ -204,6 +204,13 @@ impl Meters {
         totals.insert(charge.by.unwrap_or(Tag::ZERO), total);
     }
 
+    pub fn totals(&self, budget: &Budget, time: Millis) -> impl Iterator<Item = Amount> {
+        let (until, meter) = (budget.per.end(time), budget.meter());
+        let of_runs = until.is_none().then(|| self.runs.values()).into_iter().flatten();
+        let windows = until.and_then(|until| self.periods.get(&until)).into_iter().chain(of_runs);
+        windows.filter_map(move |window| window.get(&meter)).flat_map(BTreeMap::values).copied()
+    }
+
     pub fn prune(&mut self, time: Millis, keeps_run: impl Fn(Id) -> bool) {
         self.periods.retain(|until, _| *until > time);
         self.runs.retain(|run, _| keeps_run(*run));

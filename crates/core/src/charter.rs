@@ -37,6 +37,9 @@ pub struct Settings {
     /// Files of root certificates that the gate trusts besides the system's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub roots: Vec<String>,
+    /// The origin at which people reach the console, besides localhost.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub console: Option<String>,
 }
 
 impl Settings {
@@ -51,6 +54,7 @@ impl Default for Settings {
             wait_ms: 4_000,
             clock_step_ms: 600_000,
             roots: Vec::new(),
+            console: None,
         }
     }
 }
@@ -259,6 +263,17 @@ impl Operation {
 }
 
 impl Bearer {
+    /// Empty unless every bearer of the action is named.
+    pub fn of(&self, actor: &crate::Actor, args: &Value) -> Vec<String> {
+        let names: Option<Vec<String>> = match self {
+            Self::Named(name) => Some(vec![name.clone()]),
+            Self::From(source) => source.find(args, &actor.attributes).and_then(|value| {
+                Some(crate::action::scalar_texts(&value)?.into_iter().map(Into::into).collect())
+            }),
+        };
+        names.filter(|names| names.iter().all(|name| !name.trim().is_empty())).unwrap_or_default()
+    }
+
     /// Whether some call could have `name` as its bearer.
     pub fn may_be(&self, name: &str) -> bool {
         match self {

@@ -19,9 +19,11 @@ mod draft;
 mod endpoint;
 mod governance;
 mod hold;
+mod invitation;
 mod label;
 mod order;
 mod origin;
+mod passkey;
 mod pattern;
 mod payload;
 mod people;
@@ -31,6 +33,7 @@ mod rejection;
 mod signature;
 mod speech;
 mod state;
+mod tally;
 mod text;
 
 pub use act::{Act, Approval, GrantTerms, Statement, Witnessing};
@@ -50,6 +53,7 @@ pub use endpoint::{
 };
 pub use governance::Governance;
 pub use hold::{Grant, Hold, Holds, Voice};
+pub use invitation::Invitation;
 pub use label::{Labels, Trail, Trails};
 pub use lychgate_ledger::{Digest, Hex};
 pub use lychgate_policy::{Answer, Explanation, Fired, Input, LoadError, Near};
@@ -67,6 +71,7 @@ pub use rejection::Rejection;
 pub use signature::{NAMESPACE, PersonKey, Signed};
 pub use speech::{Api, Speaker, SpeechModel, SpeechTarget};
 pub use state::{Provider, Reading, state_digest};
+pub use tally::Tally;
 pub use text::{Visible, is_hidden, is_name};
 
 /// A position in the ledger.

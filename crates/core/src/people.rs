@@ -28,6 +28,18 @@ pub struct Person {
     pub approves: Scope,
     /// A replacement key: the record that proposed it, the key, and when it may take effect.
     pub recovery: Option<(Id, PersonKey, Millis)>,
+    /// By the invitation that each came from. One of them may be `key`.
+    pub passkeys: BTreeMap<Id, PersonKey>,
+}
+
+impl Person {
+    pub(crate) fn new(key: PersonKey, roles: BTreeSet<Role>, approves: Scope) -> Self {
+        Self { key, roles, approves, recovery: None, passkeys: BTreeMap::new() }
+    }
+
+    pub fn signs_with(&self, key: &PersonKey) -> bool {
+        self.key == *key || self.passkeys.values().any(|own| own == key)
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,7 +56,7 @@ impl People {
         self.by_name.get(name)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&String, &Person)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &Person)> + Clone {
         self.by_name.iter()
     }
 
@@ -59,7 +71,7 @@ impl People {
 
     /// Whose key this is now.
     pub fn identify(&self, key: &PersonKey) -> Result<&str, Rejection> {
-        let current = |name: &&str| self.get(name).is_some_and(|person| person.key == *key);
+        let current = |name: &&str| self.get(name).is_some_and(|person| person.signs_with(key));
         self.owner(key).filter(current).ok_or_else(|| Rejection::UnknownKey(key.fingerprint()))
     }
 
@@ -103,6 +115,35 @@ impl People {
         Ok(())
     }
 
+    /// The passkey that came from this invitation, if it is in force, and whose it is.
+    pub fn passkey(&self, invitation: Id) -> Option<(&str, &PersonKey)> {
+        self.iter()
+            .find_map(|(name, person)| Some((name.as_str(), person.passkeys.get(&invitation)?)))
+    }
+
+    pub(crate) fn add_passkey(
+        &mut self,
+        name: &str,
+        invitation: Id,
+        key: &PersonKey,
+    ) -> Result<(), Rejection> {
+        self.named(name)?.passkeys.insert(invitation, key.clone());
+        self.owners.insert(key.clone(), name.into());
+        Ok(())
+    }
+
+    /// A person's first key goes only by `rekey`, so that no one can leave them unable to refuse.
+    pub(crate) fn remove_passkey(&mut self, name: &str, invitation: Id) -> Result<(), Rejection> {
+        let person = self.named(name)?;
+        require(person.passkeys.get(&invitation) != Some(&person.key), || {
+            Rejection::Invalid(
+                "that is the person's first key: take their roles away, or recover it",
+            )
+        })?;
+        person.passkeys.remove(&invitation);
+        Ok(())
+    }
+
     pub(crate) fn rekey(
         &mut self,
         name: &str,
@@ -120,6 +161,8 @@ impl People {
             _ => return Err(Rejection::NotYours(format!("`{name}`"))),
         }
         (person.key, person.recovery) = (key.clone(), None);
+        // Whoever had the old key may have added these.
+        person.passkeys.clear();
         self.owners.insert(key.clone(), name.into());
         Ok(())
     }
@@ -152,7 +195,7 @@ impl People {
         self.by_name.get_mut(name).ok_or_else(|| Rejection::Missing(format!("person `{name}`")))
     }
 
-    fn require_fresh(&self, key: &PersonKey) -> Result<(), Rejection> {
+    pub(crate) fn require_fresh(&self, key: &PersonKey) -> Result<(), Rejection> {
         key.check()?;
         require(!self.owners.contains_key(key), || {
             Rejection::Taken(format!("key {}", key.fingerprint()))

@@ -65,6 +65,24 @@ pub struct Refusals {
 }
 
 impl Refusal {
+    /// One that its bearer signs.
+    pub fn own(
+        bearer: &str,
+        scope: RefusalScope,
+        expires_at: Option<Millis>,
+        nonce: crate::Hex<8>,
+    ) -> Self {
+        let provenance = Provenance { channel: "own key".into(), verified_by: bearer.into() };
+        Self {
+            refusal_id: format!("r-{nonce}"),
+            bearer_id: bearer.into(),
+            scope,
+            position: Position::No,
+            expires_at,
+            provenance,
+        }
+    }
+
     /// Whether some call under this charter could have the refusal's bearer and be in its scope.
     pub fn may_apply(&self, charter: &Charter) -> bool {
         let mut operations =

@@ -65,6 +65,9 @@ pub enum Rejection {
     #[error("there is no {0}")]
     #[diagnostic(code("not-found"))]
     Missing(String),
+    #[error("the invitation is used, expired or revoked, or has not been recorded yet")]
+    #[diagnostic(code("no-invitation"), help("ask for a new one"))]
+    NoInvitation,
     #[error("the new key has not waited out its delay")]
     #[diagnostic(code("recovery-delay"), help("`lychgate people list` shows when it will have"))]
     RecoveryDelay,

@@ -1,4 +1,4 @@
-//! People's signatures, in OpenSSH's `SSHSIG` format.
+//! People's signatures, in OpenSSH's `SSHSIG` format or by a passkey.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,13 +7,13 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::value::RawValue;
 use ssh_key::{HashAlg, PublicKey, SshSig};
 
-use crate::{Act, Rejection, Statement, is_default};
+use crate::{Act, Digest, Rejection, Statement, is_default, passkey};
 
 /// The `SSHSIG` namespace, which keeps a signature made for git or SSH from counting here.
 pub const NAMESPACE: &str = "lychgate";
 const SIGNATURES_MAX: usize = 64;
 
-/// An OpenSSH public key, without its comment.
+/// An OpenSSH public key without its comment, or a passkey with the one origin where it signs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PersonKey(String);
 
@@ -102,6 +102,9 @@ impl<'de> Deserialize<'de> for Signed {
 impl PersonKey {
     /// The key that made an armoured signature, if it is a good signature of `text`.
     pub fn of_signer(namespace: &str, text: &str, armoured: &str) -> Option<Self> {
+        if armoured.starts_with(passkey::PREFIX) {
+            return passkey::signer(namespace, text, armoured).map(|key| Self(key.into()));
+        }
         let signature = SshSig::from_pem(armoured).ok()?;
         let key = PublicKey::from(signature.public_key().clone());
         key.verify(namespace, text.as_bytes(), &signature).ok()?;
@@ -113,8 +116,25 @@ impl PersonKey {
         Self::try_from(ssh_key::PrivateKey::from_openssh(text).ok()?.public_key()).ok()
     }
 
-    /// As `ssh-keygen -l` shows it.
+    /// `public` is a SubjectPublicKeyInfo in URL-safe Base64.
+    pub fn passkey(origin: &str, public: &str) -> Result<Self, Rejection> {
+        let key = Self(format!("{}{origin} {public}", passkey::PREFIX));
+        key.check().map(|()| key)
+    }
+
+    /// For a passkey.
+    pub fn origin(&self) -> Option<&str> {
+        self.0.strip_prefix(passkey::PREFIX)?.split(' ').next()
+    }
+
+    /// For an OpenSSH key, as `ssh-keygen -l` shows it.
     pub fn fingerprint(&self) -> String {
+        if let Some(origin) = self.origin() {
+            return format!(
+                "passkey {:.16} at {origin}",
+                Digest::of(self.0.as_bytes()).to_string()
+            );
+        }
         let key = PublicKey::from_openssh(&self.0);
         key.map_or_else(
             |_| "unreadable key".into(),
@@ -123,7 +143,11 @@ impl PersonKey {
     }
 
     pub(crate) fn check(&self) -> Result<(), Rejection> {
-        if self.0.parse::<Self>()? == *self { Ok(()) } else { Err(Rejection::Key) }
+        if passkey::is_key(&self.0) || self.0.parse::<Self>()? == *self {
+            Ok(())
+        } else {
+            Err(Rejection::Key)
+        }
     }
 }
 

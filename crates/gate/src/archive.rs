@@ -26,6 +26,21 @@ impl Archive {
         Self { store }
     }
 
+    /// Another connection to the same records.
+    pub fn connect(&self) -> Result<Self, GateError> {
+        Ok(Self::new(self.store.connect()?))
+    }
+
+    /// Governance at the end of an export, less any record that does not fit. `verify` says if one did not.
+    pub fn fold(&mut self) -> Result<Governance, GateError> {
+        let mut governance = Governance { sparse: true, ..Governance::default() };
+        self.each_row(0..Id::MAX, |row| {
+            let _ = Entry::new(row).map(|entry| governance.apply(&entry.record, entry.hash));
+            Ok::<_, GateError>(())
+        })?;
+        Ok(governance)
+    }
+
     pub fn size(&mut self) -> Result<u64, GateError> {
         Ok(self.store.size()?)
     }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lychgate_core::{
-    Authority, Cause, Delegation, Digest, Governance, Grant, Hold, Id, Link, Millis, Open, Person,
-    Reason, Refusal, Rejection, Role, Stasis, airlock,
+    Cause, Delegation, Digest, Governance, Grant, Hold, Id, Link, Millis, Open, Person, Reason,
+    Refusal, Role, Stasis, airlock,
 };
 use lychgate_ledger::GateKey;
 use lychgate_store::Row;
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::acts::reopen;
 use crate::queue::Lane;
-use crate::{Entry, Gate, GateError};
+use crate::{Entry, Gate, GateError, Viewer};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -48,6 +48,7 @@ pub struct Identity {
     pub founder: String,
     pub ratification: Option<Link>,
     pub gate_keys: BTreeSet<GateKey>,
+    pub console: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,6 +71,8 @@ pub struct Pending {
     pub quorum: usize,
     /// It has all the approvals that it needs, and waits only for its caller.
     pub is_covered: bool,
+    /// The asker is an approver of it, or a bearer whose consent it needs.
+    pub may_answer: bool,
 }
 
 /// A record and its payload as they were hashed, so that a signer need not trust a summary.
@@ -94,10 +97,6 @@ impl Exact {
     }
 }
 
-/// Who is asking. Whoever can open the ledger's own files is not limited.
-#[derive(Clone)]
-struct Viewer(Option<(String, Person)>);
-
 impl Gate {
     pub async fn identity(&self) -> Result<Identity, GateError> {
         self.read(|Governance { authority, .. }, _| {
@@ -107,6 +106,7 @@ impl Gate {
                 founder: authority.people.founder.clone(),
                 ratification: authority.ratification,
                 gate_keys: authority.gate_keys.clone(),
+                console: authority.charter.settings.console.clone(),
             })
         })
         .await?
@@ -118,21 +118,13 @@ impl Gate {
         key: Option<lychgate_core::PersonKey>,
         query: Query,
     ) -> Result<Vec<u8>, GateError> {
-        let identify = |key| {
-            self.read(move |Governance { authority: Authority { people, .. }, .. }, _| {
-                let name = people.identify(&key)?;
-                people
-                    .get(name)
-                    .map(|person| (name.to_owned(), person.clone()))
-                    .ok_or(Rejection::Key)
-            })
-        };
-        let viewer = Viewer(match key {
-            Some(key) => Some(identify(key).await??),
-            None => None,
-        });
+        let viewer = self
+            .read(move |governance, _| Viewer::new(&governance.authority.people, key.as_ref()))
+            .await??;
         match query {
-            Query::Pending(only) => Ok(airlock::to_bytes(&self.pending(viewer, only).await?)),
+            Query::Pending(only) => {
+                Ok(airlock::to_bytes(&self.pending(viewer, only, usize::MAX).await?))
+            }
             Query::Notes => {
                 viewer.require_all()?;
                 Ok(airlock::to_bytes(&self.look_up(|archive| archive.notes()).await?))
@@ -150,7 +142,14 @@ impl Gate {
         }
     }
 
-    async fn pending(&self, viewer: Viewer, only: Option<Id>) -> Result<Vec<Pending>, GateError> {
+    /// The first `max` items that the viewer may see, or the one that `only` opened or joined. A list
+    /// leaves out those that wait only for their caller.
+    pub async fn pending(
+        &self,
+        viewer: Viewer,
+        only: Option<Id>,
+        max: usize,
+    ) -> Result<Vec<Pending>, GateError> {
         let item_of = |id| {
             self.look_up(move |archive| {
                 Ok(archive.entry(id)?.decision()?.ruling.hold.unwrap_or(id))
@@ -160,7 +159,7 @@ impl Gate {
             Some(id) => Some(item_of(id).await?),
             None => None,
         };
-        let (holds, rulebook, now) = self
+        let (holds, rulebook) = self
             .submit(Lane::First, move |batch| {
                 let (governance, now) = (batch.governance(), batch.now());
                 let rulebook = governance.authority.rulebook().clone();
@@ -184,34 +183,36 @@ impl Gate {
                 }) {
                     *is_covered = reopen(batch, *id)?.preview(batch).1 == Reason::Approved;
                 }
-                Ok((holds, rulebook, now))
+                Ok((holds, rulebook))
             })
             .await?;
         self.look_up(move |archive| {
             let mut shown = Vec::new();
             for (id, hold, is_covered) in holds {
-                let entry = archive.entry(id)?;
-                let bears = |name: &str| {
-                    let payload = entry.payload().ok()?;
-                    let judged = rulebook
-                        .assess(&payload.actor, &payload.proposal.ok()?, &payload.observed, now)
-                        .judgement
-                        .ok()?;
-                    Some(judged.bearers.iter().any(|bearer| bearer.eq_ignore_ascii_case(name)))
-                };
-                let consents = |(name, person): &(String, Person)| {
-                    hold.causes.contains(&Cause::Consent)
-                        && (person.roles.contains(&Role::Witness) || bears(name) == Some(true))
-                };
-                if viewer.sees_all()
-                    || viewer.approves(&entry)
-                    || viewer.0.as_ref().is_some_and(consents)
+                if shown.len() == max {
+                    break;
+                }
+                let needs_consent = hold.causes.contains(&Cause::Consent);
+                if (is_covered && only.is_none())
+                    || !(needs_consent || viewer.reaches(&hold.target))
                 {
+                    continue;
+                }
+                let entry = archive.entry(id)?;
+                let may_answer = viewer.approves(&entry)
+                    || (needs_consent && viewer.bears(&entry, &rulebook.charter));
+                if may_answer || viewer.sees_all() || (needs_consent && viewer.has(Role::Witness)) {
                     let quorum = rulebook
                         .charter
                         .operation(&hold.target, &hold.operation)
                         .map_or(1, |(_, terms)| terms.quorum);
-                    shown.push(Pending { exact: Exact::of(&entry), hold, quorum, is_covered });
+                    shown.push(Pending {
+                        exact: Exact::of(&entry),
+                        hold,
+                        quorum,
+                        is_covered,
+                        may_answer,
+                    });
                 }
             }
             Ok(shown)
@@ -279,41 +280,5 @@ impl Viewer {
             Query::Facts => airlock::to_bytes(self.require_all().map(|()| &authority.facts)?),
             Query::Pending(_) | Query::Notes | Query::Record(_) => return Err(GateError::Stopped),
         })
-    }
-
-    fn sees_all(&self) -> bool {
-        self.0.as_ref().is_none_or(|(_, p)| {
-            p.roles.contains(&Role::Ratifier) || p.roles.contains(&Role::Auditor)
-        })
-    }
-
-    fn sees_own(&self, owner: &str) -> bool {
-        self.sees_all() || self.0.as_ref().is_some_and(|(name, _)| name == owner)
-    }
-
-    fn require_all(&self) -> Result<(), GateError> {
-        match &self.0 {
-            Some((name, _)) if !self.sees_all() => {
-                Err(Rejection::Role(name.clone(), Role::Auditor).into())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn approver(&self) -> Option<&Person> {
-        self.0
-            .as_ref()
-            .map(|(_, person)| person)
-            .filter(|person| person.roles.contains(&Role::Approver))
-    }
-
-    fn approves(&self, entry: &Entry) -> bool {
-        let (Some(person), Ok(decision), Ok(payload)) =
-            (self.approver(), entry.decision(), entry.payload())
-        else {
-            return false;
-        };
-        person.approves.reaches(&decision.target, &decision.operation)
-            && person.approves.admits(&payload.actor.attributes)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use lychgate_core::{Act, DAY_MS, Digest, Millis, NAMESPACE, PersonKey, Signed, Statement};
+use lychgate_core::{Act, DAY_MS, Digest, Hex, Millis, NAMESPACE, PersonKey, Signed, Statement};
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{HashAlg, LineEnding, PrivateKey};
 
@@ -28,7 +28,11 @@ pub struct KeyFile {
 
 impl KeyFile {
     pub fn generate() -> Result<Self, GateError> {
-        Self::new(Ed25519Keypair::from_seed(&random().0).into())
+        Self::from_seed(&random())
+    }
+
+    pub fn from_seed(seed: &Hex<32>) -> Result<Self, GateError> {
+        Self::new(Ed25519Keypair::from_seed(&seed.0).into())
     }
 
     /// `None` if the text is some other kind of key.

@@ -2,11 +2,13 @@
 
 mod adapter;
 mod agent;
+pub mod console;
 mod http;
 mod mcp;
 mod people;
 mod runs;
 mod speech;
+pub mod words;
 
 use std::io;
 use std::sync::Arc;
@@ -19,6 +21,7 @@ use lychgate_surfaces::Surfaces;
 use lychgate_surfaces::mcp::Front;
 use tokio::net::TcpListener;
 
+use crate::console::{Console, Source};
 pub use people::{ReadPass, Submitted};
 
 const OPENAPI: &str = include_str!("../openapi.json");
@@ -36,7 +39,10 @@ pub async fn serve(
     surfaces: Surfaces,
     stop: impl Future<Output = ()> + Send + 'static,
 ) -> io::Result<()> {
+    let console =
+        Console::new(Source::live(surfaces.enclosure.changes()), listener.local_addr()?.port());
     let router = agent_door()
+        .merge(console.routes())
         .route("/v1/runs", post(runs::open))
         .route("/v1/orders/claim", post(adapter::claim))
         .route("/v1/orders/{id}/outcome", post(adapter::outcome))
@@ -48,6 +54,12 @@ pub async fn serve(
         served = listen(listener, router, surfaces.clone(), stop) => served,
         never = surfaces.resume_orders() => match never {},
     }
+}
+
+/// Serves the console, and no door.
+pub async fn serve_console(listener: TcpListener, console: Arc<Console>) -> io::Result<()> {
+    axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), console.routes::<()>())
+        .await
 }
 
 /// Serves all that a sandbox may reach.

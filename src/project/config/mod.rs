@@ -29,6 +29,7 @@ macro_rules! with_terms {
 
 mod budgets;
 mod command;
+mod console;
 mod git;
 mod http;
 mod mcp;
@@ -55,6 +56,7 @@ use toml::Spanned;
 
 use self::budgets::BudgetTable;
 use self::command::CommandTable;
+use self::console::Console;
 use self::git::GitTable;
 use self::http::HttpTable;
 use self::mcp::McpTable;
@@ -108,6 +110,7 @@ struct File {
     approvals: Approvals,
     ratification: Ratification,
     clock: Clock,
+    console: Console,
     mcp: Tables<McpTable>,
     adapter: Tables<AdapterTable>,
     memory: Tables<PlainTable>,
@@ -180,6 +183,7 @@ impl Config {
             approvals,
             ratification,
             clock,
+            console,
             mcp,
             adapter,
             memory,
@@ -305,6 +309,7 @@ impl Config {
             wait_ms: approvals.wait.map_or(usual.wait_ms, |length| length.0),
             clock_step_ms: clock.step.map_or(usual.clock_step_ms, |length| length.0),
             roots: network.roots.clone(),
+            console: console.url.as_ref().map(|origin| origin.0.clone()),
         };
         let PolicyFiles { modules: policy, data } = policy;
         Ok(Charter {

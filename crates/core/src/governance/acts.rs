@@ -3,8 +3,8 @@
 use crate::hold::Voice;
 use crate::rejection::require;
 use crate::{
-    Act, FORMAT, Fact, Governance, Link, Millis, Outcome, Person, PersonKey, Rejection, Role,
-    Scope, Signed, Stasis, StasisCause,
+    Act, FORMAT, Fact, Governance, Invitation, Link, Millis, Outcome, Person, PersonKey, Rejection,
+    Role, Scope, Signed, Stasis, StasisCause,
 };
 
 impl Governance {
@@ -15,7 +15,7 @@ impl Governance {
         require(*format == FORMAT, || Rejection::Format(*format))?;
         require(signed.signers().contains(key), || Rejection::Signature)?;
         let roles = [Role::Ratifier, Role::Approver, Role::Bearer, Role::Auditor].into();
-        let person = Person { key: key.clone(), roles, approves: Scope::default(), recovery: None };
+        let person = Person::new(key.clone(), roles, Scope::default());
         self.authority.people.enrol(founder, person)?;
         self.authority.people.founder.clone_from(founder);
         self.authority.gate_keys.insert(*gate);
@@ -64,9 +64,12 @@ impl Governance {
         if let Act::Rekey { name, key: new } = signed.act() {
             return authority.people.rekey(name, new, key, time);
         }
+        if let Act::Join { passkey } = signed.act() {
+            return authority.join(passkey, key, time);
+        }
         let by = authority.people.identify(key)?.to_owned();
         match signed.act() {
-            Act::Found { .. } | Act::Rekey { .. } => {
+            Act::Found { .. } | Act::Rekey { .. } | Act::Join { .. } => {
                 return Err(Rejection::Invalid("the ledger is already founded"));
             }
             Act::Ratify { replaces, charter } => {
@@ -82,11 +85,26 @@ impl Governance {
             Act::Enrol { name, key, roles, approves } => {
                 let (key, roles, approves) = (key.clone(), roles.clone(), approves.clone());
                 let is_removed = roles.is_empty();
-                authority.enrol(name, Person { key, roles, approves, recovery: None })?;
+                authority.enrol(name, Person::new(key, roles, approves))?;
                 activity
                     .holds
                     .voices(|_, voice| is_removed && voice.by == *name)
                     .for_each(|voice| voice.revoked = true);
+            }
+            Act::Invite { key, expires_at, .. } | Act::Pair { key, expires_at } => {
+                let (name, standing) = match signed.act() {
+                    Act::Invite { name, roles, approves, .. } => {
+                        (name.clone(), Some((roles.clone(), approves.clone())))
+                    }
+                    _ => (by, None),
+                };
+                let (key, expires_at, signers) =
+                    (key.clone(), *expires_at, signed.signers().into());
+                authority.invite(
+                    at.id,
+                    Invitation { name, standing, key, expires_at, signers },
+                    time,
+                )?
             }
             Act::Recover { name, key } => authority.people.recover(at.id, name, key, time)?,
             Act::GateKeys { keys } => {
@@ -184,6 +202,12 @@ impl Governance {
         } else if let Some(name) = authority.people.recovering(id) {
             may(name == by)?;
             authority.people.cancel_recoveries(|recovery| recovery == id);
+        } else if let Some(invitation) = authority.invitations.get(&id) {
+            may(invitation.name == by)?;
+            authority.invitations.remove(&id);
+        } else if let Some(name) = authority.people.passkey(id).map(|(name, _)| name.to_owned()) {
+            may(name == by)?;
+            authority.people.remove_passkey(&name, id)?;
         } else if authority.facts.values().any(|fact| fact.id == id) {
             may(false)?;
             authority.demote(id);
@@ -191,7 +215,7 @@ impl Governance {
             let voices = Vec::from_iter(activity.holds.voices(|given, _| given == id));
             require(*sparse || !voices.is_empty(), || {
                 Rejection::Missing(format!(
-                    "delegation, run, approval, grant, fact or recovery with id {id}"
+                    "delegation, run, approval, grant, fact, invitation or recovery with id {id}"
                 ))
             })?;
             may(voices.iter().all(|voice| voice.by == by))?;
@@ -226,6 +250,7 @@ impl Governance {
                     .values_mut()
                     .for_each(|open| open.deadline = open.deadline.min(time));
                 self.authority.people.cancel_recoveries(|_| true);
+                self.authority.invitations.clear();
             }
             // Moving the clock must not be a way past the delay.
             StasisCause::Clock => self.authority.people.cancel_recoveries(|_| true),

@@ -1,8 +1,10 @@
-//! Acts and other records, each in one line.
+//! Acts and other records in words, the same at a terminal and in the console.
 
-use lychgate_core::{Act, Event, Fate, Patterns, Refusal, Scope, Terms};
-
-use super::{json, time};
+use lychgate_core::{
+    Act, Cause, Decision, Event, Fate, Millis, Patterns, Payload, Refusal, Role, Scope, Stasis,
+    StasisCause, Terms,
+};
+use lychgate_gate::{Clock, SystemClock};
 
 /// The kind of record and what it says. The caller makes hidden characters visible.
 pub fn event(event: &Event) -> (&'static str, String) {
@@ -59,22 +61,22 @@ pub fn act(act: &Act) -> (&'static str, String) {
                 charter.policy.len()
             ),
         ),
-        Act::Enrol { name, key, roles, approves } => {
-            let roles = Vec::from_iter(roles.iter().map(|role| role.word())).join(", ");
-            let limit = if *approves == Scope::default() {
-                String::new()
-            } else {
-                format!("; approves {}", scope(approves))
-            };
-            (
-                "enrol",
-                format!(
-                    "{name}, key {}, as {}{limit}",
-                    key.fingerprint(),
-                    if roles.is_empty() { "no role" } else { &roles }
-                ),
-            )
+        Act::Enrol { name, key, roles, approves } => (
+            "enrol",
+            format!("{name}, key {}, as {}", key.fingerprint(), standing(roles, approves)),
+        ),
+        Act::Invite { name, roles, approves, expires_at, .. } => (
+            "invite",
+            format!(
+                "{name} may enrol a passkey, as {}{}",
+                standing(roles, approves),
+                until(Some(*expires_at))
+            ),
+        ),
+        Act::Pair { expires_at, .. } => {
+            ("pair", format!("the signer may add a passkey{}", until(Some(*expires_at))))
         }
+        Act::Join { passkey } => ("join", passkey.fingerprint()),
         Act::Rekey { name, key } => ("rekey", format!("{name} now has key {}", key.fingerprint())),
         Act::Recover { name, key } => {
             ("recover", format!("{name} may take key {} in seven days", key.fingerprint()))
@@ -161,6 +163,61 @@ pub fn scope(scope: &Scope) -> String {
 
 pub fn patterns(patterns: &Patterns) -> String {
     patterns.iter().map(|(source, pattern)| format!(" {source}={pattern}")).collect()
+}
+
+pub fn standing(roles: &std::collections::BTreeSet<Role>, approves: &Scope) -> String {
+    let roles = Vec::from_iter(roles.iter().map(|role| role.word())).join(", ");
+    let limit = (*approves != Scope::default()).then(|| format!("; approves {}", scope(approves)));
+    format!("{}{}", if roles.is_empty() { "no role" } else { &roles }, limit.unwrap_or_default())
+}
+
+/// Each cause for asking, in words.
+pub fn causes(decision: &Decision, payload: Option<&Payload>) -> Vec<String> {
+    // Causes list the `ask` rules first, in the order of their reasons.
+    let mut asks =
+        payload.and_then(|payload| payload.rules.as_ref()).into_iter().flat_map(|rules| &rules.ask);
+    let words = decision.ruling.causes.iter().map(|cause| match cause {
+        Cause::Ask(_) => asks
+            .next()
+            .map_or_else(|| "a rule asks".into(), |reason| format!("rule {}", json(reason))),
+        Cause::Budget(meter) => format!("it passes the budget {meter}"),
+        Cause::Consent => "the bearer must consent".into(),
+        Cause::Unknown(id) => format!("the same action in decision {id} has an unknown outcome"),
+        Cause::Irreversible => "it is irreversible, with no budget over time".into(),
+    });
+    words.collect()
+}
+
+/// Why it began, and what ending it does.
+pub fn consequence(stasis: &Stasis) -> String {
+    match stasis.cause {
+        StasisCause::Person => format!("entered by {}. {}", stasis.by.as_deref().unwrap_or_default(), stasis.note),
+        StasisCause::Integrity => "the ledger failed an integrity check. Export and verify it first.".into(),
+        StasisCause::WriteFailure => "the ledger could not be written for a while.".into(),
+        StasisCause::Clock => format!("the clock jumped. This accepts the gate's clock; yours reads {}.", time(SystemClock.wall())),
+        StasisCause::Restored => "the ledger is older than one that the gate had signed. Refusals are back. This voids approvals and \
+            grants and makes open outcomes unknown. All else since the backup is lost, and its ids will be used again: first redo any \
+            ratification, revocation, change of people or keys, stasis and erasure."
+            .into(),
+    }
+}
+
+pub fn time(ms: Millis) -> String {
+    let moment =
+        i64::try_from(ms / 1_000).ok().and_then(|second| jiff::Timestamp::from_second(second).ok());
+    moment.map_or_else(|| "never".into(), |moment| moment.to_string())
+}
+
+/// The start of some text, for a listing that is not the place to judge it.
+pub fn brief(text: &str, characters: usize) -> String {
+    match text.char_indices().nth(characters) {
+        Some((end, _)) => format!("{}…", text.get(..end).unwrap_or_default()),
+        None => text.into(),
+    }
+}
+
+fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
 }
 
 fn refusal(

@@ -1,0 +1,118 @@
+//! The parts of one decision, as the inbox and its own page both show them.
+
+use lychgate_core::{Decision, Kind, Origin, Payload, Traced};
+use maud::{Markup, html};
+use serde_json::Value;
+
+use super::layout::{count, lines, record_link, text};
+use crate::words;
+
+pub fn title(decision: &Decision) -> Markup {
+    html! { @if decision.tags.is_some() { (text(&decision.target)) span.quiet { " / " } (text(&decision.operation)) } @else { "A malformed proposal" } }
+}
+
+/// Every argument, uncut.
+pub fn arguments(decision: &Decision, payload: Option<&Payload>) -> Markup {
+    let args = match payload.map(|payload| &payload.proposal) {
+        None => return html! { p.quiet { "Its arguments are erased or withheld." } },
+        Some(Err(malformed)) => return html! { p { (text(&malformed.fault)) } },
+        Some(Ok(intent)) => intent.args(),
+    };
+    let is_files = decision.kind == Some(Kind::Files);
+    let is_noise = |name: &str, value: &Value| {
+        is_files && (name == "paths" || ["[]", "{}", "\"\""].contains(&&*value.to_string()))
+    };
+    let fields = Vec::from_iter(
+        args.as_object().into_iter().flatten().filter(|(name, value)| !is_noise(name, value)),
+    );
+    html! {
+        @if fields.is_empty() { p.quiet { "It has no arguments." } } @else {
+            dl.fields { @for (name, given) in fields { @match (decision.kind, name.as_str(), given) {
+                (Some(Kind::Files), "diff", Value::String(patch)) => { dt.wide { "diff" } dd.wide { (diff(patch)) } },
+                (Some(Kind::Command), "files", Value::Object(files)) => @for (path, file) in files { dt.wide { "file " (text(path)) } dd.wide { (frozen(file)) } },
+                _ => { dt { (text(name)) } dd { (value(given)) } },
+            } } }
+        }
+    }
+}
+
+pub fn state(decision: &Decision, payload: Option<&Payload>) -> Option<Markup> {
+    let (reading, view) = decision.evidence.state.zip(payload?.observed.view())?;
+    Some(html! {
+        @match view.as_object() {
+            Some(fields) => dl.fields { @for (name, given) in fields { dt { (text(name)) } dd { (value(given)) } } },
+            None => (value(view)),
+        }
+        p.quiet { "The gate read this itself, in " (record_link(reading.decision, format!("decision {}", reading.decision))) "." }
+    })
+}
+
+pub fn origins(payload: Option<&Payload>) -> Option<Markup> {
+    let traces = Vec::from_iter(
+        payload?.observed.origins.iter().filter(|traced| traced.origin != Origin::Absent),
+    );
+    let meaning = |origin| match origin {
+        Origin::Absent | Origin::Task => ("allow", "is in the task"),
+        Origin::Config => ("allow", "is in the ratified config"),
+        Origin::Trusted => ("allow", "is from a trusted result"),
+        Origin::Untrusted => ("deny", "is only in untrusted text"),
+        Origin::Unseen => ("hold", "is from nowhere that the gate saw"),
+        Origin::Unknown => ("hold", "could not be traced"),
+    };
+    (!traces.is_empty()).then(|| html! {
+        ul.plain { @for Traced { argument, value, origin, decision } in traces { li {
+            span class={ "pill " (meaning(*origin).0) } { (origin) } " " (text(argument)) " " code { (text(value)) } " " (meaning(*origin).1)
+            @if let Some(id) = decision { ", of " (record_link(*id, format!("decision {id}"))) }
+        } } }
+    })
+}
+
+pub fn causes(decision: &Decision, payload: Option<&Payload>) -> Markup {
+    html! { ul.causes { @for cause in words::causes(decision, payload) { li { (text(cause)) } } } }
+}
+
+pub fn charges(decision: &Decision) -> Option<Markup> {
+    let charges = &decision.ruling.charges;
+    (!charges.is_empty()).then(|| html! {
+        ul.plain { @for charge in charges { li { code { (text(&charge.meter)) } ": this is " (count(charge.amount)) ", after " (count(charge.spent)) } } }
+    })
+}
+
+/// Who proposed it, and in what kind of run.
+pub fn byline(decision: &Decision, payload: Option<&Payload>) -> Markup {
+    html! {
+        "by " b { (text(&decision.agent)) } " in " a href={ "/console/timeline?run=" (decision.run) } { "run " (decision.run) }
+        @if let Some(harm) = decision.harm { " · harm: " (harm) }
+        @for (name, value) in payload.iter().flat_map(|payload| &payload.actor.attributes) { " " span.tag { (text(name)) ": " (text(value)) } }
+        @for label in &decision.labels { " " span.tag { "label: " (text(label)) } }
+    }
+}
+
+/// Text that could be taken for a number or the like keeps its quotes.
+fn value(value: &Value) -> Markup {
+    let is_plain = |text: &&str| {
+        !text.is_empty()
+            && text.trim() == *text
+            && serde_json::from_str::<serde::de::IgnoredAny>(text).is_err()
+    };
+    html! { pre dir="ltr" { (lines(&value.as_str().filter(is_plain).map_or_else(|| format!("{value:#}"), Into::into))) } }
+}
+
+fn diff(patch: &str) -> Markup {
+    let class = |line: &str| match line.as_bytes() {
+        [b'+', b'+', b'+', b' ', ..] | [b'-', b'-', b'-', b' ', ..] | [b'@', ..] => "place",
+        [b'+', ..] => "added",
+        [b'-', ..] => "removed",
+        _ => "same",
+    };
+    html! { pre.block dir="ltr" { @for line in patch.split_inclusive('\n') { span class=(class(line)) { (lines(line)) } } } }
+}
+
+fn frozen(file: &Value) -> Markup {
+    html! {
+        @match file.get("text").and_then(Value::as_str) {
+            Some(text) => pre.block dir="ltr" { (lines(text)) },
+            None => { p.banner.deny { "Not shown: it is too large or not text, and runs all the same." } (value(file)) },
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! What every page has, and the pages for those who are not signed in.
+//!
+//! INVARIANT: text from a record reaches a page only through `text` or `lines`, which show what
+//! is invisible, and through maud, which escapes it.
+
+use std::fmt::Display;
+
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Response};
+use lychgate_core::{Link, Millis, Role, Verdict, Visible};
+use lychgate_gate::GateError;
+use lychgate_verify::Finding;
+use maud::{DOCTYPE, Markup, html};
+
+use super::Export;
+use super::session::Visit;
+use crate::words;
+
+const PAGES: [(&str, &str); 4] = [
+    ("Inbox", "/console"),
+    ("Timeline", "/console/timeline"),
+    ("Refusals", "/console/refusals"),
+    ("Overview", "/console/overview"),
+];
+
+pub type Page = Result<Html<String>, Trouble>;
+
+/// A page that could not be drawn.
+pub struct Trouble(StatusCode, String);
+
+impl Visit {
+    /// `section` is the one of the four that it is in.
+    pub fn page(&self, section: &str, title: &str, content: Markup) -> Page {
+        let export = self.console.source.export();
+        let body = html! {
+            a.skip href="#main" { "Skip to the content" }
+            header.top {
+                span.brand { img src="/console/icon.svg" alt="" width="28" height="28"; b { "Lychgate" } span.quiet { (text(&self.project)) } }
+                nav aria-label="Pages" {
+                    @for (name, path) in PAGES.into_iter().skip(export.is_some().into()) {
+                        a href=(path) aria-current=[(name == section).then_some("page")] { (name) }
+                    }
+                }
+                span.who { (text(self.viewer.name().unwrap_or("reader"))) button.link id="sign-out" type="button" { "Sign out" } }
+            }
+            main id="main" tabindex="-1" {
+                @if let Some(export) = export { (finding(export)) }
+                @for stasis in self.stases.values() {
+                    p.banner.hold { b { "Stasis. " } "Nothing is allowed " @match &stasis.target { Some(target) => { "on " (text(target)) }, None => "anywhere" } " since " (time(stasis.since)) ". " @if section != "Overview" { a href="/console/overview" { "See why" } } }
+                }
+                p.banner.allow id="said" role="status" hidden {}
+                (content)
+            }
+            dialog id="confirm" aria-labelledby="confirm-title" {
+                h2 id="confirm-title" {}
+                p id="confirm-meaning" {}
+                p.summary id="confirm-summary" {}
+                details { summary { "The exact statement" } pre id="confirm-text" {} }
+                p.problem role="alert" {}
+                div.buttons { button.primary id="confirm-sign" type="button" { "Sign" } button id="confirm-cancel" type="button" autofocus { "Cancel" } }
+            }
+        };
+        Ok(document(title, body))
+    }
+
+    /// Whether there is a key here to sign with, and its holder has this role.
+    pub fn can_sign_as(&self, role: Role) -> bool {
+        self.viewer.name().is_some() && self.viewer.has(role)
+    }
+}
+
+pub fn sign_in(has_passkeys: bool) -> Response {
+    let content = html! {
+        @if has_passkeys {
+            p { "Nothing here can be read until you sign in." }
+            button.primary id="sign-in" type="button" { "Sign in with a passkey" }
+            p.quiet { "No passkey yet? Ask whoever runs this gate for an invitation. On its own machine, " code { "lychgate console" } " prints a link." }
+        } @else {
+            p { "Open the link that " code { "lychgate console" } " printed." }
+        }
+    };
+    (StatusCode::UNAUTHORIZED, porch("Sign in", content)).into_response()
+}
+
+pub async fn enter() -> Html<String> {
+    porch("Opening the console", html! { p id="entering" { "This link works once." } })
+}
+
+pub async fn join() -> Html<String> {
+    porch(
+        "Your invitation",
+        html! {
+            p id="invitation" {}
+            button.primary id="join" type="button" hidden { "Create my passkey" }
+            p.quiet { "A passkey is unlocked like your phone or computer. You will sign in with it, and sign what you decide." }
+        },
+    )
+}
+
+/// Text that anyone may have written, on one line.
+pub fn text(text: impl Display) -> Markup {
+    html! { bdi { (Visible(&text.to_string())) } }
+}
+
+/// The same, with its lines kept.
+pub fn lines(text: &str) -> Markup {
+    html! { @for line in text.split_inclusive('\n') { (Visible(&line.trim_end_matches('\n').replace('\t', "    "))) @if line.ends_with('\n') { "\n" } } }
+}
+
+/// The script puts it in the reader's own zone.
+pub fn time(ms: Millis) -> Markup {
+    html! { time datetime=(words::time(ms)) { (words::time(ms)) } }
+}
+
+pub fn verdict(verdict: Verdict) -> Markup {
+    html! { span class={ "pill " (verdict) } { (verdict) } }
+}
+
+pub fn record_link(id: u64, label: impl Display) -> Markup {
+    html! { a href={ "/console/records/" (id) } { (label) } }
+}
+
+pub fn empty(title: &str, more: &str) -> Markup {
+    html! { div.empty { p { b { (title) } } p.quiet { (more) } } }
+}
+
+/// A form that the script takes through being shown and signed.
+pub fn act(name: &str, about: Option<Link>, fields: Markup) -> Markup {
+    html! {
+        form.act method="dialog" {
+            input type="hidden" name="act" value=(name);
+            @if let Some(Link { id, hash }) = about { input type="hidden" name="id" value=(id); input type="hidden" name="hash" value=(hash); }
+            (fields)
+            p.problem role="alert" {}
+        }
+    }
+}
+
+pub fn count(number: impl Display) -> String {
+    let text = number.to_string();
+    let (whole, rest) = text.split_at(text.find('.').unwrap_or(text.len()));
+    let groups = whole.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
+    Vec::from_iter(groups).join(",") + rest
+}
+
+fn finding(Export { name, report, is_root_given, .. }: &Export) -> Markup {
+    let (class, word) = match report.result {
+        Finding::Supported if *is_root_given => ("allow", "Supported. "),
+        Finding::Supported | Finding::NotEstablished => ("hold", "Not established. "),
+        Finding::Defeated => ("deny", "Defeated. "),
+    };
+    html! {
+        p class={ "banner " (class) } {
+            b { (word) } "The export " (text(name)) ", read-only. "
+            @if let Some(witness) = &report.witness { "Trust nothing in it: " (text(witness)) "." } @else {
+                (count(report.decisions)) " decisions were recomputed, and it ends at " (time(report.ends_at)) ". "
+                @if let Some(missing) = &report.missing { "It needs " (text(missing)) ". " }
+                @if !is_root_given { "It was checked only against its own root: give one that you trust with " code { "--root" } "." }
+            }
+        }
+    }
+}
+
+fn porch(title: &str, content: Markup) -> Html<String> {
+    document(
+        title,
+        html! {
+            main.porch {
+                img src="/console/icon.svg" alt="" width="56" height="56";
+                h1 { (title) }
+                (content)
+                p.problem role="alert" {}
+            }
+        },
+    )
+}
+
+fn document(title: &str, body: Markup) -> Html<String> {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (title) " · Lychgate" }
+                link rel="icon" href="/console/icon.svg";
+                link rel="stylesheet" href="/console/style.css";
+                script type="module" src="/console/script.js" {}
+            }
+            body { (body) }
+        }
+    };
+    Html(page.into_string())
+}
+
+impl Trouble {
+    /// The same whether it is missing or out of reach.
+    pub fn not_found() -> Self {
+        Self(
+            StatusCode::NOT_FOUND,
+            "There is no such record, or your role does not reach it.".into(),
+        )
+    }
+}
+
+impl From<GateError> for Trouble {
+    fn from(error: GateError) -> Self {
+        match error {
+            GateError::NotFound(..) => Self::not_found(),
+            error => Self(StatusCode::SERVICE_UNAVAILABLE, error.to_string()),
+        }
+    }
+}
+
+impl IntoResponse for Trouble {
+    fn into_response(self) -> Response {
+        let content =
+            html! { p { (text(&self.1)) } p { a href="/console" { "Back to the console" } } };
+        (self.0, porch("This page cannot be shown", content)).into_response()
+    }
+}

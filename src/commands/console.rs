@@ -1,0 +1,122 @@
+//! `lychgate console`.
+
+use std::fs::File;
+use std::io::{BufReader, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lychgate_core::{Digest, NAMESPACE};
+use lychgate_server::console::{Console, Export, Guest, Source};
+use lychgate_verify::{Request, verify};
+use tokio::net::TcpListener;
+
+use super::serve::stop_signal;
+use crate::desk::Reach;
+use crate::fail::{Result, at, fail, system};
+use crate::home::Home;
+use crate::key::Key;
+use crate::project::Project;
+
+/// The same as `serve`'s, so that a passkey made at one works at the other.
+const PORT_DEFAULT: u16 = 7450;
+
+#[derive(clap::Args)]
+pub struct ConsoleCommand {
+    /// The port on localhost [default: 7450, or any that is free]
+    #[arg(long)]
+    port: Option<u16>,
+    /// Your SSH key, which signs what you confirm in the browser
+    #[arg(long, env = "LYCHGATE_KEY", value_name = "PATH")]
+    key: Option<PathBuf>,
+    /// Open this export, read-only. It needs no project, ledger or key
+    #[arg(long, value_name = "FILE")]
+    export: Option<PathBuf>,
+    /// The ledger's root, from someone or somewhere that you trust
+    #[arg(long, env = "LYCHGATE_ROOT")]
+    root: Option<Digest>,
+}
+
+impl ConsoleCommand {
+    pub async fn run(self) -> Result {
+        let listener = self.bind().await?;
+        let address = listener.local_addr().map_err(system)?;
+        let (mut _scratch, mut _door) = (None, None);
+        let (source, guest) = match &self.export {
+            Some(path) => {
+                let (export, scratch) = open(path, self.root)?;
+                _scratch = scratch;
+                (Source::of_export(export), Guest::Reader)
+            }
+            None => {
+                _door = Some(Home::find()?.doors().register(address).map_err(system)?);
+                self.live().await?
+            }
+        };
+        let (console, stop) = (Console::new(source, address.port()), stop_signal()?);
+        out!("{}", console.link(guest.clone()));
+        note!(
+            "Open that link, which works once and for 15 minutes. Enter prints another, and Ctrl-C stops."
+        );
+        if std::io::stdin().is_terminal() {
+            let console = console.clone();
+            std::thread::spawn(move || {
+                std::io::stdin()
+                    .lines()
+                    .map_while(std::io::Result::ok)
+                    .for_each(|_| out!("{}", console.link(guest.clone())))
+            });
+        }
+        tokio::select! {
+            served = lychgate_server::serve_console(listener, console) => served.map_err(system),
+            () = stop => Ok(()),
+        }
+    }
+
+    async fn bind(&self) -> Result<TcpListener> {
+        let at = |port| TcpListener::bind(("127.0.0.1", port));
+        let listener = match (at(self.port.unwrap_or(PORT_DEFAULT)).await, self.port) {
+            (Err(_), None) => at(0).await,
+            (listener, _) => listener,
+        };
+        listener.map_err(|error| {
+            fail(
+                "listen",
+                format!("cannot listen on that port: {error}"),
+                "choose another with `--port`",
+            )
+        })
+    }
+
+    async fn live(&self) -> Result<(Source, Guest)> {
+        let desk = Reach { server: None, key: self.key.clone(), root: self.root }.desk().await?;
+        desk.name().await?;
+        let ((gate, ledger), key) = (desk.require_local()?, Key::load(desk.key_path())?);
+        let public = key.public()?;
+        let sign = move |text: &str| key.sign(NAMESPACE, text).map_err(|error| error.to_string());
+        Ok((
+            Source::live(Project::find()?.changes(ledger, gate)),
+            Guest::Keyholder(public, Arc::new(sign)),
+        ))
+    }
+}
+
+/// What is checked and what is shown are one copy, so that the file cannot change in between.
+fn open(path: &Path, root: Option<Digest>) -> Result<(Export, Option<tempfile::TempDir>)> {
+    let copy = tempfile::NamedTempFile::new().map_err(system)?;
+    std::fs::copy(path, &copy).map_err(at(path))?;
+    note!("Checking {}…", path.display());
+    let (mut archive, scratch) = super::log::open(Some(copy.path()))?;
+    let request = Request {
+        root: root.map_or_else(|| archive.entry(0).map(|first| first.hash), Ok)?,
+        covers: None,
+        gate_key: None,
+    };
+    let report =
+        verify(BufReader::new(File::open(&copy).map_err(system)?), &request).map_err(at(path))?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into();
+    let governance = archive.fold()?;
+    Ok((
+        Export { name, archive: archive.into(), governance, report, is_root_given: root.is_some() },
+        scratch,
+    ))
+}
