@@ -135,21 +135,23 @@ fn write_signatures(archive: &mut Archive, entry: &Entry, folder: &Path) -> Resu
     let names = signer_names(archive, entry)?;
     let (Event::Act(signed) | Event::Restored(signed)) = &entry.record.event else { return Ok(()) };
     write(folder, "statement.json", signed.text())?;
-    write(
-        folder,
-        "allowed_signers",
-        &String::from_iter(
-            names.iter().zip(signed.signers()).map(|(name, key)| format!("{name} {key}\n")),
-        ),
-    )?;
-    for (name, signature) in names.iter().zip(signed.signatures()) {
+    let mut allowed = String::new();
+    for ((name, key), signature) in names.iter().zip(signed.signers()).zip(signed.signatures()) {
+        if key.origin().is_some() {
+            write(folder, &format!("{name}.passkey"), signature)?;
+            note!(
+                "{name}.passkey is a WebAuthn assertion, which `lychgate verify` checks and ssh-keygen cannot"
+            );
+            continue;
+        }
+        allowed.push_str(&format!("{name} {key}\n"));
         write(folder, &format!("{name}.sig"), signature)?;
         note!(
             "In {}: ssh-keygen -Y verify -f allowed_signers -n {NAMESPACE} -I {name} -s {name}.sig < statement.json",
             folder.display()
         );
     }
-    Ok(())
+    write(folder, "allowed_signers", &allowed)
 }
 
 fn write_for_opa(archive: &mut Archive, entry: &Entry, folder: &Path) -> Result {

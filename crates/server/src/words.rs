@@ -52,15 +52,11 @@ pub fn act(act: &Act) -> (&'static str, String) {
         Act::Found { founder, key, .. } => {
             ("found", format!("by {founder} with key {}", key.fingerprint()))
         }
-        Act::Ratify { charter, .. } => (
-            "ratify",
-            format!(
-                "`{}`: {} operations, {} policy files",
-                charter.name,
-                charter.surfaces().count(),
-                charter.policy.len()
-            ),
-        ),
+        Act::Ratify { charter, .. } => {
+            let (operations, files) = (charter.surfaces().count(), charter.policy.len());
+            let name = if charter.name.is_empty() { "the project" } else { &charter.name };
+            ("ratify", format!("{name}, with operations: {operations}, policy files: {files}"))
+        }
         Act::Enrol { name, key, roles, approves } => (
             "enrol",
             format!("{name}, key {}, as {}", key.fingerprint(), standing(roles, approves)),
@@ -120,9 +116,10 @@ pub fn act(act: &Act) -> (&'static str, String) {
                 ),
             )
         }
-        Act::Reject { hold, message } => {
-            ("reject", format!("held action {} {message}", hold.id).trim_end().into())
-        }
+        Act::Reject { hold, message } => (
+            "reject",
+            format!("held action {}: {message}", hold.id).trim_end_matches([':', ' ']).into(),
+        ),
         Act::Refuse(refused) => ("refuse", refusal(refused)),
         Act::Withdraw { refusal_id, channel } => (
             "withdraw",

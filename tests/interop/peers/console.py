@@ -11,7 +11,7 @@ from console_scene import Agent, Person, effects, fill, invite, lychgate
 from playwright.sync_api import expect
 
 PAGES = ["", "/timeline", "/refusals", "/overview"]
-MARK = '"\'><img src=x onerror=alert(1)><marquee>m</marquee></pre><script>alert(1)</script>'
+MARK = "\"'><img src=x onerror=alert(1)><marquee>m</marquee></pre><script>alert(1)</script>"
 
 
 def approving(browser):

@@ -7,6 +7,8 @@ use serde_json::Value;
 use super::layout::{count, lines, record_link, text};
 use crate::words;
 
+const GIST_CHARACTERS: usize = 200;
+
 pub fn title(decision: &Decision) -> Markup {
     html! { @if decision.tags.is_some() { (text(&decision.target)) span.quiet { " / " } (text(&decision.operation)) } @else { "A malformed proposal" } }
 }
@@ -19,16 +21,15 @@ pub fn arguments(decision: &Decision, payload: Option<&Payload>) -> Markup {
         Some(Ok(intent)) => intent.args(),
     };
     let is_files = decision.kind == Some(Kind::Files);
-    let is_noise = |name: &str, value: &Value| {
-        is_files && (name == "paths" || ["[]", "{}", "\"\""].contains(&&*value.to_string()))
-    };
+    let is_noise = |name: &str, value: &Value| is_files && (name == "paths" || is_blank(value));
     let fields = Vec::from_iter(
         args.as_object().into_iter().flatten().filter(|(name, value)| !is_noise(name, value)),
     );
     html! {
         @if fields.is_empty() { p.quiet { "It has no arguments." } } @else {
-            dl.fields { @for (name, given) in fields { @match (decision.kind, name.as_str(), given) {
+            dl.fields.arguments { @for (name, given) in fields { @match (decision.kind, name.as_str(), given) {
                 (Some(Kind::Files), "diff", Value::String(patch)) => { dt.wide { "diff" } dd.wide { (diff(patch)) } },
+                (Some(Kind::Files), "counts", Value::Object(counts)) => { dt { "counts" } dd { @for (name, number) in counts.iter().filter(|(_, number)| **number != 0) { span.tag { (text(name.replace('_', " "))) ": " (text(number)) } " " } } },
                 (Some(Kind::Command), "files", Value::Object(files)) => @for (path, file) in files { dt.wide { "file " (text(path)) } dd.wide { (frozen(file)) } },
                 _ => { dt { (text(name)) } dd { (value(given)) } },
             } } }
@@ -88,14 +89,49 @@ pub fn byline(decision: &Decision, payload: Option<&Payload>) -> Markup {
     }
 }
 
+/// The telling arguments on one line, which may be cut short.
+pub fn gist(decision: &Decision, args: &Value) -> String {
+    let is_telling = |name: &str| match decision.kind {
+        Some(Kind::Files) => ["added", "modified", "deleted", "moved"].contains(&name),
+        Some(Kind::Speech) if args.get("text").is_some() => ["question", "text"].contains(&name),
+        _ => true,
+    };
+    let is_given = |value: &Value| !is_blank(value);
+    let fields = args
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, value)| is_telling(name) && !is_blank(value));
+    words::brief(
+        &Vec::from_iter(fields.map(|(name, value)| format!("{name}: {value}"))).join("  "),
+        GIST_CHARACTERS,
+    )
+}
+
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        other => other.is_null(),
+    }
+}
+
 /// Text that could be taken for a number or the like keeps its quotes.
 fn value(value: &Value) -> Markup {
-    let is_plain = |text: &&str| {
+    let is_plain = |text: &str| {
         !text.is_empty()
-            && text.trim() == *text
+            && text.trim() == text
             && serde_json::from_str::<serde::de::IgnoredAny>(text).is_err()
     };
-    html! { pre dir="ltr" { (lines(&value.as_str().filter(is_plain).map_or_else(|| format!("{value:#}"), Into::into))) } }
+    let shown = match value {
+        Value::String(text) if is_plain(text) => text.clone(),
+        Value::Array(items) if !items.iter().any(|item| item.is_array() || item.is_object()) => {
+            format!("[{}]", Vec::from_iter(items.iter().map(Value::to_string)).join(", "))
+        }
+        _ => format!("{value:#}"),
+    };
+    html! { pre dir="ltr" { (lines(&shown)) } }
 }
 
 fn diff(patch: &str) -> Markup {

@@ -54,6 +54,7 @@ impl Visit {
             dialog id="confirm" aria-labelledby="confirm-title" {
                 h2 id="confirm-title" {}
                 p id="confirm-meaning" {}
+                div id="confirm-arguments" {}
                 p.summary id="confirm-summary" {}
                 details { summary { "The exact statement" } pre id="confirm-text" {} }
                 p.problem role="alert" {}

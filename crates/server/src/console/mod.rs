@@ -37,11 +37,14 @@ pub struct Console {
 /// Whoever opens a one-time link.
 #[derive(Clone)]
 pub enum Guest {
-    /// The holder of a key on this machine. The function signs a statement's text with it.
-    Keyholder(PersonKey, Arc<dyn Fn(&str) -> Result<String, String> + Send + Sync>),
+    /// The holder of a key on this machine.
+    Keyholder(PersonKey, Sign),
     /// Reads everything and signs nothing.
     Reader,
 }
+
+/// Signs a statement's text, or says why not.
+type Sign = Arc<dyn Fn(&str) -> Result<String, String> + Send + Sync>;
 
 type State = axum::extract::State<Arc<Console>>;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::Path;
 use lychgate_claims::Trace;
 use lychgate_core::{
-    Act, Answer, Decision, Event, Explanation, Id, Kind, Payload, Reason, Rulebook,
+    Act, Answer, Decision, Event, Explanation, Id, Kind, Payload, Reason, Rulebook, Verdict,
 };
 use lychgate_gate::{Entry, GateError, Reply, Story};
 use maud::{Markup, html};
@@ -107,7 +107,7 @@ impl Traced {
             div.buttons {
                 @if is_live && visit.viewer.sees_all() && payload.is_some() { a.button href={ "/console/records/" (id) "/evidence" } download { "Download its evidence" } }
                 @if is_live && self.bears && made.ruling.reason != Reason::Refused {
-                    (act("refuse", None, html! { input type="hidden" name="surface" value={ (made.target) "/" (made.operation) }; button { "Refuse this operation from now on" } }))
+                    (act("refuse", None, html! { input type="hidden" name="surface" value={ (made.target) "/" (made.operation) }; button { "Refuse from now on…" } }))
                 }
             }
         }
@@ -145,7 +145,7 @@ impl Traced {
                     @for rule in explained.iter().flat_map(|all| &all.fired).filter(|rule| rule.set == *set && rule.reason == *reason) { (place(&rule.file, rule.line, None)) }
                 } } }
                 @for rule in nearest { li {
-                    span.pill { "nearly" } " " (rule.set) " " (text(rule.reason.as_deref().unwrap_or_default())) ", but for line " (rule.failed_line) ","
+                    span.pill { "nearly " (rule.set) } " " @if let Some(reason) = &rule.reason { (text(reason)) ": " } "line " (rule.failed_line) " does not hold"
                     (place(&rule.file, rule.line, Some(rule.failed_line)))
                 } }
             }
@@ -164,7 +164,7 @@ impl Traced {
             @if !ruling.causes.is_empty() { (decision::causes(made, payload.as_ref())) }
             @match answers {
                 Some(answers) => (answers),
-                None if self.story.decided_by.is_none() => p.quiet { "The agent is told: " (text(Reply::of_story(&self.story).next)) },
+                None if self.story.decided_by.is_none() && ruling.verdict != Verdict::Allow => p.quiet { "The agent is told: " (text(Reply::of_story(&self.story).next)) },
                 None => {},
             }
         }
@@ -179,7 +179,7 @@ impl Traced {
                     li { span.pill { (kind) } " " (record_link(later.record.id, lychgate_core::Visible(&said))) " " span.quiet { (time(later.record.time.ms)) } }
                 }
             }
-            @if let Some(outcome) = outcome { p { "Outcome: " b { (outcome.word().replace('_', " ")) } } }
+            @if let Some(outcome) = outcome.filter(|_| !following.iter().any(|later| matches!(later.record.event, Event::Outcome { .. }))) { p { "Outcome: " b { (outcome.word().replace('_', " ")) } } }
         })
     }
 }
@@ -191,7 +191,7 @@ fn speech(trace: &Trace) -> Markup {
             dt { "route" } dd { (text(trace.route.as_deref().unwrap_or("none was sure"))) }
             @if let Some(tier) = &trace.tier { dt { "tier" } dd { (text(tier)) } }
             dt { "approved answer" } dd { (text(&trace.answer)) }
-            @if !trace.boundaries.is_empty() { dt { "boundaries" } dd { (list(&trace.boundaries)) } }
+            @if !trace.boundaries.is_empty() { dt { "boundaries, never to be said" } dd { (list(&trace.boundaries)) } }
             @if !trace.support.is_empty() { dt { "sources" } dd { (list(&trace.support)) } }
             @for passage in &trace.retrieved { dt { "passage" } dd { (text(&passage.text)) " " span.quiet { (text(&passage.source)) } } }
         }

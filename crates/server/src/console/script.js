@@ -105,6 +105,7 @@ document.addEventListener("submit", (event) => {
   attempt(form, null, async () => {
     prepared = await post("prepare", Object.fromEntries(new FormData(form)));
     for (const part of ["title", "meaning", "summary", "text"]) $(`#confirm-${part}`).textContent = prepared[part];
+    $("#confirm-arguments").replaceChildren(form.closest("article, .trace")?.querySelector(".arguments")?.cloneNode(true) ?? "");
     $("#confirm-sign").textContent = prepared.by_passkey ? "Sign with my passkey" : "Sign with my key";
     $("#confirm .problem").textContent = "";
     $("#confirm").showModal();

@@ -98,8 +98,8 @@ fn row(entry: &Entry) -> Markup {
     // Parsing a large payload for one line of it would make the page slow.
     let is_small = entry.row.payload.as_ref().is_some_and(|payload| payload.len() < 64 << 10);
     let detail = match &entry.record.event {
-        Event::Decision(_) => is_small
-            .then(|| Some(brief(entry.payload().ok()?.proposal.ok()?.args())))
+        Event::Decision(made) => is_small
+            .then(|| Some(decision::gist(made, entry.payload().ok()?.proposal.ok()?.args())))
             .flatten()
             .unwrap_or_default(),
         Event::Run(_) => entry.run().map(|run| run.task).unwrap_or_default(),
@@ -115,9 +115,4 @@ fn row(entry: &Entry) -> Markup {
             @if !detail.is_empty() { span.detail { (text(words::brief(&detail, BRIEF_CHARACTERS))) } }
         } }
     }
-}
-
-fn brief(args: &serde_json::Value) -> String {
-    let fields = args.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    Vec::from_iter(fields.map(|(name, value)| format!("{name}: {value}"))).join("  ")
 }
