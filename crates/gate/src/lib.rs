@@ -51,6 +51,7 @@ pub use desk::{Delegated, Exact, Identity, Pending, Query, Standing};
 pub use error::GateError;
 pub use export::Condition;
 pub use keyring::Keyring;
+pub use lychgate_store::Row;
 pub use notes::Note;
 pub use orders::{Order, Report};
 pub use past::Past;

@@ -1,6 +1,6 @@
 //! The parts of one decision, as the inbox and its own page both show them.
 
-use lychgate_core::{Decision, Kind, Origin, Payload, Traced};
+use lychgate_core::{Cause, Decision, Kind, Origin, Payload, Traced};
 use maud::{Markup, html};
 use serde_json::Value;
 
@@ -68,8 +68,13 @@ pub fn origins(payload: Option<&Payload>) -> Option<Markup> {
     })
 }
 
-pub fn causes(decision: &Decision, payload: Option<&Payload>) -> Markup {
-    html! { ul.causes { @for cause in words::causes(decision, payload) { li { (text(cause)) } } } }
+/// A rule's reason can quote the state, and a budget's total is other people's too.
+pub fn causes(decision: &Decision, payload: Option<&Payload>, sees_context: bool) -> Markup {
+    let is_shown = |(cause, _): &(&Cause, String)| sees_context || **cause == Cause::Consent;
+    let shown = Vec::from_iter(
+        decision.ruling.causes.iter().zip(words::causes(decision, payload)).filter(is_shown),
+    );
+    html! { @if !shown.is_empty() { ul.causes { @for (_, said) in shown { li { (text(said)) } } } } }
 }
 
 pub fn charges(decision: &Decision) -> Option<Markup> {

@@ -42,14 +42,15 @@ fn card(visit: &Visit, item: &Pending) -> Result<Markup, GateError> {
     let (id, held, payload) = (entry.record.id, entry.decision()?, entry.payload()?);
     let (payload, is_small) =
         (Some(&payload), entry.row.payload.as_ref().map_or(0, Vec::len) <= INLINE_BYTES_MAX);
+    let sees_context = visit.viewer.sees_context(&entry);
     Ok(html! {
         article.card id={ "held-" (id) } aria-labelledby={ "title-" (id) } {
             header { h2 id={ "title-" (id) } { (decision::title(held)) } span.quiet { (record_link(id, format!("Decision {id}"))) " · " (time(entry.record.time.ms)) } }
-            p.byline { (decision::byline(held, payload)) }
-            (decision::causes(held, payload))
+            p.byline { (decision::byline(held, payload.filter(|_| sees_context))) }
+            (decision::causes(held, payload, sees_context))
             @if is_small {
                 (decision::arguments(held, payload))
-                @if visit.viewer.sees_context(&entry) {
+                @if sees_context {
                     @if let Some(origins) = decision::origins(payload) { h3 { "Where its values came from" } (origins) }
                     @if let Some(state) = decision::state(held, payload) { h3 { "State" } (state) }
                 }

@@ -96,13 +96,13 @@ impl Traced {
             ("Claim map", context(self.speech.as_ref().map(speech))),
             ("Rules", context(self.rules(payload, visit.viewer.sees_all()))),
             ("Budgets", context(decision::charges(made))),
-            ("Decision", Some(self.ruling(answers))),
+            ("Decision", Some(self.ruling(answers, sees_context))),
             ("What followed", self.sequel()),
         ];
         let is_live = visit.console.source.gate().is_some();
         html! {
             div.heading { h1 { (decision::title(made)) " " (verdict(made.ruling.verdict)) } span.quiet { "Decision " (id) " · " (time(entry.record.time.ms)) } }
-            p.byline { (decision::byline(made, payload)) }
+            p.byline { (decision::byline(made, payload.filter(|_| sees_context))) }
             ol.trace { @for (name, part) in steps { @if let Some(part) = part { li { h2 { (name) } (part) } } } }
             div.buttons {
                 @if is_live && visit.viewer.sees_all() && payload.is_some() { a.button href={ "/console/records/" (id) "/evidence" } download { "Download its evidence" } }
@@ -152,7 +152,7 @@ impl Traced {
         })
     }
 
-    fn ruling(&self, answers: Option<Markup>) -> Markup {
+    fn ruling(&self, answers: Option<Markup>, sees_context: bool) -> Markup {
         let Story { entry, decision: made @ Decision { ruling, .. }, payload, .. } = &self.story;
         html! {
             p { (verdict(ruling.verdict)) " " b { (ruling.reason.word().replace('_', " ")) }
@@ -161,10 +161,10 @@ impl Traced {
                 @if let Some(item) = ruling.ends { ". It settles " (record_link(item, format!("decision {item}"))) }
                 @for id in &ruling.approvals { ", on " (record_link(*id, format!("approval {id}"))) }
             }
-            @if !ruling.causes.is_empty() { (decision::causes(made, payload.as_ref())) }
+            (decision::causes(made, payload.as_ref(), sees_context))
             @match answers {
                 Some(answers) => (answers),
-                None if self.story.decided_by.is_none() && ruling.verdict != Verdict::Allow => p.quiet { "The agent is told: " (text(Reply::of_story(&self.story).next)) },
+                None if sees_context && self.story.decided_by.is_none() && ruling.verdict != Verdict::Allow => p.quiet { "The agent is told: " (text(Reply::of_story(&self.story).next)) },
                 None => {},
             }
         }

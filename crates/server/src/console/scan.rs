@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use lychgate_core::{Decision, Event, Id, Link, Verdict};
-use lychgate_gate::{Archive, Entry, GateError, Past, Viewer};
+use lychgate_core::{Decision, Event, Id, Link, Verdict, airlock};
+use lychgate_gate::{Archive, Entry, GateError, Past, Row, Viewer};
 use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
@@ -53,15 +53,14 @@ impl Scan {
         // No record of a run comes before the run.
         let floor = self.filter.run.trim().parse().unwrap_or(0);
         let (wanted, marks) = (self.filter.wanted(), self.filter.marks());
+        // INVARIANT: only what a viewer may read is searched, or how far a page got would tell on the rest.
+        let early = wanted.as_ref().filter(|_| self.viewer.sees_all());
         while end > floor && entries.len() < ROWS_MAX && began.elapsed() < TIME_MAX {
             let mut ids = Vec::new();
             let start = end.saturating_sub(WINDOW_RECORDS).max(floor);
             // Most rows can be passed over on their bytes, without being parsed.
             archive.each_row(start..end, |row| {
-                let payload = row.payload.as_deref().unwrap_or_default();
-                let has_text = wanted
-                    .as_ref()
-                    .is_none_or(|text| text.is_match(payload) || text.is_match(&row.record));
+                let has_text = early.is_none_or(|text| is_in(text, &row));
                 ids.extend(
                     (has_text && marks.iter().all(|mark| mark.is_match(&row.record)))
                         .then_some(row.id),
@@ -71,7 +70,10 @@ impl Scan {
             end = start;
             for id in ids.into_iter().rev() {
                 let entry = archive.entry(id)?;
-                if self.filter.admits(&entry) && self.is_shown(archive, past, &entry)? {
+                if self.filter.admits(&entry)
+                    && self.is_shown(archive, past, &entry)?
+                    && wanted.as_ref().is_none_or(|text| self.has(&entry, text))
+                {
                     entries.push(entry);
                 }
                 if entries.len() == ROWS_MAX || began.elapsed() >= TIME_MAX {
@@ -87,6 +89,16 @@ impl Scan {
         })
     }
 
+    fn has(&self, entry: &Entry, text: &Regex) -> bool {
+        if self.viewer.sees_context(entry) {
+            return is_in(text, &entry.row);
+        }
+        let intent = entry.payload().ok().and_then(|payload| payload.proposal.ok());
+        intent.is_some_and(|intent| {
+            text.is_match(&airlock::to_bytes(&(intent.target(), intent.operation(), intent.args())))
+        })
+    }
+
     fn is_shown(
         &self,
         archive: &mut Archive,
@@ -99,6 +111,10 @@ impl Scan {
         let charter = past.charter_at(archive, self.ratification, entry.record.id)?;
         Ok(self.viewer.bears(entry, &charter))
     }
+}
+
+fn is_in(text: &Regex, row: &Row) -> bool {
+    text.is_match(row.payload.as_deref().unwrap_or_default()) || text.is_match(&row.record)
 }
 
 impl Filter {
