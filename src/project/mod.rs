@@ -6,6 +6,7 @@ pub mod import;
 pub mod pins;
 mod policy;
 mod remotes;
+pub mod slips;
 mod starter;
 
 use std::path::{Path, PathBuf};

@@ -6,6 +6,7 @@ use lychgate_core::{Charter, Endpoint, McpServer, Target, Visible};
 use lychgate_surfaces::mcp::{Launcher, McpError, Offer, read_offer};
 use tokio::task::JoinSet;
 
+use super::config::Config;
 use crate::fail::{Result, fail};
 use crate::show::{command_line, json};
 use crate::signing::confirm;
@@ -24,8 +25,7 @@ pub async fn pin(
     yes: bool,
 ) -> Result<Pins> {
     let known = |name: &str, server: &McpServer| {
-        let same = |target: &&Target| matches!(&target.endpoint, Endpoint::Mcp(old) if (&old.command, &old.env, &old.remote) == (&server.command, &server.env, &server.remote));
-        ratified.targets.get(name).filter(same)
+        ratified.targets.get(name).filter(|target| is_same(target, server))
     };
     confirm_start(servers.iter().filter(|(name, server)| known(name, server).is_none()), yes)?;
     let mut pins = Pins::new();
@@ -61,6 +61,22 @@ pub async fn pin(
         pins.insert(name, tools);
     }
     Ok(pins)
+}
+
+/// The pins of the servers that are as they were ratified. Nothing is started.
+pub fn ratified(config: &Config, charter: &Charter) -> Result<Pins> {
+    let pin = |(name, server): (String, McpServer)| {
+        let target = charter.targets.get(&name).filter(|target| is_same(target, &server))?;
+        let mut offer = pinned(target);
+        // A charter has no trace of the tools that it left out.
+        offer.methods.extend(config.excluded(&name).cloned());
+        Some((name, offer))
+    };
+    Ok(config.servers()?.into_iter().filter_map(pin).collect())
+}
+
+fn is_same(target: &Target, server: &McpServer) -> bool {
+    matches!(&target.endpoint, Endpoint::Mcp(old) if (&old.command, &old.env, &old.remote) == (&server.command, &server.env, &server.remote))
 }
 
 fn pinned(Target { endpoint, operations }: &Target) -> Offer {

@@ -8,6 +8,7 @@ use lychgate_core::{
 use similar::TextDiff;
 
 use super::{command_line, json, json_pretty, length};
+use crate::project::slips;
 
 /// What every HTTP target has unless it says otherwise, and so is not worth a ratifier's attention.
 const USUAL: [&str; 5] = [
@@ -42,6 +43,12 @@ pub fn changes(old: &Charter, new: &Charter) {
 
 /// Points out what a ratifier may not have meant.
 pub fn warnings(charter: &Charter, is_enrolled: impl Fn(&str) -> bool) {
+    notes(charter, is_enrolled);
+    slips::find(charter, &BTreeSet::new()).iter().for_each(|slip| slip.print("warning"));
+}
+
+/// Those that are not about a slip in a rule.
+pub fn notes(charter: &Charter, is_enrolled: impl Fn(&str) -> bool) {
     let (mut keyless, mut writes) = (BTreeSet::new(), Vec::new());
     for (name, target) in &charter.targets {
         if let Some(speech) = target.endpoint.speech() {

@@ -1,4 +1,5 @@
-//! Stock OPA, given what `explain --opa` writes, fires the rules that the ledger recorded.
+//! Stock OPA, given what `explain --opa` writes, fires the rules that the ledger recorded,
+//! and `opa test` agrees with `policy test`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,6 +9,33 @@ use crate::harness::{Project, ruling, support_desk_file};
 use crate::tools;
 
 type RuleSets = BTreeMap<&'static str, BTreeSet<String>>;
+
+#[test]
+fn opa_test_agrees_on_each_rego_test_that_passes_or_fails() {
+    let varied = Project::empty();
+    varied.write("lychgate.toml", "");
+    varied.write("policy/data.json", r#"{ "limit": 100 }"#);
+    varied.write("policy/policy.rego", include_str!("../cli/policy/unit.rego"));
+    varied.write("policy/unit_test.rego", include_str!("../cli/policy/unit_test.rego"));
+    let examples = ["github", "files", "mail", "payments"];
+    let examples = examples.map(|name| Project::example(&format!("policies/{name}")));
+    let mut agreed = 0;
+    for project in examples.iter().chain([&varied]) {
+        let theirs =
+            tools::opa().args(["test", "-v", "policy"]).current_dir(&project.folder).output();
+        let theirs = String::from_utf8(theirs.unwrap().stdout).unwrap();
+        let ours = project.run(&["policy", "test", "--json", "_test.rego"]).stdout;
+        for line in String::from_utf8(ours).unwrap().lines() {
+            let test: Value = serde_json::from_str(line).unwrap();
+            let [name, result] = ["name", "result"].map(|field| test[field].as_str().unwrap());
+            if ["pass", "fail"].contains(&result) {
+                assert!(theirs.contains(&format!("{name}: {}", result.to_uppercase())), "{test}");
+                agreed += 1;
+            }
+        }
+    }
+    assert_eq!(agreed, 28);
+}
 
 #[test]
 fn opa_reproduces_each_kind_of_support_desk_decision() {

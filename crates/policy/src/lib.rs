@@ -18,11 +18,13 @@ mod index;
 mod input;
 mod load;
 mod meaning;
+mod mentions;
 mod meter;
 mod number;
 mod program;
 mod rules;
 mod spelling;
+mod unit;
 mod value;
 
 use std::collections::BTreeMap;
@@ -31,7 +33,9 @@ pub use error::{Fault, LoadError};
 pub use explain::{Explanation, Fired, Near};
 pub use input::Input;
 pub use meaning::is_near_miss;
+pub use mentions::{Argument, Mention};
 pub use rules::{Answer, Rules};
+pub use unit::{Ending, UnitTest, run_tests};
 
 /// The version of what a policy means. It is recorded with each ratification.
 pub const SEMANTICS: u32 = 1;
@@ -60,6 +64,16 @@ impl Policy {
     /// Where the answer for `input` came from. It evaluates each rule apart, and decides nothing.
     pub fn explain(&self, input: &Input<'_>) -> Explanation {
         explain::explain(&self.program, input)
+    }
+
+    /// The names that rules compare the action's kind, target, operation and harm with.
+    pub fn mentions(&self) -> Vec<Mention> {
+        mentions::names(&self.program)
+    }
+
+    /// The arguments that rules read on these surfaces, each a kind, a target and an operation.
+    pub fn arguments(&self, surfaces: &[[&str; 3]]) -> Vec<Argument> {
+        mentions::arguments(&self.program, surfaces)
     }
 }
 

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use regorus::Value;
 
+use crate::meter;
 use crate::program::{Action, Branch, Program, Rule, Shape, Slot, Step, Term};
+use crate::spelling::Spellings;
 use crate::value::{self, ArrayItems};
 
 /// Keys under `input`. `None` is an index, or a key that is computed.
@@ -46,6 +48,7 @@ pub fn is_near_miss(written: &str, meant: &str) -> bool {
 
 impl<'a> Helpers<'a> {
     pub fn of(program: &'a Program) -> Self {
+        meter::start(&Spellings::new());
         let mut helpers = Helpers { data: &program.data, rules: Vec::new() };
         for rule in &program.rules {
             helpers.rules.push(helpers.rule(rule));

@@ -57,6 +57,10 @@ impl Config {
         Wishes { client_id, scopes, port, ..Wishes::default() }
     }
 
+    pub fn excluded(&self, target: &str) -> impl Iterator<Item = &String> {
+        self.file.mcp.get(target).into_iter().flat_map(|table| &table.exclude).map(Spanned::get_ref)
+    }
+
     /// Each MCP target's server.
     pub fn servers(&self) -> Result<BTreeMap<String, McpServer>> {
         let tables = self.file.mcp.iter();

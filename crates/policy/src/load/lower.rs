@@ -25,6 +25,8 @@ const ARGUMENTS_MAX: usize = 64;
 pub(super) struct Lowering<'a> {
     pub catalog: &'a Catalog<'a>,
     pub patched: bool,
+    /// Whether this is for a unit test, whose result is no verdict.
+    pub is_for_test: bool,
     rules: Vec<Rule>,
     numbers: BTreeMap<Path, usize>,
     /// The rules being lowered, each waiting for the next.
@@ -45,12 +47,21 @@ pub(super) fn program(catalog: &Catalog<'_>, files: &[String]) -> Loaded<Program
 }
 
 impl<'a> Lowering<'a> {
-    fn new(catalog: &'a Catalog<'a>) -> Self {
+    pub fn new(catalog: &'a Catalog<'a>) -> Self {
         let (rules, numbers, active, spellings, statements) = Default::default();
-        Lowering { catalog, patched: false, rules, numbers, active, spellings, statements }
+        Lowering {
+            catalog,
+            patched: false,
+            is_for_test: false,
+            rules,
+            numbers,
+            active,
+            spellings,
+            statements,
+        }
     }
 
-    fn finish(self, files: &[String], verdicts: Vec<Vec<Branch>>) -> Program {
+    pub fn finish(self, files: &[String], verdicts: Vec<Vec<Branch>>) -> Program {
         let Lowering { catalog, patched, rules, spellings, statements, .. } = self;
         let (files, data) = (files.into(), catalog.data.clone());
         Program { files, data, rules, verdicts, patched, spellings, statements }
@@ -175,7 +186,7 @@ impl<'a> Lowering<'a> {
         Ok(Rule { site, shape: Shape::Keyed, kinds: value::OBJECT, definitions, default: None })
     }
 
-    fn declared(&mut self, path: &Path, declared: &Declared<'a>) -> Loaded<Rule> {
+    pub fn declared(&mut self, path: &Path, declared: &Declared<'a>) -> Loaded<Rule> {
         let Declared { site, shape, .. } = *declared;
         let mut rule = Rule { site, shape, kinds: 0, definitions: Vec::new(), default: None };
         let is_verdict =
@@ -266,7 +277,9 @@ impl<'a> Lowering<'a> {
         let output = resolver.output(output, site);
         resolver.scope.leave()?;
         let Resolver { scope, goals, .. } = resolver;
-        Planner::new(&self.rules, &scope.names, arguments.len()).branch(&goals, output, site)
+        let mut planner = Planner::new(&self.rules, &scope.names, arguments.len());
+        planner.is_for_test = self.is_for_test;
+        planner.branch(&goals, output, site)
     }
 
     fn note_literals(&mut self, site: Site, mut literals: Spellings) {

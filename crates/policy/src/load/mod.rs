@@ -15,6 +15,7 @@ mod reference;
 mod resolve;
 mod scope;
 mod source;
+pub(crate) mod unit;
 
 use std::collections::BTreeMap;
 
@@ -35,21 +36,33 @@ pub(crate) fn program(
     modules: &BTreeMap<String, String>,
     data: &serde_json::Value,
 ) -> Result<Program, LoadError> {
+    with_catalog(modules, data, |catalog, files| {
+        let program = lower::program(catalog, files)?;
+        depth::check(&program).map(|()| program)
+    })
+}
+
+fn with_catalog<T: Send>(
+    modules: &BTreeMap<String, String>,
+    data: &serde_json::Value,
+    lower: impl FnOnce(&catalog::Catalog<'_>, &[String]) -> Loaded<T> + Send,
+) -> Result<T, LoadError> {
     let files: Vec<String> = modules.keys().cloned().chain([DATA_FILE.to_owned()]).collect();
     let loaded = std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-        thread.spawn_scoped(scope, || build(modules, data, &files)).ok()?.join().ok()
+        thread.spawn_scoped(scope, || build(modules, data, &files, lower)).ok()?.join().ok()
     });
     let failed =
         || Err(Site::default().refuse("the loader could not run", "free memory and retry"));
     loaded.unwrap_or_else(failed).map_err(|refusal| refusal.in_files(&files))
 }
 
-fn build(
+fn build<T>(
     modules: &BTreeMap<String, String>,
     data: &serde_json::Value,
     files: &[String],
-) -> Loaded<Program> {
+    lower: impl FnOnce(&catalog::Catalog<'_>, &[String]) -> Loaded<T>,
+) -> Loaded<T> {
     meter::start(&Spellings::new());
     let data_site = Site { file: modules.len(), line: 1, column: 1 };
     if !data.is_object() {
@@ -59,9 +72,7 @@ fn build(
         value::from_json(data).map_err(|cause| data_site.refuse(cause.0, "simplify the data"))?;
     let parse = |(file, (path, text)): (usize, (&String, &String))| source::parse(file, path, text);
     let sources = modules.iter().enumerate().map(parse).collect::<Loaded<Vec<_>>>()?;
-    let catalog = catalog::Catalog::new(&sources, &data)?;
-    let program = lower::program(&catalog, files)?;
-    depth::check(&program).map(|()| program)
+    lower(&catalog::Catalog::new(&sources, &data)?, files)
 }
 
 /// Suggests the likeliest of `known` for a misspelt name, or else gives `otherwise`.

@@ -19,6 +19,7 @@ use crate::value::{self, ANY, COLLECTION, Kinds};
 const STEPS_PER_BODY_MAX: usize = 2000;
 
 pub(super) struct Planner<'a> {
+    pub is_for_test: bool,
     rules: &'a [Rule],
     names: &'a [String],
     next_slot: Slot,
@@ -44,6 +45,7 @@ impl<'a> Planner<'a> {
     /// `names` has every slot so far, of which the first `arity` are bound.
     pub fn new(rules: &'a [Rule], names: &'a [String], arity: usize) -> Planner<'a> {
         Planner {
+            is_for_test: false,
             rules,
             names,
             next_slot: names.len(),
@@ -85,8 +87,12 @@ impl<'a> Planner<'a> {
                 match self.goal(goal) {
                     Ok(()) => steps.extend(self.actions.drain(..).map(|action| Step {
                         site: goal.site,
+                        patches: if matches!(action, Action::Each(..)) {
+                            Vec::new()
+                        } else {
+                            goal.patches.clone()
+                        },
                         action,
-                        patches: goal.patches.clone(),
                     })),
                     Err(Stop::Refused(refusal)) => return Err(refusal),
                     Err(Stop::Unbound(slot)) => {
@@ -148,12 +154,29 @@ impl<'a> Planner<'a> {
         }
         // regorus would keep a `with` in force for the rest of the body while it iterates.
         if !goal.patches.is_empty() && self.actions.iter().any(|a| matches!(a, Action::Each(..))) {
+            if self.is_for_test {
+                self.hold_collections();
+                return Ok(());
+            }
             let help = "assign the collection first, with the `with`, and then iterate";
             return Err(
                 self.refuse("`with` on a statement that iterates is not supported".into(), help)
             );
         }
         Ok(())
+    }
+
+    /// Binds each collection before it is iterated, so that only the binding needs the goal's `with`.
+    fn hold_collections(&mut self) {
+        for action in std::mem::take(&mut self.actions) {
+            let action = match action {
+                Action::Each(key, item, collection) => {
+                    Action::Each(key, item, self.hold(collection))
+                }
+                other => other,
+            };
+            self.actions.push(action);
+        }
     }
 
     /// The term under a `not`, after steps for all that OPA evaluates outside it.

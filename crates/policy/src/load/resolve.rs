@@ -31,6 +31,9 @@ type Call = (Callee, Vec<Operand>, Option<Operand>);
 impl Resolver<'_, '_> {
     pub fn statement(&mut self, statement: &LiteralStmt) -> Loaded<()> {
         let site = self.source.site(&statement.span);
+        if self.lowering.is_for_test && self.is_print(&statement.literal) {
+            return Ok(());
+        }
         let patches = self.patches(&statement.with_mods)?;
         let first = self.goals.len();
         let claim = match &statement.literal {
@@ -137,6 +140,13 @@ impl Resolver<'_, '_> {
         exprs: impl IntoIterator<Item = &'e Ref<Expr>>,
     ) -> Loaded<Vec<Operand>> {
         exprs.into_iter().map(|expr| self.operand(expr)).collect()
+    }
+
+    /// OPA's `print` succeeds whatever it is given.
+    fn is_print(&self, literal: &Literal) -> bool {
+        let Literal::Expr { expr, .. } = literal else { return false };
+        matches!(&**expr, Expr::Call { fcn, .. } if fcn.span().text() == "print")
+            && self.global("print").is_none()
     }
 
     fn declare<'e>(

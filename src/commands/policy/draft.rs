@@ -1,0 +1,48 @@
+//! The charter that the files on disk describe, made without starting anything.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use lychgate_core::{Charter, Rulebook, Visible};
+
+use crate::fail::Result;
+use crate::home::Home;
+use crate::project::{PolicyFiles, Project, pins};
+
+pub struct Draft {
+    pub project: Project,
+    /// It has passed the checks of `ratify`.
+    pub charter: Arc<Charter>,
+    /// The MCP targets that have only the operations which the config names, with no schemas.
+    pub unpinned: BTreeSet<String>,
+}
+
+impl Draft {
+    pub fn read() -> Result<Self> {
+        let project = Project::find()?;
+        let config = project.config()?;
+        let (founder, ratified) = ratified(&project)?.unwrap_or(("founder".into(), Arc::default()));
+        let pins = pins::ratified(&config, &ratified)?;
+        let charter = Arc::new(config.charter(&founder, &pins, PolicyFiles::read(&project)?)?);
+        Rulebook::new(charter.clone(), Default::default()).check()?;
+        let servers = config.servers()?.into_keys();
+        let unpinned = BTreeSet::from_iter(servers.filter(|name| !pins.contains_key(name)));
+        for name in &unpinned {
+            note!("note: the tools of `{}` are not known until it is ratified", Visible(name));
+        }
+        Ok(Self { project, charter, unpinned })
+    }
+}
+
+/// The founder and the charter in force, if the project has a ledger.
+fn ratified(project: &Project) -> Result<Option<(String, Arc<Charter>)>> {
+    let Some(ledger) = Home::find()?.ledger_of(&project.folder)? else { return Ok(None) };
+    let mut archive = ledger.archive()?;
+    let last = archive.size()?.saturating_sub(1);
+    let last = archive.entry(last)?;
+    let mut governance = archive.governance_at(&last.record)?;
+    if last.record.event.governs() {
+        governance.apply(&last.record, last.hash)?;
+    }
+    Ok(Some((governance.authority.people.founder, governance.authority.charter)))
+}
