@@ -88,9 +88,8 @@ pub(crate) fn explain(program: &Program, input: &Input<'_>) -> Explanation {
 impl Inquiry<'_> {
     /// What the branch gives by itself. A fault gives nothing.
     fn outputs(&self, branch: Branch) -> Vec<String> {
-        let needed = meaning::rules_used(&branch.steps).max().map_or(0, |last| last + 1);
-        let rules = self.program.rules.get(..needed).unwrap_or_default();
-        let selection = index::select(self.program, rules, &[vec![branch]], self.surface);
+        let rules = meaning::rules_under(self.program, std::slice::from_ref(&branch));
+        let selection = index::select(self.program, &rules, &[vec![branch]], self.surface);
         if selection.entries.is_empty() {
             return Vec::new();
         }

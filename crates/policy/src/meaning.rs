@@ -206,3 +206,19 @@ pub(crate) fn rules_used(steps: &[Step]) -> impl Iterator<Item = usize> {
         _ => None,
     })
 }
+
+/// The program's rules, with no definitions in those that the branches cannot reach.
+pub(crate) fn rules_under(program: &Program, branches: &[Branch]) -> Vec<Rule> {
+    let mut wanted = BTreeSet::from_iter(branches.iter().flat_map(|b| rules_used(&b.steps)));
+    let needed = program.rules.iter().take(wanted.last().map_or(0, |last| last + 1));
+    let mut rules =
+        Vec::from_iter(needed.map(|rule| Rule { definitions: Vec::new(), default: None, ..*rule }));
+    // A rule refers only to earlier ones, so going backwards meets each once.
+    while let Some(number) = wanted.pop_last() {
+        if let Some((copy, rule)) = rules.get_mut(number).zip(program.rules.get(number)) {
+            wanted.extend(rule.definitions.iter().flatten().flat_map(|b| rules_used(&b.steps)));
+            copy.clone_from(rule);
+        }
+    }
+    rules
+}

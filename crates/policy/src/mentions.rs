@@ -36,13 +36,7 @@ pub(crate) fn names(program: &Program) -> Vec<Mention> {
     let (helpers, mut mentions) = (Helpers::of(program), Vec::new());
     for branch in branches(program) {
         let variables = helpers.variables(branch);
-        let required = branch.steps.iter().filter_map(|step| match &step.action {
-            Action::Test(term @ Term::Call(builtin, _)) if builtin.name != "neq" => {
-                compared(&variables, term)
-            }
-            _ => None,
-        });
-        let confined = BTreeMap::from_iter(required);
+        let confined = confined(&variables, branch);
         for step in meaning::all_steps(&branch.steps) {
             let terms = meaning::all_terms(step.action.term()).into_iter();
             for (field, names) in terms.filter_map(|term| compared(&variables, term)) {
@@ -57,13 +51,23 @@ pub(crate) fn names(program: &Program) -> Vec<Mention> {
 }
 
 pub(crate) fn arguments(program: &Program, surfaces: &[[&str; 3]]) -> Vec<Argument> {
+    let (helpers, mut arguments) = (Helpers::of(program), Vec::new());
+    // Most rules name their operation, and need not be tried on any other.
+    let mut by_operation = BTreeMap::<Option<String>, Vec<&Branch>>::new();
+    for branch in program.verdicts.iter().flatten() {
+        let named = confined(&helpers.variables(branch), branch).remove("operation");
+        for name in named.map_or(vec![None], |names| names.into_iter().map(Some).collect()) {
+            by_operation.entry(name).or_default().push(branch);
+        }
+    }
     let mut counts_on = BTreeMap::<Site, Vec<usize>>::new();
-    for (position, surface) in surfaces.iter().enumerate() {
-        for site in live_branches(program, *surface) {
+    for (position, surface @ [.., operation]) in surfaces.iter().enumerate() {
+        let lists = [None, Some(operation.to_string())].map(|name| by_operation.get(&name));
+        let candidates = lists.into_iter().flatten().flatten().map(|&branch| branch.clone());
+        for site in live_branches(program, candidates.collect(), *surface) {
             counts_on.entry(site).or_default().push(position);
         }
     }
-    let (helpers, mut arguments) = (Helpers::of(program), Vec::new());
     for branch in branches(program) {
         let Some(surfaces) = counts_on.get(&branch.site) else { continue };
         let variables = helpers.variables(branch);
@@ -92,6 +96,17 @@ fn branches(program: &Program) -> impl Iterator<Item = &Branch> {
     let defined = program.rules.iter().flat_map(|rule| rule.definitions.iter().flatten());
     let by_site = defined.map(|branch| (branch.site, branch));
     BTreeMap::from_iter(by_site).into_values()
+}
+
+/// The names to which the branch's own tests confine each field.
+fn confined(variables: &Variables<'_>, branch: &Branch) -> BTreeMap<String, Vec<String>> {
+    let required = |step: &Step| match &step.action {
+        Action::Test(term @ Term::Call(builtin, _)) if builtin.name != "neq" => {
+            compared(variables, term)
+        }
+        _ => None,
+    };
+    branch.steps.iter().filter(|step| step.patches.is_empty()).filter_map(required).collect()
 }
 
 /// The field and the names, if the term is `==`, `!=`, `in` or a lookup between the two.
@@ -132,8 +147,9 @@ fn under_action(variables: &Variables<'_>, term: &Term) -> Option<Path> {
 }
 
 /// The branches, of verdicts and of the helpers under them, that the surface does not rule out.
-fn live_branches(program: &Program, surface: [&str; 3]) -> BTreeSet<Site> {
-    let selection = index::select(program, &program.rules, &program.verdicts, surface);
+fn live_branches(program: &Program, verdicts: Vec<Branch>, surface: [&str; 3]) -> BTreeSet<Site> {
+    let rules = meaning::rules_under(program, &verdicts);
+    let selection = index::select(program, &rules, &[verdicts], surface);
     let mut waiting = Vec::from_iter(selection.entries.iter().map(|(_, branch)| branch));
     let (mut live, mut used) = (BTreeSet::new(), BTreeSet::new());
     while let Some(branch) = waiting.pop() {
