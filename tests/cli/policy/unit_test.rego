@@ -57,7 +57,7 @@ test_pass_whole_input if object.get(input, "a", 1) == 1 with input as {}
 
 test_not_run_whole_input if object.get(input, "a", 1) == 1
 
-test_not_run_with_a_rule if lychgate.allow == 1 with lychgate.allow as 1
+test_not_run_with_a_rule if lychgate.allow["x"] with lychgate.allow as {"x"}
 
 test_not_run_clock if time.now_ns() > 0
 
