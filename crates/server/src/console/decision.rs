@@ -101,7 +101,6 @@ pub fn gist(decision: &Decision, args: &Value) -> String {
         Some(Kind::Speech) if args.get("text").is_some() => ["question", "text"].contains(&name),
         _ => true,
     };
-    let is_given = |value: &Value| !is_blank(value);
     let fields = args
         .as_object()
         .into_iter()
