@@ -40,17 +40,17 @@ impl ConsoleCommand {
     pub async fn run(self) -> Result {
         let listener = self.bind().await?;
         let address = listener.local_addr().map_err(system)?;
-        let (mut _scratch, mut _door) = (None, None);
+        // An auditor's machine may have no home, and then no sandbox either.
+        let home = Home::find().ok().filter(|home| home.0.is_dir());
+        let _door = home.map(|home| home.doors().register(address)).transpose().map_err(system)?;
+        let mut _scratch = None;
         let (source, guest) = match &self.export {
             Some(path) => {
                 let (export, scratch) = open(path, self.root)?;
                 _scratch = scratch;
                 (Source::of_export(export), Guest::Reader)
             }
-            None => {
-                _door = Some(Home::find()?.doors().register(address).map_err(system)?);
-                self.live().await?
-            }
+            None => self.live().await?,
         };
         let (console, stop) = (Console::new(source, address.port()), stop_signal()?);
         out!("{}", console.link(guest.clone()));

@@ -44,7 +44,7 @@ pub enum People {
         )]
         roles: Vec<Role>,
         /// Add a passkey to your own name instead
-        #[arg(long, conflicts_with_all = ["name", "roles", "ScopeArgs"])]
+        #[arg(long, conflicts_with_all = ["name", "roles", "ScopeArgs", "prepare"])]
         me: bool,
         /// How long the link works, at most 30 days
         #[arg(long, default_value = "3d", value_name = "TIME")]

@@ -65,6 +65,13 @@ impl Sign {
                     "leave out `--offline`",
                 ));
             }
+            (Act::Pair { .. }, _) => {
+                return Err(fail(
+                    "usage",
+                    "signing this would let whoever made the file sign as you",
+                    "to add a passkey of your own, run `lychgate people invite --me`",
+                ));
+            }
             _ => {}
         }
         let (kind, text) = show::act::act(&draft.statement.act);

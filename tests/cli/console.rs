@@ -282,13 +282,15 @@ fn the_timeline_pages_through_every_match_once_and_an_export_shows_the_same() {
     let root = desk.project.ok(&["root"]);
     let banner = || {
         Console::entered(&Project::empty(), &["--export", &file, "--root", &root])
-            .get("/overview")
+            .get("/timeline?q=plai")
             .1
     };
     assert!(banner().contains("Supported."));
     std::fs::write(&file, std::fs::read_to_string(&file).unwrap().replacen("plain", "plaid", 1))
         .unwrap();
     assert!(banner().contains("Defeated."));
+    desk.project.ok(&["export", "-o", &file, "--from", &ids[5], "--to", &ids[7]]);
+    assert!(banner().contains("It covers only records") && banner().contains("177 withheld"));
 }
 
 #[test]
@@ -311,6 +313,9 @@ fn an_invitation_is_for_a_new_name_or_ones_own_and_can_be_revoked() {
         look(&project.ok(&[invite(&["--me"]), vec!["--key", &ann]].concat())).1["name"],
         "ann"
     );
+    project.fails(&invite(&["--me", "--prepare", "pair.json"]));
+    project.ok(&[invite(&["--me", "--out", "pair.json"]), vec!["--key", &ann]].concat());
+    assert!(project.fails(&["sign", "pair.json", "--yes"]).contains("sign as you"));
     let made = project.run(&invite(&["bob", "--role", "bearer"]));
     let [link, said] = [made.stdout, made.stderr].map(|text| String::from_utf8(text).unwrap());
     let link = link.trim();
@@ -320,4 +325,42 @@ fn an_invitation_is_for_a_new_name_or_ones_own_and_can_be_revoked() {
     project.ok(&["revoke", &id_in(said.lines().find(|line| line.contains("revoke")).unwrap())]);
     assert_ne!(look(link).0, 200);
     project.verified(&[]);
+}
+
+#[test]
+fn arguments_that_differ_look_different_and_a_bearer_sees_a_refusal_witnessed_for_them() {
+    let desk = Desk::new(&DESK.replacen("harm", "bearer = 'run.customer', harm", 1), ASK_OVER_100);
+    desk.server.propose(
+        &desk.token,
+        "mail",
+        "send",
+        json!({ "amount": 500, "text": "a\tb\u{200b}\\u{200b}\nc" }),
+    );
+    let page = Console::entered(&desk.project, &[]).get("").1;
+    assert!(
+        page.contains("a<span class=\"tab\">\t</span>b<mark>\\u{200b}</mark>\\u{200b}\nc"),
+        "{page}"
+    );
+
+    let witness = desk.project.enrol("shop", &["--role", "witness"]);
+    desk.project.ok(&[
+        "refuse",
+        "--target",
+        "billing",
+        "--bearer",
+        "c-7",
+        "--channel",
+        "chat",
+        "--key",
+        &witness,
+        "--yes",
+    ]);
+    let sees = ["c-7", "c-8"].map(|name| {
+        let key = desk.project.enrol(name, &["--role", "bearer"]);
+        Console::entered(&desk.project, &["--key", &key])
+            .get("/refusals")
+            .1
+            .contains("witnessed by")
+    });
+    assert_eq!(sees, [true, false]);
 }

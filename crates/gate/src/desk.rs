@@ -200,7 +200,9 @@ impl Gate {
                 }
                 let entry = archive.entry(id)?;
                 let may_answer = viewer.approves(&entry)
-                    || (needs_consent && viewer.bears(&entry, &rulebook.charter));
+                    || (needs_consent
+                        && viewer.has(Role::Bearer)
+                        && viewer.bears(&entry, &rulebook.charter));
                 if may_answer || viewer.sees_all() || (needs_consent && viewer.has(Role::Witness)) {
                     let quorum = rulebook
                         .charter

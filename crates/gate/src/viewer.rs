@@ -1,6 +1,8 @@
 //! What a person's roles let them see.
 
-use lychgate_core::{Bearer, Charter, People, Person, PersonKey, Rejection, Role};
+use lychgate_core::{
+    Bearer, Charter, Id, Millis, People, Person, PersonKey, Refusal, Rejection, Role,
+};
 
 use crate::{Entry, GateError};
 
@@ -35,6 +37,10 @@ impl Viewer {
         self.sees_all() || self.name() == Some(owner)
     }
 
+    pub fn sees_refusal(&self, refusal: &Refusal) -> bool {
+        self.sees_own(&refusal.provenance.verified_by) || self.sees_own(&refusal.bearer_id)
+    }
+
     pub fn reaches(&self, target: &str) -> bool {
         self.sees_all()
             || self.approver().is_some_and(|person| person.approves.reaches_target(target))
@@ -45,7 +51,13 @@ impl Viewer {
         self.sees_all() || self.approves(entry)
     }
 
-    /// Whether it is a decision on something done in their name, by `charter`.
+    /// The proposal to replace their key, and when it can take effect.
+    pub fn recovery(&self) -> Option<(Id, Millis)> {
+        self.0.as_ref()?.1.recovery.as_ref().map(|(id, _, from)| (*id, *from))
+    }
+
+    /// Whether it is a decision on something done in their name, by `charter`. Someone with no
+    /// role left can still refuse but reads nothing, since their key may be in other hands.
     pub fn bears(&self, entry: &Entry, charter: &Charter) -> bool {
         let bears = || {
             let (name, decision) = (self.name()?, entry.decision().ok()?);
@@ -57,7 +69,7 @@ impl Viewer {
             let names = bearer.of(&payload.actor, payload.proposal.ok()?.args());
             Some(names.into_iter().any(|own| Bearer::Named(own).may_be(name)))
         };
-        bears() == Some(true)
+        self.has_a_role() && bears() == Some(true)
     }
 
     pub(crate) fn require_all(&self) -> Result<(), GateError> {

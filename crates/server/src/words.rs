@@ -69,9 +69,13 @@ pub fn act(act: &Act) -> (&'static str, String) {
                 until(Some(*expires_at))
             ),
         ),
-        Act::Pair { expires_at, .. } => {
-            ("pair", format!("the signer may add a passkey{}", until(Some(*expires_at))))
-        }
+        Act::Pair { expires_at, .. } => (
+            "pair",
+            format!(
+                "whoever holds its link may make a passkey that signs as the signer{}",
+                until(Some(*expires_at))
+            ),
+        ),
         Act::Join { passkey } => ("join", passkey.fingerprint()),
         Act::Rekey { name, key } => ("rekey", format!("{name} now has key {}", key.fingerprint())),
         Act::Recover { name, key } => {

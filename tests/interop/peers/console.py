@@ -35,7 +35,7 @@ def approving(browser):
     ann.page.get_by_label("Tell the agent why").fill("Offer a voucher")
     ann.page.keyboard.press("Enter")
     expect(ann.page.locator("#confirm-text")).to_contain_text("Offer a voucher")
-    for key in ["Shift+Tab", "Enter"]:
+    for key in ["Tab", "Tab", "Enter"]:
         ann.page.keyboard.press(key)
     ann.sees("Rejected.")
     assert agent.refund(501).startswith("hold") and "Offer a voucher" in agent.reply["next"]
@@ -95,6 +95,18 @@ def refusing(browser):
     lychgate("verify", receipt.value.path(), "--root", lychgate("root"))
     bearer.sign("Withdraw…", "Withdrawn.")
     assert own.refund(13) == "allow:policy"
+
+    lychgate("key", "new", "../other")
+    lychgate("key", "recover", "c-42", "--public-key", "../other.pub", "--yes")
+    bearer.open()
+    bearer.sign("Stop it…", "Your key stays.")
+    expect(bearer.page.locator("main")).not_to_contain_text("being replaced")
+    lychgate("people", "remove", "c-42", "--yes")
+    assert (bearer.records(), bearer.open(decisions[0])) == ([], 404)
+    bearer.open("/refusals")
+    bearer.page.locator("[name=surface]").select_option("billing")
+    bearer.sign("Refuse…", "Refused.")
+    assert own.refund(14) == "hold:refused"
     return [bearer, latecomer]
 
 

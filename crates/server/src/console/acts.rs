@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use lychgate_core::{
     Act, Approval, Digest, GrantTerms, Id, Link, Millis, Patterns, Reason, Refusal, RefusalScope,
-    Rejection, Signed, Verdict, Visible,
+    Rejection, Signed, Source, Verdict, Visible,
 };
 use lychgate_gate::{Clock, GateError, SystemClock, statement};
 use lychgate_surfaces::files::Note;
@@ -63,6 +63,13 @@ pub async fn prepare(visit: Visit, body: Body) -> Result<Response, Failure> {
                 Act::Withdraw { refusal_id: form.id.clone(), channel: None },
             )
         }
+        "veto" => {
+            let (id, _) = visit
+                .viewer
+                .recovery()
+                .ok_or_else(|| Failure::bad_request("your key is not being replaced"))?;
+            ("Keep your key?", "The other key gets no say in your name.".into(), Act::Revoke { id })
+        }
         "stop" => {
             let target = Some(surface.0.to_owned()).filter(|target| !target.is_empty());
             if target.as_ref().is_some_and(|target| !gate.charter().targets.contains_key(target)) {
@@ -111,7 +118,7 @@ pub async fn submit(visit: Visit, body: Body) -> Result<Response, Failure> {
         Failure::new(
             StatusCode::FORBIDDEN,
             "not-prepared",
-            "this was not prepared in your session; sign in again",
+            "this is used up, or was not prepared in your session; reload the page",
         )
     };
     let act = visit.session.take(&text, &proof).ok_or_else(unknown)?.act;
@@ -160,8 +167,17 @@ async fn answer(visit: &Visit, form: &Form) -> Result<(&'static str, String, Act
         _ => {
             let until = form.until()?.ok_or_else(|| Failure::bad_request("a grant must end"))?;
             let times = number(&form.times, "calls")?;
-            let attributes = item.exact.entry()?.payload()?.actor.attributes;
-            let args = form.patterns()?;
+            let (payload, args) = (item.exact.entry()?.payload()?, form.patterns()?);
+            let attributes = payload.actor.attributes;
+            let is_given = |source: &Source| {
+                payload
+                    .proposal
+                    .as_ref()
+                    .is_ok_and(|intent| source.find(intent.args(), &attributes).is_some())
+            };
+            if !args.keys().all(is_given) {
+                return Err(Failure::bad_request("this call has no such argument"));
+            }
             let reach = if args.is_empty() {
                 "whatever their arguments"
             } else {
@@ -185,6 +201,9 @@ fn said(act: &Act, Submitted { accepted, changes, .. }: &Submitted) -> String {
         (Act::Approve(_), _) if changes.iter().any(is_amiss) => {
             "Approved, but not every file was applied: see `lychgate changes show`.".into()
         }
+        (Act::Approve(Approval { grant: Some(_), .. }), Some((Verdict::Allow, _)) | None) => {
+            "Approved. It goes ahead, and so do like calls.".into()
+        }
         (Act::Approve(_), Some((Verdict::Allow, _)) | None) => {
             "Approved. It goes ahead once.".into()
         }
@@ -197,6 +216,7 @@ fn said(act: &Act, Submitted { accepted, changes, .. }: &Submitted) -> String {
         }
         (Act::Reject { .. }, _) => "Rejected.".into(),
         (Act::Refuse(_), _) => "Refused. It holds from now on.".into(),
+        (Act::Revoke { .. }, _) => "Your key stays.".into(),
         (Act::Withdraw { .. }, _) => "Withdrawn.".into(),
         (Act::EnterStasis { .. }, _) => "Stasis is in force.".into(),
         _ => "That stasis has ended.".to_owned(),

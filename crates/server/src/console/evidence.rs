@@ -37,9 +37,7 @@ pub async fn decision(visit: Visit, Path(id): Path<Id>) -> Result<Response, Trou
 pub async fn receipt(visit: Visit, Path(id): Path<Id>) -> Result<Response, Trouble> {
     let viewer = visit.viewer.clone();
     let receipt = visit.console.source.look_up(move |archive, _| match archive.entry(id)?.act() {
-        Some(Act::Refuse(refusal)) if viewer.sees_own(&refusal.provenance.verified_by) => {
-            archive.receipt(id)
-        }
+        Some(Act::Refuse(refusal)) if viewer.sees_refusal(refusal) => archive.receipt(id),
         _ => Err(GateError::NotFound("refusal", id)),
     });
     Ok(file(&format!("receipt-{id}.json"), airlock::to_bytes(&receipt.await?).into()))

@@ -73,7 +73,7 @@ pub fn answers(
     );
     let has_approved = visit.viewer.name().is_some_and(|name| approvers.contains(&name));
     html! {
-        p.quiet {
+        p.quiet.standing {
             @if *quorum > 1 { "It needs " (quorum) " approvers. " }
             @if !approvers.is_empty() { "Approved so far by " (text(approvers.join(", "))) ". " }
             "It expires " (time(hold.expires_at)) "."

@@ -5,15 +5,17 @@
 
 use std::fmt::Display;
 
-use axum::http::StatusCode;
+use axum::Extension;
+use axum::http::{Method, StatusCode};
 use axum::response::{Html, IntoResponse, Response};
-use lychgate_core::{Link, Millis, Role, Verdict, Visible};
+use lychgate_core::{Link, Millis, Role, Verdict, Visible, is_hidden};
 use lychgate_gate::GateError;
 use lychgate_verify::Finding;
+use lychgate_verify::export::Covers;
 use maud::{DOCTYPE, Markup, html};
 
-use super::Export;
 use super::session::Visit;
+use super::{Export, State};
 use crate::words;
 
 const PAGES: [(&str, &str); 4] = [
@@ -26,6 +28,7 @@ const PAGES: [(&str, &str); 4] = [
 pub type Page = Result<Html<String>, Trouble>;
 
 /// A page that could not be drawn.
+#[derive(Clone)]
 pub struct Trouble(StatusCode, String);
 
 impl Visit {
@@ -48,17 +51,21 @@ impl Visit {
                 @for stasis in self.stases.values() {
                     p.banner.hold { b { "Stasis. " } "Nothing is allowed " @match &stasis.target { Some(target) => { "on " (text(target)) }, None => "anywhere" } " since " (time(stasis.since)) ". " @if section != "Overview" { a href="/console/overview" { "See why" } } }
                 }
+                @if let Some((id, from)) = self.viewer.recovery() { div.banner.deny.refusal {
+                    p { b { "Your key is being replaced. " } "From " (time(from)) ", another key can take over your name and your refusals. If you did not ask for that, stop it." }
+                    (act("veto", None, html! { input type="hidden" name="id" value=(id); button { "Stop it…" } }))
+                } }
                 p.banner.allow id="said" role="status" hidden {}
                 (content)
             }
             dialog id="confirm" aria-labelledby="confirm-title" {
-                h2 id="confirm-title" {}
+                h2 id="confirm-title" tabindex="-1" autofocus {}
                 p id="confirm-meaning" {}
                 div id="confirm-arguments" {}
                 p.summary id="confirm-summary" {}
                 details { summary { "The exact statement" } pre id="confirm-text" {} }
                 p.problem role="alert" {}
-                div.buttons { button.primary id="confirm-sign" type="button" { "Sign" } button id="confirm-cancel" type="button" autofocus { "Cancel" } }
+                div.buttons { button.primary id="confirm-sign" type="button" { "Sign" } button id="confirm-cancel" type="button" { "Cancel" } }
             }
         };
         Ok(document(title, body))
@@ -100,12 +107,26 @@ pub async fn join() -> Html<String> {
 
 /// Text that anyone may have written, on one line.
 pub fn text(text: impl Display) -> Markup {
-    html! { bdi { (Visible(&text.to_string())) } }
+    html! { bdi { (marked(&text.to_string(), false)) } }
 }
 
-/// The same, with its lines kept.
+/// The same, with its lines and tabs kept.
 pub fn lines(text: &str) -> Markup {
-    html! { @for line in text.split_inclusive('\n') { (Visible(&line.trim_end_matches('\n').replace('\t', "    "))) @if line.ends_with('\n') { "\n" } } }
+    marked(text, true)
+}
+
+/// A hidden character is marked, so that it differs from text that spells its escape.
+fn marked(text: &str, has_lines: bool) -> Markup {
+    html! { @for part in text.split_inclusive(is_hidden) {
+        @let (plain, hidden) = part.split_at(part.trim_end_matches(is_hidden).len());
+        (plain)
+        @match hidden {
+            "" => {},
+            "\n" if has_lines => "\n",
+            "\t" if has_lines => span.tab { "\t" },
+            _ => mark { (Visible(hidden)) },
+        }
+    } }
 }
 
 /// The script puts it in the reader's own zone.
@@ -155,6 +176,14 @@ fn finding(Export { name, report, is_root_given, .. }: &Export) -> Markup {
             b { (word) } "The export " (text(name)) ", read-only. "
             @if let Some(witness) = &report.witness { "Trust nothing in it: " (text(witness)) "." } @else {
                 (count(report.decisions)) " decisions were recomputed, and it ends at " (time(report.ends_at)) ". "
+                @match &report.covers {
+                    Some(Covers::Decision(id)) => { "It covers decision " (id) " alone, and holds only the records that this needs. " },
+                    Some(Covers::Range { from, to, conditions }) => {
+                        "It covers only records " (from) " to " (to.min(&report.size.saturating_sub(1))) @for condition in conditions { ", where " (text(condition)) } ". "
+                    },
+                    Some(Covers::All) | None => {},
+                }
+                @if report.withheld + report.erased > 0 { "Not recomputed: " (count(report.withheld)) " withheld, " (count(report.erased)) " erased. " }
                 @if let Some(missing) = &report.missing { "It needs " (text(missing)) ". " }
                 @if !is_root_given { "It was checked only against its own root: give one that you trust with " code { "--root" } "." }
             }
@@ -215,8 +244,28 @@ impl From<GateError> for Trouble {
 
 impl IntoResponse for Trouble {
     fn into_response(self) -> Response {
-        let content =
-            html! { p { (text(&self.1)) } p { a href="/console" { "Back to the console" } } };
-        (self.0, porch("This page cannot be shown", content)).into_response()
+        (self.0, Extension(self.clone()), self.page(None)).into_response()
+    }
+}
+
+impl Trouble {
+    fn page(&self, export: Option<&Export>) -> Html<String> {
+        let content = html! {
+            @if let Some(export) = export { (finding(export)) }
+            p { (text(&self.1)) }
+            p { a href=(if export.is_some() { "/console/overview" } else { "/console" }) { "Back to the console" } }
+        };
+        porch("This page cannot be shown", content)
+    }
+}
+
+/// An export's result is said even where its records cannot be, and a mangled address gets a page.
+pub async fn explain_trouble(console: State, method: Method, response: Response) -> Response {
+    match (response.extensions().get::<Trouble>(), console.source.export()) {
+        (Some(trouble), export @ Some(_)) => (trouble.0, trouble.page(export)).into_response(),
+        _ if method == Method::GET && response.status() == StatusCode::BAD_REQUEST => {
+            Trouble::not_found().into_response()
+        }
+        _ => response,
     }
 }

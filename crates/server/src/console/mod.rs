@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn_with_state, map_response_with_state};
 use axum::response::Redirect;
 use axum::routing::{get, post};
 use lychgate_core::PersonKey;
@@ -85,6 +85,7 @@ impl Console {
             .route("/console/style.css", file("text/css", include_str!("style.css")))
             .route("/console/script.js", file("text/javascript", include_str!("script.js")))
             .route("/console/icon.svg", file("image/svg+xml", include_str!("icon.svg")))
+            .route_layer(map_response_with_state(self.clone(), layout::explain_trouble))
             .route_layer(from_fn_with_state(self.clone(), guard::guard))
             .with_state(self)
     }

@@ -6,6 +6,7 @@ use lychgate_core::{
     Amount, Bearer, Budget, Charter, DAY_MS, Governance, Harm, Id, Link, Millis, Role, Tally,
 };
 use lychgate_gate::Viewer;
+use lychgate_verify::export::Covers;
 use maud::{Markup, html};
 
 use super::layout::{Page, act, count, empty, record_link, text, time};
@@ -40,10 +41,13 @@ pub async fn page(visit: Visit) -> Page {
         None => None,
     };
     let exclusions = launch.as_ref().and_then(|intent| intent.args().get("exclusions")?.as_array());
+    let is_sparse = source
+        .export()
+        .is_some_and(|export| matches!(export.report.covers, Some(Covers::Decision(_))));
     let content = html! {
         h1 { "Overview" }
         (stasis(&visit, &facts.charter))
-        @if visit.viewer.sees_all() {
+        @if visit.viewer.sees_all() && !is_sparse {
             div.pair { (chart("The last 48 hours", &facts.tally, visit.now, Tally::HOUR_MS, 48)) (chart("The last 30 days", &facts.tally, visit.now, DAY_MS, 30)) }
             section.card { h2 { "Budgets" } (budgets(&facts)) }
         }

@@ -97,7 +97,7 @@ impl Traced {
             ("Rules", context(self.rules(payload, visit.viewer.sees_all()))),
             ("Budgets", context(decision::charges(made))),
             ("Decision", Some(self.ruling(answers, sees_context))),
-            ("What followed", self.sequel()),
+            ("What followed", self.sequel(sees_context, visit.viewer.sees_all())),
         ];
         let is_live = visit.console.source.gate().is_some();
         html! {
@@ -170,13 +170,16 @@ impl Traced {
         }
     }
 
-    fn sequel(&self) -> Option<Markup> {
+    fn sequel(&self, sees_context: bool, sees_all: bool) -> Option<Markup> {
         let Story { decision: made, following, order, outcome, .. } = &self.story;
         (order.is_some() || outcome.is_some() || !following.is_empty()).then(|| html! {
             ul.plain {
                 @if let Some(until) = made.ruling.order.and(made.ruling.expires_at) { li { span.pill { "order" } " queued for a worker, until " (time(until)) } }
                 @for later in following { @let (kind, said) = words::event(&later.record.event);
-                    li { span.pill { (kind) } " " (record_link(later.record.id, lychgate_core::Visible(&said))) " " span.quiet { (time(later.record.time.ms)) } }
+                    li { span.pill { (kind) } " " 
+                        @if sees_all { (record_link(later.record.id, lychgate_core::Visible(&said))) }
+                        @else if sees_context || matches!(later.record.event, Event::Outcome { .. }) { (text(said)) }
+                        " " span.quiet { (time(later.record.time.ms)) } }
                 }
             }
             @if let Some(outcome) = outcome.filter(|_| !following.iter().any(|later| matches!(later.record.event, Event::Outcome { .. }))) { p { "Outcome: " b { (outcome.word().replace('_', " ")) } } }

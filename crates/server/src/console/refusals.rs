@@ -3,7 +3,7 @@
 use lychgate_core::{Charter, Id, Refusal};
 use maud::{Markup, html};
 
-use super::layout::{Page, act, count, empty, record_link, text, time};
+use super::layout::{Page, act, count, empty, text, time};
 use super::scan::Filter;
 use super::session::Visit;
 use super::timeline;
@@ -24,7 +24,7 @@ pub async fn page(visit: Visit) -> Page {
             .authority
             .refusals
             .live(now)
-            .filter(|(_, refusal)| viewer.sees_own(&refusal.provenance.verified_by));
+            .filter(|(_, refusal)| viewer.sees_refusal(refusal));
         let (own, others): (Vec<_>, Vec<_>) =
             seen.partition(|(_, refusal)| viewer.name() == Some(&refusal.bearer_id));
         let listed = |all: &[(Id, &Refusal)], max| {
@@ -116,7 +116,7 @@ fn card(
                 p.quiet {
                     @match expires_at { Some(end) => { "Until " (time(*end)) }, None => "Until it is withdrawn" }
                     @if provenance.verified_by != *bearer_id { " · witnessed by " (text(&provenance.verified_by)) }
-                    " · " (record_link(id, format!("record {id}"))) " · " a href={ "/console/records/" (id) "/receipt" } download { "receipt" }
+                    " · record " (id) " · " a href={ "/console/records/" (id) "/receipt" } download { "receipt" }
                 }
             }
             @if is_own { (act("withdraw", None, html! { input type="hidden" name="id" value=(refusal_id); button { "Withdraw…" } })) }

@@ -146,6 +146,8 @@ async function refreshInbox() {
     const waiting = new Map([...$("#inbox", page).children].map((card) => [card.id, card]));
     document.title = `${waiting.size ? `(${waiting.size}) ` : ""}Inbox · Lychgate`;
     for (const card of $("#inbox").children) {
+      const standing = waiting.get(card.id)?.querySelector(".standing");
+      if (standing) $(".standing", card).replaceChildren(...standing.childNodes);
       const isOver = !waiting.delete(card.id);
       card.classList.toggle("over", isOver);
       for (const answers of card.querySelectorAll(".answers")) answers.inert = isOver;
