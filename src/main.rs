@@ -10,7 +10,9 @@ mod home;
 mod key;
 mod project;
 mod remote;
+mod replay;
 mod signing;
+mod suggest;
 
 use std::process::ExitCode;
 use std::time::Duration;

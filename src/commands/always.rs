@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use lychgate_core::{Act, Charter, Site};
 use lychgate_gate::Query;
-use lychgate_surfaces::http::parse_site;
 
 use super::approve::Item;
 use crate::desk::Desk;
 use crate::fail::{Result, at, fail};
 use crate::project::config::Config;
+use crate::project::hosts::{host_of, is_address};
 use crate::project::{CONFIG, PolicyFiles, Project};
 use crate::show;
 use crate::signing::Signing;
@@ -36,20 +36,14 @@ impl Listing {
             .and_then(|intent| intent.args().get("url")?.as_str());
         let origin =
             url.filter(|_| catch_all.is_some_and(|http| http.sites.iter().any(Site::is_catch_all)));
-        let site = origin
-            .and_then(|url| parse_site(&Vec::from_iter(url.split('/').take(3)).join("/")).ok());
-        let site = site.filter(|site| !site.host.contains('*')).ok_or_else(|| {
+        let site = origin.and_then(host_of).ok_or_else(|| {
             fail(
                 "usage",
                 "`--always` is for a host that only the catch-all reaches",
                 "for like calls, use `--for` or `--times`",
             )
         })?;
-        // Naming it would be what lets a private address be reached.
-        if site.host == "localhost"
-            || site.host.starts_with('[')
-            || site.host.parse::<std::net::IpAddr>().is_ok()
-        {
+        if is_address(&site) {
             return Err(fail(
                 "usage",
                 format!("`{}` is an address, not a public host's name", site.host),

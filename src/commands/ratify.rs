@@ -63,6 +63,9 @@ impl Ratify {
             show::charter::changes(&ratified, &charter);
             show::charter::warnings(&charter, |name| standing.people.contains_key(name));
         }
+        if let Some((_, ledger)) = desk.local() {
+            super::policy::replay::preview(ledger, &charter);
+        }
         signing.confirm("Sign this into effect?")?;
         let act = Act::Ratify { replaces: desk.identity.ratification, charter };
         if let Some(submitted) = signing.enact(&desk, act).await? {

@@ -2,6 +2,7 @@
 
 pub mod claims;
 pub mod config;
+pub mod hosts;
 pub mod import;
 pub mod pins;
 mod policy;

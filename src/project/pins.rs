@@ -65,14 +65,23 @@ pub async fn pin(
 
 /// The pins of the servers that are as they were ratified. Nothing is started.
 pub fn ratified(config: &Config, charter: &Charter) -> Result<Pins> {
-    let pin = |(name, server): (String, McpServer)| {
-        let target = charter.targets.get(&name).filter(|target| is_same(target, &server))?;
+    let (mut pins, servers) = (kept(config, charter), config.servers()?);
+    pins.retain(|name, _| {
+        charter.targets.get(name).zip(servers.get(name)).is_some_and(|(old, new)| is_same(old, new))
+    });
+    Ok(pins)
+}
+
+/// Every ratified pin, even of a server that the config now starts in another way.
+pub fn kept(config: &Config, charter: &Charter) -> Pins {
+    let servers = charter.targets.iter().filter(|(_, target)| target.endpoint.mcp().is_some());
+    let pin = |(name, target): (&String, &Target)| {
         let mut offer = pinned(target);
         // A charter has no trace of the tools that it left out.
-        offer.methods.extend(config.excluded(&name).cloned());
-        Some((name, offer))
+        offer.methods.extend(config.excluded(name).cloned());
+        (name.clone(), offer)
     };
-    Ok(config.servers()?.into_iter().filter_map(pin).collect())
+    servers.map(pin).collect()
 }
 
 fn is_same(target: &Target, server: &McpServer) -> bool {

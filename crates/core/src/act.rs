@@ -177,6 +177,11 @@ impl Act {
         )
     }
 
+    /// Whether the charter or the facts may be different after it.
+    pub fn may_change_rules(&self) -> bool {
+        matches!(self, Self::Ratify { .. } | Self::Promote { .. } | Self::Revoke { .. })
+    }
+
     /// Whether it needs the ratifiers' quorum, and not one person's signature.
     pub fn needs_quorum(&self) -> bool {
         matches!(

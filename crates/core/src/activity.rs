@@ -223,6 +223,11 @@ impl Activity {
             .fold(Default::default(), |(most, count), total| (total.max(most), count + 1))
     }
 
+    /// The total that `charge` would add to.
+    pub fn total_before(&self, charge: &Charge) -> Amount {
+        self.meters.spent(charge)
+    }
+
     pub fn root_of(&self, run: Id) -> Id {
         self.runs.get(&run).map_or(run, |run| run.root)
     }

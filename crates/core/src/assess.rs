@@ -12,8 +12,8 @@ use serde_json::{Map, Value};
 use crate::action::scalar_text;
 use crate::speech::Spoken;
 use crate::{
-    Actor, Amount, Answer, Bearer, Budget, Charter, CharterError, Deed, Digest, Endpoint,
-    Explanation, Harm, Input, Intent, Kind, Labels, LoadError, McpServer, Measure, Millis,
+    Actor, Amount, Answer, Bearer, Budget, Charge, Charter, CharterError, Deed, Digest, Endpoint,
+    Explanation, Harm, Id, Input, Intent, Kind, Labels, LoadError, McpServer, Measure, Millis,
     Observed, Provider, Source, Speaker, SpeechTarget, Tags, Visible, airlock, state_digest,
     summary,
 };
@@ -303,6 +303,21 @@ impl Surface {
             bearers: self.bearers(actor, args),
             state: state.map(state_digest),
             answer,
+        })
+    }
+
+    /// What an action of the root run `run` draws on each budget, with nothing spent yet.
+    pub fn charges<'a>(
+        &'a self,
+        judged: &'a Judgement,
+        tags: &'a Tags,
+        run: Id,
+        time: Millis,
+    ) -> impl Iterator<Item = (&'a Budget, Charge)> {
+        let mut keys = tags.by.iter().copied();
+        self.budgets.iter().zip(&judged.amounts).map(move |((budget, meter), amount)| {
+            let by = budget.by.as_ref().and_then(|_| keys.next());
+            (budget, budget.charge(meter, *amount, by, run, time))
         })
     }
 

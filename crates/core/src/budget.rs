@@ -51,6 +51,20 @@ impl Budget {
             && self.operation.as_ref().is_none_or(|name| name == operation)
     }
 
+    /// What drawing `amount` at `time` is charged to, with nothing spent yet. `run` is a root run.
+    pub fn charge(
+        &self,
+        meter: &str,
+        amount: Amount,
+        by: Option<Tag>,
+        run: Id,
+        time: Millis,
+    ) -> Charge {
+        let until = self.per.end(time);
+        let run = until.is_none().then_some(run);
+        Charge { meter: meter.into(), until, run, by, amount, spent: Amount::ZERO }
+    }
+
     /// The name of this budget's running total. It leaves out `max` and `over`, so that changing
     /// a limit does not forget what was spent, and two limits on one thing share a total.
     pub fn meter(&self) -> String {

@@ -179,22 +179,12 @@ impl Hearing<'_> {
         run: Id,
     ) -> (Vec<Charge>, Vec<(Over, String)>) {
         let (mut charges, mut passed) = (Vec::<Charge>::new(), Vec::new());
-        let mut keys = self.tags.by.iter().copied();
-        for ((budget, meter), amount) in surface.budgets.iter().zip(&judged.amounts) {
-            let until = budget.per.end(self.time);
-            let mut charge = Charge {
-                meter: meter.clone(),
-                until,
-                run: until.is_none().then_some(run),
-                by: budget.by.as_ref().and_then(|_| keys.next()),
-                amount: *amount,
-                spent: Default::default(),
-            };
+        for (budget, mut charge) in surface.charges(judged, self.tags, run, self.time) {
             charge.spent = self.governance.activity.meters.spent(&charge);
-            if charge.spent.plus(*amount) > budget.max {
-                passed.push((budget.over, meter.clone()));
+            if charge.spent.plus(charge.amount) > budget.max {
+                passed.push((budget.over, charge.meter.clone()));
             }
-            if charges.iter().all(|other| other.meter != *meter) {
+            if charges.iter().all(|other| other.meter != charge.meter) {
                 charges.push(charge);
             }
         }

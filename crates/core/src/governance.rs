@@ -4,8 +4,8 @@ mod acts;
 
 use crate::rejection::require;
 use crate::{
-    Act, Activity, Authority, Cause, Decision, Deed, Digest, Event, Link, Millis, Open, Reason,
-    Record, Rejection, StasisCause, Verdict,
+    Act, Activity, Authority, Cause, Charge, Decision, Deed, Digest, Event, Id, Labels, Link,
+    Millis, Open, Reason, Record, Rejection, StasisCause, Verdict,
 };
 
 const PRUNE_EVERY_MS: Millis = 60_000;
@@ -130,6 +130,15 @@ impl Governance {
             .stases
             .get(&stasis.id)
             .is_some_and(|stasis| stasis.cause == StasisCause::Clock)
+    }
+
+    /// For a sparse fold: adds a run's labels, and what charges had `spent`, from before it began.
+    pub fn carry_in(&mut self, run: Id, labels: Labels, charges: &[Charge]) {
+        self.trail_mut(run).labels.extend(labels);
+        for charge in charges {
+            let total = self.activity.meters.spent(charge).plus(charge.spent);
+            self.activity.meters.set(charge, total);
+        }
     }
 
     /// For a sparse fold: takes a decision's word for the totals, labels, deeds, unknown outcomes and

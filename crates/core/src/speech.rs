@@ -52,6 +52,7 @@ impl SpeechTarget {
     /// How the reason of each denial by the claim map begins.
     pub const CLAIMS: &str = "claims: ";
     pub const ACCEPTED: &str = "accept";
+    pub const UNACCEPTED: &str = "the judge did not accept it";
     const SAY_MS: Millis = 10_000;
 
     pub fn timeout_ms(&self) -> Millis {
@@ -98,7 +99,7 @@ impl Speaker {
         Ok(match claims.check(route, claims.mode(route), question, text) {
             Err(fault) => denied(&fault),
             Ok(passed) if self.target.has_judge() && !passed.is_approved && !is_accepted => {
-                denied(&"the judge did not accept it")
+                denied(&SpeechTarget::UNACCEPTED)
             }
             Ok(passed) => {
                 let deeds = passed.deeds.iter().filter_map(|at| self.target.map.deeds.get(*at));

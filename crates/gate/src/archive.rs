@@ -68,6 +68,16 @@ impl Archive {
         self.store.following(id)?.into_iter().map(|id| self.entry(id)).collect()
     }
 
+    /// The ids in the range that a later record is about, in order.
+    pub fn followed(&mut self, ids: Range<Id>) -> Result<Vec<Id>, GateError> {
+        Ok(self.store.followed(ids)?)
+    }
+
+    /// The first rows in the range: at least one if any exists, and a few megabytes at most.
+    pub fn first_rows(&mut self, ids: Range<Id>) -> Result<Vec<Row>, GateError> {
+        Ok(self.store.page(ids, Payloads::With)?)
+    }
+
     /// The latest signed checkpoint, as its note and what that says.
     pub fn head(&mut self) -> Result<(String, Checkpoint), GateError> {
         let last = self.size()?.saturating_sub(1);

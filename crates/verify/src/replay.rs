@@ -307,7 +307,7 @@ impl Entry {
 
     fn changes_rules(&self) -> bool {
         let Event::Act(signed) = &self.record.event else { return false };
-        matches!(signed.act(), Act::Ratify { .. } | Act::Promote { .. } | Act::Revoke { .. })
+        signed.act().may_change_rules()
     }
 }
 

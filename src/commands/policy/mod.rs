@@ -4,6 +4,8 @@ mod case;
 mod check;
 mod draft;
 mod rehearsal;
+pub mod replay;
+mod suggest;
 mod test;
 
 use crate::fail::Result;
@@ -14,6 +16,10 @@ pub enum Policy {
     Check,
     /// Run the Rego tests and the example intents. Needs no ledger and starts no server
     Test(test::Test),
+    /// Run the recorded history under the files on disk, and list each verdict that would change
+    Replay(replay::Replay),
+    /// Draft rules, surfaces and budgets for what a run was denied or a person approved
+    Suggest(suggest::Suggest),
 }
 
 impl Policy {
@@ -21,6 +27,8 @@ impl Policy {
         match self {
             Self::Check => check::run(),
             Self::Test(command) => command.run(),
+            Self::Replay(command) => command.run(),
+            Self::Suggest(command) => command.run(),
         }
     }
 }
