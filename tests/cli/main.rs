@@ -32,11 +32,13 @@ mod policy;
 mod project;
 mod proxy;
 mod refusals;
+mod replay;
 mod run;
 mod secrets;
 mod speech;
 mod stasis;
 mod state;
+mod suggest;
 mod wire;
 
 use harness::{Project, Server, ruling};

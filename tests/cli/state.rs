@@ -17,10 +17,10 @@ ask contains "large" if { input.action.args.amount > 100; input.state.owner == "
 
 /// A tracker whose answer a test sets, and which notes each request.
 #[derive(Clone, Default)]
-struct Tracker(Arc<Mutex<(String, Vec<String>)>>);
+pub struct Tracker(Arc<Mutex<(String, Vec<String>)>>);
 
 impl Tracker {
-    fn desk(more: &str) -> (Self, Desk) {
+    pub fn desk(more: &str) -> (Self, Desk) {
         let (tracker, listener) = (Self::default(), TcpListener::bind("127.0.0.1:0").unwrap());
         let toml = format!(
             "[http.tracker]\nurl = 'http://{}/api'\n[adapter.billing]\noperations.refund.harm = 'restorable'\n\
@@ -53,7 +53,7 @@ impl Tracker {
         (tracker, Desk::new(&toml, RULES))
     }
 
-    fn answers(&self, answer: &str) {
+    pub fn answers(&self, answer: &str) {
         self.0.lock().unwrap().0 = answer.into();
     }
 

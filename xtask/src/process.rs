@@ -78,20 +78,28 @@ impl Running {
         self.finish()
     }
 
-    /// Waits for a program that prints little. The kernel's high-water mark goes when the process
-    /// does, so the peak is as of the last sample before that.
+    /// Waits for it. The kernel's high-water mark goes when the process does, so the peak is as of
+    /// the last sample before that.
     pub fn measure(mut self) -> Result<Measured> {
+        let stdout = self.child.stdout.take().context("no output")?;
+        let reader = std::thread::spawn(move || std::io::read_to_string(stdout));
         let mut peak_mib = self.peak_mib()?;
         while !self.has_exited()? {
             peak_mib = self.peak_mib().unwrap_or(peak_mib);
             sleep(MEMORY_SAMPLE_INTERVAL);
         }
-        Ok(Measured { elapsed: self.started.elapsed(), output: self.finish()?, peak_mib })
+        let elapsed = self.started.elapsed();
+        let output = reader.join().ok().context("its output was lost")??;
+        Ok(Measured { elapsed, output: self.succeeded(output)?, peak_mib })
     }
 
     pub fn finish(mut self) -> Result<String> {
         let mut output = String::new();
         self.child.stdout.take().context("no output")?.read_to_string(&mut output)?;
+        self.succeeded(output)
+    }
+
+    fn succeeded(&mut self, output: String) -> Result<String> {
         let status = self.child.wait()?;
         ensure!(status.success(), "{} failed ({status})\n{output}", self.name);
         Ok(output)

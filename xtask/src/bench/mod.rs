@@ -7,6 +7,7 @@ mod authority;
 mod claims;
 mod decisions;
 mod desk;
+mod history;
 mod http;
 mod launch;
 mod load;
@@ -35,10 +36,11 @@ use crate::{tools, workspace};
 
 type Section = fn(&Bench, &mut Table) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 9] = [
+const SECTIONS: [(&str, Section); 10] = [
     ("decisions", decisions::run),
     ("authority", authority::run),
     ("orders", orders::run),
+    ("history", history::run),
     ("mcp", mcp::run),
     ("claims", claims::run),
     ("launch", launch::run),
