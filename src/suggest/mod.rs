@@ -80,8 +80,13 @@ impl<'a> Workbench<'a> {
 
     /// In the order in which they are to be applied. `now` is when refusals must be live.
     pub fn draft(mut self, mut calls: Vec<Call>, now: Millis) -> Result<Vec<Draft>> {
+        let authority = &self.governance.authority;
+        let is_stopped = calls.iter().any(|call| {
+            self.refusal(call, authority.rulebook(), now).is_some()
+                || authority.stasis_over(&call.decision.target).is_some()
+        });
         calls.retain(|call| self.goes_on(call, |bench| bench.block(call, now)));
-        self.draft_surfaces(&mut calls)?;
+        self.draft_surfaces(&mut calls, is_stopped, now)?;
         calls.retain(|call| self.goes_on(call, |bench| bench.obstacle(call, now)));
         self.draft_rules(&mut calls)?;
         self.draft_budgets(&calls)?;

@@ -30,18 +30,18 @@ struct Pins {
 impl Workbench<'_> {
     /// Keeps the calls that some rule covers in the end.
     pub(super) fn draft_rules(&mut self, calls: &mut Vec<Call>) -> Result {
-        let before = self.rulebook.clone();
+        // Each is tried without the others, so that none can match in another's place.
+        let mut matched = Vec::new();
         calls.retain(|call| {
-            let trial = Trial::new(call, &before);
+            let trial = Trial::new(call, &self.rulebook);
             let is_bare = trial.rules().is_some_and(|r| r.allow.is_empty() && r.ask.is_empty());
             let Some(intent) = trial.intent().filter(|_| is_bare) else { return true };
             let text = rule(&trial.payload.actor, intent);
-            let fault = self.fault_in(&text, call);
-            if fault.is_none() {
-                self.add(Sort::Rule, text, call.id);
-            }
-            self.goes_on(call, |_| fault)
+            let matches = self.goes_on(call, |bench| bench.fault_in(&text, call));
+            matched.extend(matches.then_some((text, call.id)));
+            matches
         });
+        matched.into_iter().for_each(|(text, id)| self.add(Sort::Rule, text, id));
         self.rulebook = self.compile(&[])?;
         Ok(())
     }

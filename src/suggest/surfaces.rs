@@ -1,32 +1,47 @@
 //! TOML for a host or an operation that is not registered.
 
-use lychgate_core::{Charter, Intent, Kind, is_name};
+use lychgate_core::{Charter, Intent, Kind, Millis, is_name};
 
 use super::calls::Call;
-use super::{Sort, Trial, Workbench, is_token, quoted};
+use super::{Sort, Trial, Workbench, is_token, quoted, refused};
 use crate::fail::Result;
 use crate::project::hosts::{host_of, is_address};
 use crate::replay::lens::url_of;
 use crate::show::json;
 
+const DETOUR: &str = "it is not registered, and could be another name for what this run is refused \
+                      or stopped from doing";
+
 impl Workbench<'_> {
-    /// Keeps the calls that are registered in the end.
-    pub(super) fn draft_surfaces(&mut self, calls: &mut Vec<Call>) -> Result {
+    /// Keeps the calls that are registered in the end. `is_stopped` says that a refusal or stasis
+    /// covers some call of the run.
+    pub(super) fn draft_surfaces(
+        &mut self,
+        calls: &mut Vec<Call>,
+        is_stopped: bool,
+        now: Millis,
+    ) -> Result {
         let on_disk = self.rulebook.clone();
         calls.retain(|call| {
             let trial = Trial::new(call, &on_disk);
             let Some(intent) = trial.intent().filter(|_| !trial.is_registered()) else {
                 return true;
             };
-            let drafted =
-                table(intent, &on_disk.charter).and_then(|text| self.register(call, text));
+            let text =
+                if is_stopped { Err(DETOUR.into()) } else { table(intent, &on_disk.charter) };
+            let drafted = text.and_then(|text| self.register(call, text, now));
             self.goes_on(call, |_| drafted.err())
         });
         self.rulebook = self.compile(&[])?;
         Ok(())
     }
 
-    fn register(&mut self, call: &Call, text: String) -> std::result::Result<(), String> {
+    fn register(
+        &mut self,
+        call: &Call,
+        text: String,
+        now: Millis,
+    ) -> std::result::Result<(), String> {
         let is_drafted = self.drafts.iter().any(|draft| draft.text == text);
         let more = Vec::from_iter((!is_drafted).then_some((Sort::Surface, text.as_str())));
         let unfit = |why: &str| format!("it is not registered, and a table for it {why}");
@@ -35,6 +50,9 @@ impl Workbench<'_> {
         })?;
         if !Trial::new(call, &rulebook).is_registered() {
             return Err(unfit("would not match it"));
+        }
+        if let Some(refusal) = self.refusal(call, &rulebook, now) {
+            return Err(refused(&format!(" (record {refusal})")));
         }
         self.add(Sort::Surface, text, call.id);
         Ok(())

@@ -160,6 +160,12 @@ fn a_rule_that_asks_or_denies_is_named_and_a_refusal_or_stasis_gets_no_draft() {
     project.ok(&["stasis", "exit", "--yes"]);
     project.ok(&["refuse", "--target", "billing", "--yes"]);
     assert!(only_notes(&run_of_last()).contains("a bearer has refused it"));
+    for (target, operation) in [("billing", "repay"), ("payments", "refund")] {
+        desk.server.propose(&other, target, operation, json!({}));
+    }
+    assert!(only_notes(&run_of_last()).contains("could be another name"));
+    desk.server.propose(&project.token("third"), "billing", "repay", json!({}));
+    assert!(only_notes(&run_of_last()).contains("a bearer has refused it"));
     for run in ["0", "999"] {
         assert!(project.fails(&["policy", "suggest", "--run", run]).contains("there is no run"));
     }
