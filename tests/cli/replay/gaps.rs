@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{budget, changes, replay};
-use crate::harness::ruling;
+use crate::harness::{Project, ruling};
 use crate::state::Tracker;
 use crate::{ASK_OVER_100, DESK, Desk};
 
@@ -79,4 +79,27 @@ fn origins_that_were_not_traced_are_not_made_up() {
     project.write("policy/data.json", "{}");
     project.write("lychgate.toml", &steered("'to', 'cc'"));
     assert_eq!(changes(project), ["lacks origins"]);
+}
+
+#[test]
+fn a_path_that_was_not_made_canonical_is_not_judged_as_if_it_were() {
+    let project = crate::with_server("", "allow contains \"open\" if true");
+    project.mcp().call("read", json!({ "path": "a" }));
+    let config = project.read("lychgate.toml");
+    project.write("lychgate.toml", &format!("{config}operations.write.paths = ['path']"));
+    assert_eq!(changes(&project), [""; 0]);
+    project.write("lychgate.toml", &format!("{config}operations.read.paths = ['path']"));
+    assert_eq!(changes(&project), ["lacks form"]);
+}
+
+#[test]
+fn a_new_judge_is_not_answered_for() {
+    let (project, _model) = Project::assistant("openai", "checked", "");
+    let (gate, token) = (project.serve(), project.token("site"));
+    project.model_says("writer", "Enterprise customers get a 99.5% monthly uptime SLA.");
+    let question = json!({ "question": "What is your uptime?" });
+    assert_eq!(gate.call("POST", "/speech/assistant/v1/replies", &token, &question).0, 200);
+    assert_eq!(changes(&project), [""; 0]);
+    project.write("lychgate.toml", &format!("{}\njudge = 'judge'", project.read("lychgate.toml")));
+    assert_eq!(changes(&project), ["lacks judge"]);
 }
