@@ -4,9 +4,8 @@ use std::fs::File;
 use std::io::BufReader;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use lychgate_core::{Act, Charter, Digest, FORMAT, Id, Link, Payload, Record};
+use lychgate_core::{Act, Digest, FORMAT, Id, Link, Payload, Record};
 use lychgate_gate::{Archive, Entry};
 use lychgate_store::Row;
 use lychgate_verify::export::{Covers, Header, Line, Lines};
@@ -131,8 +130,15 @@ impl Ratified {
 }
 
 pub fn ratified(archive: &mut Archive) -> Result<Ratified> {
-    let head = head(archive)?;
-    let mut ratified = Ratified { charter: charter_at(archive, head)?, founder: String::new() };
+    let (mut ratified, mut head) = (Ratified::default(), head(archive)?);
+    while let Some(link) = head {
+        let entry = archive.entry(link.id)?;
+        if matches!(entry.act(), Some(Act::Ratify { .. })) {
+            ratified.note(&entry);
+            break;
+        }
+        head = entry.record.governance.filter(|earlier| earlier.id < link.id);
+    }
     ratified.note(&archive.entry(0)?);
     Ok(ratified)
 }
@@ -142,18 +148,6 @@ pub fn head(archive: &mut Archive) -> Result<Option<Link>> {
     let last = archive.size()?.saturating_sub(1);
     let last = archive.entry(last)?;
     Ok(if last.record.event.governs() { Some(last.link()) } else { last.record.governance })
-}
-
-/// The charter in force when `head` was the latest record on the governance chain.
-pub fn charter_at(archive: &mut Archive, mut head: Option<Link>) -> Result<Arc<Charter>> {
-    while let Some(link) = head {
-        let entry = archive.entry(link.id)?;
-        if let Some(Act::Ratify { charter, .. }) = entry.act() {
-            return Ok(charter.clone());
-        }
-        head = entry.record.governance.filter(|earlier| earlier.id < link.id);
-    }
-    Ok(Arc::default())
 }
 
 /// The first records in the range.

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use lychgate_core::{Act, Charter, Decision, Event, Id, Millis, Payload, Reason, Tag, Verdict};
-use lychgate_gate::{Archive, Entry, GateError};
+use lychgate_core::{
+    Act, Charter, Decision, Event, Id, Link, Millis, Payload, Reason, Tag, Verdict,
+};
+use lychgate_gate::{Archive, Entry, GateError, Past};
 
 use crate::fail::{Result, fail};
-use crate::replay::history::charter_at;
 
 pub const CALLS_MAX: usize = 200;
 const RECORDS_PER_READ: u64 = 256;
@@ -48,7 +49,7 @@ pub fn latest_run(archive: &mut Archive) -> Result<Option<Id>> {
 }
 
 /// Those of a run and its sub-agents. Identical retries count once.
-pub fn of_run(archive: &mut Archive, run: Id) -> Result<Found> {
+pub fn of_run(archive: &mut Archive, run: Id, ratification: Option<Link>) -> Result<Found> {
     let size = archive.size()?;
     let opening = (run < size).then(|| archive.entry(run)).transpose()?;
     if !opening.is_some_and(|entry| is_run(&entry)) {
@@ -90,19 +91,14 @@ pub fn of_run(archive: &mut Archive, run: Id) -> Result<Found> {
         }
         Ok::<_, GateError>(())
     })?;
-    let mut charters = BTreeMap::<_, Arc<Charter>>::new();
+    let past = Past::default();
     for id in chosen.into_keys() {
         let entry = archive.entry(id)?;
         if entry.row.payload.is_none() {
             found.erased += 1;
             continue;
         }
-        let (head, time) = (entry.record.governance, entry.record.time.ms);
-        let charter = match charters.get(&head.map(|link| link.id)) {
-            Some(charter) => charter.clone(),
-            None => charter_at(archive, head)?,
-        };
-        charters.insert(head.map(|link| link.id), charter.clone());
+        let (charter, time) = (past.charter_at(archive, ratification, id)?, entry.record.time.ms);
         let (decision, payload) = (entry.decision()?.clone(), entry.payload()?);
         found.calls.push(Call { id, time, decision, payload, charter });
     }

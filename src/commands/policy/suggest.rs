@@ -31,7 +31,7 @@ impl Suggest {
             note!("Nothing has been denied or approved.");
             return Ok(());
         };
-        let found = of_run(&mut archive, run)?;
+        let found = of_run(&mut archive, run, governance.authority.ratification)?;
         if found.left_out > 0 {
             note!(
                 "note: this covers the latest {CALLS_MAX} calls, and not {} earlier",
