@@ -182,6 +182,10 @@ impl Ledger {
         self.folder().join("logins")
     }
 
+    pub fn notifications(&self) -> PathBuf {
+        self.folder().join("notify")
+    }
+
     pub fn mirrors(&self) -> PathBuf {
         self.folder().join("git")
     }

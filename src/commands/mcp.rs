@@ -63,6 +63,7 @@ impl Mcp {
                 }
             },
         };
+        let notifying = super::notify::start(&surfaces, None)?;
         let served = tokio::select! {
             served = serve_stdio(&surfaces, &caller, tokio::io::stdin(), tokio::io::stdout()) => served,
             () = stop => Ok(()),
@@ -72,6 +73,7 @@ impl Mcp {
         if self.token.is_none() {
             surfaces.gate.end_run(caller.actor().run, caller.actor().run).await?;
         }
+        notifying.finish().await;
         served.or_else(|error| {
             if error.kind() == std::io::ErrorKind::BrokenPipe { Ok(()) } else { Err(system(error)) }
         })

@@ -5,6 +5,7 @@ mod always;
 mod approve;
 mod changes;
 mod claims;
+mod completions;
 mod console;
 mod demo;
 mod doctor;
@@ -18,6 +19,7 @@ mod log;
 mod login;
 mod mcp;
 mod memory;
+mod notify;
 mod pending;
 mod people;
 mod policy;
@@ -25,6 +27,7 @@ mod ratify;
 mod refuse;
 mod resolve;
 mod run;
+mod schema;
 mod serve;
 mod stasis;
 mod statement;
@@ -127,6 +130,13 @@ pub enum Command {
     Verify(verify::Verify),
     /// Remove chosen payloads for good, by a signed record
     Erase(erase::Erase),
+    /// Try a receiver of notifications, or see what is waiting for each
+    #[command(subcommand)]
+    Notify(notify::Notify),
+    /// Print the JSON Schema of lychgate.toml or claims.toml, for an editor
+    Schema(schema::Schema),
+    /// Print a script that completes commands in a shell
+    Completions(completions::Completions),
     /// What git runs in place of `ssh` inside a sandbox
     #[command(hide = true)]
     GitSsh {
@@ -150,6 +160,7 @@ impl Command {
                     | Self::Policy(_)
                     | Self::Claims(_)
                     | Self::Verify(_)
+ | Self::Schema(_) | Self::Completions(_)
                     | Self::GitSsh { .. }
             )
         {
@@ -200,6 +211,9 @@ impl Command {
             Self::Root(command) => command.run().await,
             Self::Export(command) => command.run(),
             Self::Erase(command) => command.run().await,
+            Self::Notify(command) => command.run().await,
+            Self::Schema(command) => command.run(),
+            Self::Completions(command) => command.run(),
             Self::GitSsh { .. } if !mcp::is_in_sandbox() => {
                 Err(crate::fail::fail("usage", "this is only for git in a sandbox", ""))
             }

@@ -34,6 +34,7 @@ impl Serve {
         let (address, stop, cut_off) =
             (listener.local_addr().map_err(system)?, stop_signal()?, stop_signal()?);
         let _door = Home::find()?.doors().register(address).map_err(system)?;
+        let notifying = super::notify::start(&surfaces, Some(address))?;
         out!("listening on http://{address}");
         if !address.ip().is_loopback() {
             note!(
@@ -45,6 +46,7 @@ impl Serve {
             () = async { cut_off.await; tokio::time::sleep(DRAIN_TIME_MAX).await } => Ok(()),
         };
         surfaces.stop().await;
+        notifying.finish().await;
         served.map_err(system)
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use lychgate_core::{
-    Bearer, Charter, CommandTarget, Digest, Endpoint, HttpTarget, Operation, Visible,
+    Bearer, Charter, CommandTarget, Digest, Endpoint, HttpTarget, Operation, ReceiverUrl, Visible,
 };
 use similar::TextDiff;
 
@@ -89,6 +89,13 @@ pub fn notes(charter: &Charter, is_enrolled: impl Fn(&str) -> bool) {
             writes.join(", ")
         );
     }
+    for (name, to) in &charter.notify {
+        if to.secret.is_none() && matches!(to.url, ReceiverUrl::Plain(_)) {
+            note!(
+                "note: whoever reads the config or an export can post to `{name}`; hide its URL with `url = {{ env = \"NAME\" }}`"
+            );
+        }
+    }
     for bearer in keyless {
         note!(
             "note: the bearer `{}` has no key, so only a witness can speak for them",
@@ -136,6 +143,7 @@ fn parts(charter: &Charter) -> BTreeMap<String, String> {
         let console = s.console.as_ref().map(|origin| format!("console at {origin}\n"));
         parts.insert("settings".into(), text + &console.unwrap_or_default());
     }
+    parts.extend(charter.notify.iter().map(|(name, to)| (format!("notify {name}"), settings(to))));
     for (name, target) in &charter.targets {
         let mut text = match &target.endpoint {
             Endpoint::Mcp(server) => {

@@ -22,6 +22,8 @@ pub struct Charter {
     /// Rego source by path.
     pub policy: BTreeMap<String, String>,
     pub data: serde_json::Map<String, Value>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notify: BTreeMap<String, crate::Receiver>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

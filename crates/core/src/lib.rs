@@ -27,6 +27,7 @@ mod passkey;
 mod pattern;
 mod payload;
 mod people;
+mod receiver;
 mod record;
 mod refusal;
 mod rejection;
@@ -62,6 +63,7 @@ pub use origin::{Origin, Traced, all_at, parts_at, path_and_sort, summary};
 pub use pattern::Patterns;
 pub use payload::{Observed, Payload, RunPayload};
 pub use people::{People, Person, RECOVERY_DELAY_MS, Role};
+pub use receiver::{MessageFormat, Occasion, Receiver, ReceiverUrl};
 pub use record::{
     Cause, Decision, Drift, Event, Evidence, FORMAT, Link, Outcome, Reason, Record, Ruling,
     RunTerms, Stamp, Tags, TimeSource, Verdict,

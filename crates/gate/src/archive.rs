@@ -63,6 +63,16 @@ impl Archive {
         }
     }
 
+    /// The first rows in the range, a page at most, without their payloads.
+    pub fn bare_rows(&mut self, ids: Range<Id>) -> Result<Vec<Row>, GateError> {
+        Ok(self.store.page(ids, Payloads::Without)?)
+    }
+
+    /// Another reader of the same ledger, which holds up no other.
+    pub fn connect(&self) -> Result<Self, GateError> {
+        Ok(Self::new(self.store.connect()?))
+    }
+
     /// The records that continue a decision's story.
     pub fn following(&mut self, id: Id) -> Result<Vec<Entry>, GateError> {
         self.store.following(id)?.into_iter().map(|id| self.entry(id)).collect()

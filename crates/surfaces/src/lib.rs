@@ -7,6 +7,7 @@ pub mod git;
 pub mod http;
 pub mod mcp;
 pub mod memory;
+pub mod notify;
 mod paths;
 mod results;
 pub mod speech;
@@ -166,8 +167,7 @@ fn host_path(project: &Path, path: &str) -> PathBuf {
 
 /// The files that the charter's secrets are read from.
 fn secret_files(project: &Path, charter: &Charter) -> Vec<PathBuf> {
-    let secrets = charter.targets.values().filter_map(|t| t.endpoint.secret());
-    let files = secrets.filter_map(|secret| match &secret.source {
+    let files = charter.secret_sources().filter_map(|source| match source {
         SecretSource::File(path) => Some(host_path(project, path)),
         SecretSource::Env(_) | SecretSource::Command(_) => None,
     });

@@ -65,6 +65,7 @@ impl Run {
             ..project.launcher(Some(&ledger))?
         };
         let surfaces = Surfaces::new(enclosure.clone(), launcher);
+        let notifying = super::notify::start(&surfaces, None)?;
 
         let (command, mut env) = agents::adapt(self.command, &gate.charter());
         env.insert("LYCHGATE_TOKEN".into(), token.reveal().into());
@@ -103,6 +104,7 @@ impl Run {
             fail::report(&error);
         }
         let ended = gate.end_run(caller.actor().run, caller.actor().run).await;
+        notifying.finish().await;
         match status {
             Ok(status) => {
                 notices.sum_up();

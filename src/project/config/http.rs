@@ -212,6 +212,17 @@ pub fn address_range(text: &str) -> Result<String, Fault> {
         .map_err(|_| (format!("`{text}` is not an address"), "write it like 10.0.0.0/8"))
 }
 
+/// Each source of a secret that a table gives.
+pub fn sources(
+    env: &Option<String>,
+    file: &Option<String>,
+    command: &Option<Vec<String>>,
+) -> Vec<SecretSource> {
+    let command = command.clone().filter(|words| !words.is_empty()).map(SecretSource::Command);
+    let (env, file) = (env.clone().map(SecretSource::Env), file.clone().map(SecretSource::File));
+    [env, file, command].into_iter().flatten().collect()
+}
+
 impl SecretTable {
     /// What is left out comes from `usual`, the preset's.
     pub fn secret(&self, usual: &Self) -> Result<Secret, Fault> {
@@ -270,16 +281,7 @@ impl SecretTable {
     }
 
     fn sources(&self) -> Vec<SecretSource> {
-        let command =
-            self.command.clone().filter(|words| !words.is_empty()).map(SecretSource::Command);
-        [
-            self.env.clone().map(SecretSource::Env),
-            self.file.clone().map(SecretSource::File),
-            command,
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
+        sources(&self.env, &self.file, &self.command)
     }
 
     fn places(&self) -> Vec<SecretPlace> {

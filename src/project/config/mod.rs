@@ -33,6 +33,7 @@ mod console;
 mod git;
 mod http;
 mod mcp;
+mod notify;
 mod origins;
 mod parameter;
 mod speech;
@@ -119,6 +120,7 @@ struct File {
     git: Tables<GitTable>,
     command: Tables<CommandTable>,
     speech: Tables<SpeechTable>,
+    notify: Tables<notify::NotifyTable>,
     sandbox: SandboxGrants,
     network: Network,
     budget: Vec<Spanned<BudgetTable>>,
@@ -192,6 +194,7 @@ impl Config {
             git,
             command,
             speech,
+            notify: _,
             sandbox,
             network,
             budget,
@@ -320,6 +323,7 @@ impl Config {
             budgets,
             policy,
             data,
+            notify: self.receivers()?,
         })
     }
 

@@ -270,6 +270,12 @@ impl Plan {
                 targets.contains(name)
             }
         };
+        for source in lines.charter.secret_sources() {
+            // Even where a grant names it, a secret's own variable never carries the real value.
+            if let (SecretSource::Env(variable), Role::Agent) = (source, role) {
+                self.view.env.remove(variable);
+            }
+        }
         for (name, line) in lines.by_target.iter().filter(|(name, _)| reached(name)) {
             self.view.env.extend(line.target.env.clone());
             let own_login = format!(
@@ -291,10 +297,6 @@ impl Plan {
             let is_missing = line.known().is_none()
                 && (line.runs_from_workspace()
                     || !matches!(secret.source, SecretSource::Command(_)));
-            // Even where a grant names it, a secret's own variable never carries the real value.
-            if let (SecretSource::Env(variable), Role::Agent) = (&secret.source, role) {
-                self.view.env.remove(variable);
-            }
             if is_missing && secret.own_login {
                 self.view.exclusions.push(own_login);
                 continue;

@@ -75,6 +75,10 @@ impl Doors {
     }
 
     pub fn on_port(&self, port: u16) -> io::Result<Vec<SocketAddr>> {
+        self.open(|address| address.port() == port)
+    }
+
+    pub fn open(&self, is_wanted: impl Fn(&SocketAddr) -> bool) -> io::Result<Vec<SocketAddr>> {
         let entries = match std::fs::read_dir(&self.0) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries?,
@@ -84,7 +88,7 @@ impl Doors {
             let entry = entry?;
             let address =
                 entry.file_name().to_str().and_then(|name| name.parse::<SocketAddr>().ok());
-            if let Some(address) = address.filter(|address| address.port() == port)
+            if let Some(address) = address.filter(&is_wanted)
                 && File::open(entry.path())?.try_lock_shared().is_err()
             {
                 open.push(address);

@@ -27,6 +27,7 @@ const FINDABLE_BYTES_MIN: usize = 6;
 
 /// A secret's real value. It has no `Debug` or `Display`.
 pub struct Credential {
+    value: String,
     placed: Placed,
     /// Each form in which a reply might echo it.
     pub spellings: Vec<Vec<u8>>,
@@ -91,7 +92,12 @@ impl Credential {
         // The longest first, so that masking a shorter one leaves no end of it showing.
         spellings.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
         spellings.dedup();
-        Some(Self { placed, spellings })
+        Some(Self { value: value.into(), placed, spellings })
+    }
+
+    /// For a secret that the gate uses itself, and does not send as it is.
+    pub fn reveal(&self) -> &str {
+        &self.value
     }
 
     pub fn is_in(&self, bytes: &[u8]) -> bool {

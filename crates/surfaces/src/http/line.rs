@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use hyper_util::client::proxy::matcher::Matcher;
-use lychgate_core::{Charter, GitTarget, HttpTarget, Kind, SecretSource};
+use lychgate_core::{Charter, GitTarget, HttpTarget, Kind, Secret, SecretPlace, SecretSource};
 use parking_lot::Mutex;
 
 use super::address::Doors;
@@ -43,7 +43,7 @@ impl Lines {
     pub fn new(charter: Arc<Charter>, proxy: &Proxy, before: Option<&Self>) -> Self {
         let (folder, doors) = (&proxy.folder, proxy.doors.clone());
         let network = network(folder, doors, &charter.settings.roots);
-        let lines = charter.targets.iter().filter_map(|(name, target)| {
+        let targets = charter.targets.iter().filter_map(|(name, target)| {
             let endpoint = &target.endpoint;
             let target = endpoint.http().cloned().or_else(|| web_side(endpoint.git()?));
             // What only the gate reaches has a line with no site, so that its secret is guarded too.
@@ -55,19 +55,30 @@ impl Lines {
                 .filter(|_| matches!(endpoint.kind(), Kind::Mcp | Kind::Speech))
             })?;
             let placeholder = target.secret.as_ref().map(|secret| placeholder(name, secret));
+            Some((name.clone(), target, placeholder))
+        });
+        let receivers = charter.notify.iter().flat_map(|(name, receiver)| {
+            receiver.secrets().map(|(key, source)| (line_name(name, key), guarded(source), None))
+        });
+        let lines = targets.chain(receivers).map(|(name, target, placeholder)| {
             let line = Line::new(target, folder, &proxy.mirrors.variables, network.clone());
             let line = Line { placeholder, ..line };
             let same = before
-                .and_then(|lines| lines.by_target.get(name))
+                .and_then(|lines| lines.by_target.get(&name))
                 .filter(|old| old.target.secret == line.target.secret);
             *line.credential.lock() = same.and_then(|old| old.credential.lock().clone());
             // A command is slow and may prompt, so it waits for the first request.
             if !matches!(line.source(), None | Some(SecretSource::Command(_))) {
                 line.keep(line.read_at_once());
             }
-            Some((name.clone(), Arc::new(line)))
+            (name, Arc::new(line))
         });
         Self { by_target: lines.collect(), charter }
+    }
+
+    /// The line that holds a receiver's `url` or `secret`.
+    pub fn of_receiver(&self, name: &str, key: &str) -> Option<&Line> {
+        self.by_target.get(&line_name(name, key)).map(Arc::as_ref)
     }
 
     /// The text with the real value of each secret that has been read masked.
@@ -82,6 +93,23 @@ impl Lines {
             .filter_map(|line| line.known())
             .any(|credential| credential.is_in(bytes))
     }
+}
+
+/// No target's name has a space.
+fn line_name(receiver: &str, key: &str) -> String {
+    format!("{key} of {receiver}")
+}
+
+/// A receiver's secret is read and guarded like a target's, but has no site to be sent to.
+fn guarded(source: &SecretSource) -> HttpTarget {
+    let secret = Secret {
+        source: source.clone(),
+        place: SecretPlace::Query { name: String::new() },
+        variable: None,
+        placeholder: String::new(),
+        own_login: false,
+    };
+    HttpTarget { secret: Some(secret), ..HttpTarget::default() }
 }
 
 /// A git remote on the web has a line too, for its name in a sandbox and its secret.

@@ -89,8 +89,8 @@ impl Launcher {
             program.into()
         });
         let charter = self.gate.as_ref().map(|gate| gate.charter()).unwrap_or_default();
-        for secret in charter.targets.values().filter_map(|target| target.endpoint.secret()) {
-            if let lychgate_core::SecretSource::Env(name) = &secret.source {
+        for source in charter.secret_sources() {
+            if let lychgate_core::SecretSource::Env(name) = source {
                 command.env_remove(name);
             }
         }
