@@ -160,7 +160,8 @@ impl Command {
                     | Self::Policy(_)
                     | Self::Claims(_)
                     | Self::Verify(_)
- | Self::Schema(_) | Self::Completions(_)
+                    | Self::Schema(_)
+                    | Self::Completions(_)
                     | Self::GitSsh { .. }
             )
         {

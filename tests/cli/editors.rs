@@ -39,7 +39,8 @@ fn the_schemas_that_are_printed_are_those_in_the_docs() {
 #[test]
 fn every_config_and_claim_map_that_is_shipped_meets_its_schema() {
     let (config, claims, mut counts) = (validator("config"), validator("claims"), [0; 3]);
-    let mut files = ["examples", "bench", "docs"].map(|name| files_under(&Path::new(ROOT).join(name))).concat();
+    let mut files =
+        ["examples", "bench", "docs"].map(|name| files_under(&Path::new(ROOT).join(name))).concat();
     files.push(Path::new(ROOT).join("README.md"));
     for path in files {
         let (name, text) = (path.file_name().unwrap(), || std::fs::read_to_string(&path).unwrap());
@@ -52,10 +53,14 @@ fn every_config_and_claim_map_that_is_shipped_meets_its_schema() {
         } else if name == "claims.toml" {
             check(1, &claims, &text());
         } else if path.extension().is_some_and(|end| end == "md") {
-            for block in text().split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
+            for block in
+                text().split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap())
+            {
                 match block {
                     _ if block.starts_with("fallback") => check(2, &claims, block),
-                    _ if block.starts_with("[[deed]]") => check(2, &claims, &format!("fallback = ''\n{block}")),
+                    _ if block.starts_with("[[deed]]") => {
+                        check(2, &claims, &format!("fallback = ''\n{block}"))
+                    }
                     _ => check(2, &config, block),
                 }
             }

@@ -92,8 +92,9 @@ impl Pair {
         let probes = json!(["x", 0, -1, 70_000, 1.5, true, {}, { "env": "x" }, { "x": 1 }]);
         // Serde also reads a table from a list of its values, which no one should write.
         let lists = json!([["x"], [1]]);
-        let lists = lists.as_array().filter(|_| schema["type"] != "object"
-            && !schema["anyOf"].to_string().contains("$ref"));
+        let lists = lists.as_array().filter(|_| {
+            schema["type"] != "object" && !schema["anyOf"].to_string().contains("$ref")
+        });
         for probe in probes.as_array().into_iter().chain(lists).flatten() {
             if schema != &self.root || probe.is_object() {
                 self.agree(&place(probe.clone()));
@@ -113,7 +114,8 @@ impl Pair {
             let odd = with("x", json!(1));
             assert_eq!(self.expected(&odd), properties.keys().cloned().collect(), "{odd}");
             for (key, inner) in properties {
-                let description = inner.get("description").or(self.resolve(inner).get("description"));
+                let description =
+                    inner.get("description").or(self.resolve(inner).get("description"));
                 assert!(description.is_some(), "`{key}` has no description");
                 let mut without = sample.clone();
                 without.as_object_mut().unwrap().remove(key);

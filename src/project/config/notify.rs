@@ -46,7 +46,8 @@ impl Config {
     pub(super) fn receivers(&self) -> crate::fail::Result<BTreeMap<String, Receiver>> {
         let receivers = self.file.notify.iter().map(|(name, table)| {
             let receiver = table.receiver(name.get_ref());
-            let receiver = receiver.map_err(|(cause, help)| self.error(name.span(), cause, help))?;
+            let receiver =
+                receiver.map_err(|(cause, help)| self.error(name.span(), cause, help))?;
             Ok((name.get_ref().clone(), receiver))
         });
         receivers.collect()
@@ -75,7 +76,10 @@ impl NotifyTable {
         }
         let events = self.events.clone().unwrap_or_else(|| EVENTS_DEFAULT.into());
         if events.is_empty() {
-            return Err((format!("`{name}` has no `events`"), "leave the key out for the usual ones"));
+            return Err((
+                format!("`{name}` has no `events`"),
+                "leave the key out for the usual ones",
+            ));
         }
         let addresses = self.addresses.iter().map(|text| address_range(text));
         Ok(Receiver {

@@ -27,14 +27,18 @@ fn a_failed_message_goes_again_later_under_its_id_and_before_the_next() {
     let posts = hook.until_count(4);
     assert_eq!(records(&posts), [&*first, &first, &first, &second]);
     assert!(posts.iter().all(|post| post.is_signed() && post.path == "/hook"));
-    assert!(posts[..3].iter().all(|post| (post.id(), &post.text) == (posts[0].id(), &posts[0].text)));
-    let [a, b, c] = [0, 1, 2].map(|at| posts[at].headers["webhook-timestamp"].parse::<u64>().unwrap());
+    assert!(
+        posts[..3].iter().all(|post| (post.id(), &post.text) == (posts[0].id(), &posts[0].text))
+    );
+    let [a, b, c] =
+        [0, 1, 2].map(|at| posts[at].headers["webhook-timestamp"].parse::<u64>().unwrap());
     assert!(b >= a + 2 && c >= b + 2, "{a} {b} {c}");
 }
 
 #[test]
 fn a_message_that_is_always_rejected_does_not_hold_up_the_rest() {
-    let hook = Hook::answering(|post, _| if post.text.contains("poison") { "500 No" } else { "200 OK" });
+    let hook =
+        Hook::answering(|post, _| if post.text.contains("poison") { "500 No" } else { "200 OK" });
     let desk = desk_with(&receiver("ops", &hook.url, "arguments = true"));
     let bad = desk.held(json!({ "amount": 101, "note": "poison" }));
     let good = desk.held(json!({ "amount": 102 }));

@@ -115,11 +115,15 @@ fn in_slack_an_agents_text_stays_text() {
     let args = json!({ "amount": 500, "a": markup, "z": "<".repeat(4_000) });
     let reply = desk.server.propose(&desk.token, "odd", "`<!here> @all a.b", args);
     let (id, body) = (&reply["pending"], &hook.until_count(1)[0].body);
-    let link = format!("{}/console/records/{id}", desk.server.url.replace("127.0.0.1", "localhost"));
+    let link =
+        format!("{}/console/records/{id}", desk.server.url.replace("127.0.0.1", "localhost"));
     let headline = format!(
         "`desk`: Decision {id}, `odd` `???here? ?all a․b`, is held (needs_approval) <{link}|Open>"
     );
-    assert_eq!(json!([body["text"], body["blocks"][0]["text"]["text"]]), json!([headline, headline]));
+    assert_eq!(
+        json!([body["text"], body["blocks"][0]["text"]["text"]]),
+        json!([headline, headline])
+    );
     let details = &body["blocks"].as_array().unwrap()[1..];
     for text in details.iter().map(|block| &block["text"]) {
         let shown = text["text"].as_str().unwrap();

@@ -78,7 +78,8 @@ fn a_sandbox_sees_neither_the_variable_nor_the_file() {
 #[test]
 fn an_mcp_server_does_not_inherit_the_variable() {
     let hidden = "[notify.ops]\nformat = 'slack'\nurl = { env = 'GREETING' }\nevents = ['hold']";
-    for (more, expected) in [(receiver("ops", &Hook::new().url, ""), "canary"), (hidden.into(), "")] {
+    for (more, expected) in [(receiver("ops", &Hook::new().url, ""), "canary"), (hidden.into(), "")]
+    {
         let project = with_server(&more, OPEN);
         let mut serve = project.command(&["serve", "--listen", "127.0.0.1:0"]);
         serve.env("GREETING", "canary");

@@ -31,13 +31,17 @@ impl CursorFile {
     /// The turn lasts while the file is open. `None` if another courier has it.
     pub fn take_turn(&self) -> io::Result<Option<File>> {
         let open = || File::options().create(true).append(true).open(self.0.with_extension("lock"));
-        let file = open().or_else(|_| {
-            self.0.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| open())
-        })?;
+        let file = open()
+            .or_else(|_| {
+                // Another process may make the folder first, and opening tells what else is wrong.
+                let _ = self.0.parent().map(fs::create_dir);
+                open()
+            })
+            .map_err(|error| self.at(&error))?;
         match file.try_lock() {
             Ok(()) => Ok(Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
+            Err(TryLockError::Error(error)) => Err(self.at(&error)),
         }
     }
 
@@ -46,16 +50,23 @@ impl CursorFile {
         match fs::read(self.0.with_extension("json")) {
             Ok(bytes) => Ok(serde_json::from_slice(&bytes).unwrap_or_default()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Cursor::default()),
-            Err(error) => Err(error),
+            Err(error) => Err(self.at(&error)),
         }
     }
 
     /// Only during a turn.
     pub fn write(&self, cursor: &Cursor) -> io::Result<()> {
         let fresh = self.0.with_extension("new");
-        let mut file = File::create(&fresh)?;
-        file.write_all(&serde_json::to_vec(cursor)?)?;
-        file.sync_data()?;
-        fs::rename(fresh, self.0.with_extension("json"))
+        let replace = || {
+            let mut file = File::create(&fresh)?;
+            file.write_all(&serde_json::to_vec(cursor)?)?;
+            file.sync_data()?;
+            fs::rename(&fresh, self.0.with_extension("json"))
+        };
+        replace().map_err(|error| self.at(&error))
+    }
+
+    fn at(&self, error: &io::Error) -> io::Error {
+        io::Error::new(error.kind(), format!("its cursor, {}: {error}", self.0.display()))
     }
 }

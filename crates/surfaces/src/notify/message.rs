@@ -1,8 +1,6 @@
 //! What a message says. It is read from the ledger at each attempt, so an erasure reaches it.
 
-use lychgate_core::{
-    Act, Digest, Event, Harm, Id, Millis, Outcome, Reason, StasisCause, airlock,
-};
+use lychgate_core::{Act, Digest, Event, Harm, Id, Millis, Outcome, Reason, StasisCause, airlock};
 use lychgate_gate::{Archive, Clock, Entry, GateError, SystemClock, random};
 use serde::Serialize;
 use serde_json::{Value, json};

@@ -25,9 +25,9 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use self::courier::{Courier, FLUSH_TIME_MAX, Signal};
-pub use self::outbox::Backlog;
 use self::cursor::CursorFile;
 use self::message::Message;
+pub use self::outbox::Backlog;
 use self::sender::Sender;
 pub use self::sender::site_of;
 use crate::http::{Doors, Proxy};

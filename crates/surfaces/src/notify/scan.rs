@@ -160,9 +160,10 @@ impl Scan {
             }
             Event::Outcome { decision, result, .. } if wants_outcomes => {
                 let is_late = cursor.deadlines.remove(decision).is_none();
-                let stake = stakes.get(decision).copied().or_else(|| {
-                    Some(Stake::of(bare(archive, *decision).ok()?.decision().ok()?))
-                });
+                let stake = stakes
+                    .get(decision)
+                    .copied()
+                    .or_else(|| Some(Stake::of(bare(archive, *decision).ok()?.decision().ok()?)));
                 let went_wrong = is_late || matches!(result, Outcome::Failed | Outcome::Unknown);
                 match stake {
                     Some(Stake::ApprovedChange) => true,

@@ -89,7 +89,8 @@ impl Sender {
             ReceiverUrl::Plain(url) => url.clone(),
             ReceiverUrl::Secret(source) => self.secret("url", source).await?,
         };
-        let unusable = |why| Failure::new(Fault::Unready, format!("its `url` cannot be used: {why}"));
+        let unusable =
+            |why| Failure::new(Fault::Unready, format!("its `url` cannot be used: {why}"));
         let site = site_of(&url).map_err(unusable)?;
         let url = Url::parse(&url).map_err(|_| unusable("it cannot be read"))?;
 
@@ -107,7 +108,8 @@ impl Sender {
         }
         let request = request.body(body.into()).map_err(|_| unusable("it cannot be sent"))?;
 
-        let client = self.line_to(site).client().map_err(|why| Failure::new(Fault::Unready, why))?;
+        let client =
+            self.line_to(site).client().map_err(|why| Failure::new(Fault::Unready, why))?;
         match tokio::time::timeout(REPLY_TIME_MAX, client.request(request)).await {
             Ok(Ok(response)) => judge(&response),
             Ok(Err(error)) => Err(match unanswered(&error) {
