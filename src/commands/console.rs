@@ -2,11 +2,13 @@
 
 use std::fs::File;
 use std::io::{BufReader, IsTerminal};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lychgate_core::{Digest, NAMESPACE};
 use lychgate_server::console::{Console, Export, Guest, Source};
+use lychgate_surfaces::notify::Notifying;
 use lychgate_verify::{Request, verify};
 use tokio::net::TcpListener;
 
@@ -43,14 +45,18 @@ impl ConsoleCommand {
         // An auditor's machine may have no home, and then no sandbox either.
         let home = Home::find().ok().filter(|home| home.0.is_dir());
         let _door = home.map(|home| home.doors().register(address)).transpose().map_err(system)?;
-        let mut _scratch = None;
+        let (mut _scratch, mut notifying) = (None, None);
         let (source, guest) = match &self.export {
             Some(path) => {
                 let (export, scratch) = open(path, self.root)?;
                 _scratch = scratch;
                 (Source::of_export(export), Guest::Reader)
             }
-            None => self.live().await?,
+            None => {
+                let (source, guest, started) = self.live(address).await?;
+                notifying = Some(started);
+                (source, guest)
+            }
         };
         let (console, stop) = (Console::new(source, address.port()), stop_signal()?);
         out!("{}", console.link(guest.clone()));
@@ -66,10 +72,14 @@ impl ConsoleCommand {
                     .for_each(|_| out!("{}", console.link(guest.clone())))
             });
         }
-        tokio::select! {
+        let served = tokio::select! {
             served = lychgate_server::serve_console(listener, console) => served.map_err(system),
             () = stop => Ok(()),
+        };
+        if let Some(notifying) = notifying {
+            notifying.finish().await;
         }
+        served
     }
 
     async fn bind(&self) -> Result<TcpListener> {
@@ -87,15 +97,18 @@ impl ConsoleCommand {
         })
     }
 
-    async fn live(&self) -> Result<(Source, Guest)> {
+    async fn live(&self, address: SocketAddr) -> Result<(Source, Guest, Notifying)> {
         let desk = Reach { server: None, key: self.key.clone(), root: self.root }.desk().await?;
         desk.name().await?;
         let ((gate, ledger), key) = (desk.require_local()?, Key::load(desk.key_path())?);
         let public = key.public()?;
         let sign = move |text: &str| key.sign(NAMESPACE, text).map_err(|error| error.to_string());
+        let project = Project::find()?;
+        let enclosure = super::run::enclosure(&Home::find()?, &project, ledger, gate)?;
         Ok((
-            Source::live(Project::find()?.changes(ledger, gate)),
+            Source::live(project.changes(ledger, gate)),
             Guest::Keyholder(public, Arc::new(sign)),
+            super::notify::start(&enclosure, Some(address))?,
         ))
     }
 }

@@ -63,7 +63,7 @@ impl Mcp {
                 }
             },
         };
-        let notifying = super::notify::start(&surfaces, None)?;
+        let notifying = super::notify::start(&surfaces.enclosure, None)?;
         let served = tokio::select! {
             served = serve_stdio(&surfaces, &caller, tokio::io::stdin(), tokio::io::stdout()) => served,
             () = stop => Ok(()),

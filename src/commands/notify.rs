@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use lychgate_core::Visible;
-use lychgate_surfaces::Surfaces;
+use lychgate_surfaces::enclosure::Enclosure;
 use lychgate_surfaces::notify::{Notifier, Notifying};
 use serde_json::json;
 
@@ -28,7 +28,7 @@ pub enum Notify {
 impl Notify {
     pub async fn run(self) -> Result {
         let surfaces = surfaces().await?;
-        let (notifier, charter) = (notifier(&surfaces)?, surfaces.gate.charter());
+        let (notifier, charter) = (notifier(&surfaces.enclosure)?, surfaces.gate.charter());
         match self {
             Self::Test { name } if !charter.notify.contains_key(&name) => {
                 let help = "add [notify.NAME] to lychgate.toml and run `lychgate ratify`; `lychgate notify status` lists them";
@@ -59,11 +59,11 @@ impl Notify {
 }
 
 /// Has a running gate send notifications. `console` is where it serves the console, if it does.
-pub fn start(surfaces: &Surfaces, console: Option<SocketAddr>) -> Result<Notifying> {
-    Ok(notifier(surfaces)?.start(console))
+pub fn start(enclosure: &Enclosure, console: Option<SocketAddr>) -> Result<Notifying> {
+    Ok(notifier(enclosure)?.start(console))
 }
 
-fn notifier(surfaces: &Surfaces) -> Result<Notifier> {
+fn notifier(enclosure: &Enclosure) -> Result<Notifier> {
     let folder = super::ledger()?.notifications();
-    Ok(Notifier { proxy: surfaces.enclosure.proxy.clone(), folder })
+    Ok(Notifier { proxy: enclosure.proxy.clone(), folder })
 }

@@ -68,11 +68,6 @@ impl Archive {
         Ok(self.store.page(ids, Payloads::Without)?)
     }
 
-    /// Another reader of the same ledger, which holds up no other.
-    pub fn connect(&self) -> Result<Self, GateError> {
-        Ok(Self::new(self.store.connect()?))
-    }
-
     /// The records that continue a decision's story.
     pub fn following(&mut self, id: Id) -> Result<Vec<Entry>, GateError> {
         self.store.following(id)?.into_iter().map(|id| self.entry(id)).collect()

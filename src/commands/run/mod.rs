@@ -65,7 +65,7 @@ impl Run {
             ..project.launcher(Some(&ledger))?
         };
         let surfaces = Surfaces::new(enclosure.clone(), launcher);
-        let notifying = super::notify::start(&surfaces, None)?;
+        let notifying = super::notify::start(&surfaces.enclosure, None)?;
 
         let (command, mut env) = agents::adapt(self.command, &gate.charter());
         env.insert("LYCHGATE_TOKEN".into(), token.reveal().into());

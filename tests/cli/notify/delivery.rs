@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::TcpListener;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -99,6 +100,14 @@ fn what_a_short_command_records_is_sent_by_any_gate_then_or_later() {
     project.ok(&["stasis", "exit", "--yes"]);
     let posts = hook.until_kind("stasis.exited");
     assert_eq!((posts.len(), &posts[1].body["data"]["link"]), (2, &json!(null)));
+    drop(client);
+
+    project.ok(&["stasis", "enter"]);
+    let mut console = project.command(&["console", "--port", "0"]);
+    let mut console = console.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let posts = hook.until_count(3);
+    console.kill().and_then(|()| console.wait()).unwrap();
+    assert!(posts[2].body["data"]["link"].as_str().unwrap().starts_with("http://localhost:"));
 }
 
 #[test]
