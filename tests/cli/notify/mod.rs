@@ -63,10 +63,11 @@ fn routine_outcomes_are_sent_only_on_request_and_those_of_reads_never() {
     let (usual, every) = (Hook::new(), Hook::new());
     let desk = desk_with(
         &(receiver("usual", &usual.url, "")
-            + &receiver("every", &every.url, "events = ['every_outcome']")),
+            + &receiver("every", &every.url, "events = ['every_outcome']\n[memory.notes]")),
     );
     let worker = desk.worker("billing");
     desk.held(json!({ "amount": 500 }));
+    desk.server.propose(&desk.token, "notes", "write", json!({ "name": "a", "content": 1 }));
     for (operation, outcome) in [("look", "failed"), ("refund", "done"), ("refund", "failed")] {
         desk.server.propose(&desk.token, "billing", operation, json!({}));
         assert_eq!(worker.report(&worker.next(), outcome, json!(null)), 200);
@@ -75,7 +76,7 @@ fn routine_outcomes_are_sent_only_on_request_and_those_of_reads_never() {
         post.body["type"] == "outcome.failed" && post.body["data"]["operation"] == "refund"
     };
     assert_eq!(kinds(&usual.until(is_last)), ["hold.opened", "outcome.failed"]);
-    assert_eq!(kinds(&every.until(is_last)), ["outcome.done", "outcome.failed"]);
+    assert_eq!(kinds(&every.until(is_last)), ["outcome.done", "outcome.done", "outcome.failed"]);
 }
 
 #[test]
