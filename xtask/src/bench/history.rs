@@ -23,7 +23,7 @@ const NEW_RULE: &str = "\ndeny contains \"no large refunds\" if {\n\
 type Measure = fn(&Bench, &Project, &mut Table) -> Result<()>;
 
 /// Each adds rows for the same ledger. It finds no gate running, and the files on disk as ratified.
-const MEASURES: [Measure; 1] = [replay];
+const MEASURES: [Measure; 2] = [replay, super::console::pages];
 
 pub fn run(bench: &Bench, table: &mut Table) -> Result<()> {
     let desk = Desk::open(bench, Example::read()?)?;

@@ -5,6 +5,7 @@
 mod acts;
 mod authority;
 mod claims;
+mod console;
 mod decisions;
 mod desk;
 mod history;
