@@ -74,8 +74,7 @@ impl Init {
             None => {
                 let config = project.config()?;
                 let pins =
-                    pin(config.servers()?, &project.launcher(None)?, &Charter::default(), self.yes)
-                        .await?;
+                    pin(&config, &project.launcher(None)?, &Charter::default(), self.yes).await?;
                 (config, pins, None)
             }
         };

@@ -45,7 +45,7 @@ impl Ratify {
             session = staging::begin(&mut enclosure, &caller).await?;
             launcher.enclosure = Some((enclosure.into(), caller));
         }
-        let pins = pin(servers, &launcher, &ratified, signing.yes).await;
+        let pins = pin(&config, &launcher, &ratified, signing.yes).await;
         staging::end(session).await?;
         if let Some((enclosure, caller)) = launcher.enclosure {
             enclosure.gate.end_run(caller.actor().run, caller.actor().run).await?;

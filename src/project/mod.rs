@@ -68,6 +68,7 @@ impl Project {
     pub fn launcher(&self, ledger: Option<&Ledger>) -> Result<Launcher> {
         Ok(Launcher {
             gate: None,
+            withheld: Vec::new(),
             folder: self.folder.clone(),
             variables: ledger.map(Ledger::variables).transpose()?.unwrap_or_default(),
             doors: Home::find()?.doors(),

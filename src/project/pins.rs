@@ -6,6 +6,7 @@ use lychgate_core::{Charter, Endpoint, McpServer, Target, Visible};
 use lychgate_surfaces::mcp::{Launcher, McpError, Offer, read_offer};
 use tokio::task::JoinSet;
 
+use super::PolicyFiles;
 use super::config::Config;
 use crate::fail::{Result, fail};
 use crate::show::{command_line, json};
@@ -19,11 +20,15 @@ pub type Pins = BTreeMap<String, Offer>;
 /// Ratified servers start with no confirmation, so they use the launcher's enclosure if it has one.
 /// A new one has no ratified scope yet, and a person confirms its command instead.
 pub async fn pin(
-    servers: BTreeMap<String, McpServer>,
+    config: &Config,
     launcher: &Launcher,
     ratified: &Charter,
     yes: bool,
 ) -> Result<Pins> {
+    let (servers, draft) =
+        (config.servers()?, config.charter("", &Pins::new(), PolicyFiles::default())?);
+    let withheld = draft.secret_sources().chain(ratified.secret_sources()).cloned().collect();
+    let launcher = &Launcher { withheld, ..launcher.clone() };
     let known = |name: &str, server: &McpServer| {
         ratified.targets.get(name).filter(|target| is_same(target, server))
     };
@@ -45,7 +50,7 @@ pub async fn pin(
                         "note: it was started in its sandbox; if you trust its code as it now is, add `--unconfined`"
                     );
                 }
-                pinned(old)
+                pinned(config, &name, old)
             }
             (Err(error), None) => {
                 let help = if matches!(error, McpError::NoLogin(_)) {
@@ -75,27 +80,22 @@ pub fn ratified(config: &Config, charter: &Charter) -> Result<Pins> {
 /// Every ratified pin, even of a server that the config now starts in another way.
 pub fn kept(config: &Config, charter: &Charter) -> Pins {
     let servers = charter.targets.iter().filter(|(_, target)| target.endpoint.mcp().is_some());
-    let pin = |(name, target): (&String, &Target)| {
-        let mut offer = pinned(target);
-        // A charter has no trace of the tools that it left out.
-        offer.methods.extend(config.excluded(name).cloned());
-        (name.clone(), offer)
-    };
-    servers.map(pin).collect()
+    servers.map(|(name, target)| (name.clone(), pinned(config, name, target))).collect()
 }
 
 fn is_same(target: &Target, server: &McpServer) -> bool {
     matches!(&target.endpoint, Endpoint::Mcp(old) if (&old.command, &old.env, &old.remote) == (&server.command, &server.env, &server.remote))
 }
 
-fn pinned(Target { endpoint, operations }: &Target) -> Offer {
+fn pinned(config: &Config, name: &str, Target { endpoint, operations }: &Target) -> Offer {
     let tools =
         operations.iter().filter_map(|(name, terms)| Some((name.clone(), terms.tool.clone()?)));
     let methods = operations.keys().filter(|name| McpServer::METHODS.contains(&name.as_str()));
     let instructions = endpoint.mcp().map_or("", |server| &server.instructions);
     Offer {
         tools: tools.collect(),
-        methods: methods.cloned().collect(),
+        // A charter has no trace of the tools that it left out.
+        methods: methods.chain(config.excluded(name)).cloned().collect(),
         instructions: instructions.into(),
     }
 }

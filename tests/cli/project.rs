@@ -179,3 +179,31 @@ fn a_ledger_belongs_to_its_folder_and_follows_it_only_when_asked() {
         "allow:policy"
     );
 }
+
+#[test]
+fn a_server_that_is_started_to_be_pinned_inherits_no_secret_old_or_new() {
+    let project = crate::with_server_files();
+    let server =
+        "[mcp.files]\ncommand = ['sh', '-c', 'echo \"$OLD,$NEW\" > seen; exec sh server.sh']\n";
+    for (variable, command, seen) in [("OLD", "init", ",new\n"), ("NEW", "ratify", ",\n")] {
+        let secret = format!("secret = {{ env = '{variable}', header = 'x-key' }}");
+        project.write(
+            "lychgate.toml",
+            &format!("{server}[http.api]\nurl = 'http://127.0.0.1:1'\n{secret}"),
+        );
+        let done = project
+            .command(&[command, "--yes"])
+            .envs([("OLD", "old"), ("NEW", "new")])
+            .output()
+            .unwrap();
+        assert!(done.status.success(), "{done:?}");
+        assert_eq!(project.read("seen"), seen);
+    }
+}
+
+#[test]
+fn a_server_that_will_not_start_keeps_its_pins_and_its_exclusions() {
+    let project = crate::with_server("exclude = ['write']", "");
+    project.write("server.sh", "exit 1");
+    assert!(project.ok(&["ratify", "--yes"]).contains("Nothing has changed"));
+}

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lychgate_core::{McpServer, SandboxGrants};
+use lychgate_core::{McpServer, SandboxGrants, SecretSource};
 use lychgate_gate::Caller;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::net::unix::pipe::{Receiver, Sender};
@@ -33,6 +33,8 @@ pub struct Launcher {
     pub enclosure: Option<(Arc<Enclosure>, Caller)>,
     /// Its targets' secrets are kept from servers that are not confined.
     pub gate: Option<lychgate_gate::Gate>,
+    /// So are these, which no gate may know yet.
+    pub withheld: Vec<SecretSource>,
 }
 
 /// A server and everything that it forks. All of it is killed when this is dropped.
@@ -89,8 +91,8 @@ impl Launcher {
             program.into()
         });
         let charter = self.gate.as_ref().map(|gate| gate.charter()).unwrap_or_default();
-        for source in charter.secret_sources() {
-            if let lychgate_core::SecretSource::Env(name) = source {
+        for source in charter.secret_sources().chain(&self.withheld) {
+            if let SecretSource::Env(name) = source {
                 command.env_remove(name);
             }
         }
