@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use lychgate_core::{Digest, NAMESPACE};
 use lychgate_server::console::{Console, Export, Guest, Source};
-use lychgate_surfaces::notify::Notifying;
+use lychgate_surfaces::notify::{Host, Notifying};
 use lychgate_verify::{Request, verify};
 use tokio::net::TcpListener;
 
@@ -108,7 +108,7 @@ impl ConsoleCommand {
         Ok((
             Source::live(project.changes(ledger, gate)),
             Guest::Keyholder(public, Arc::new(sign)),
-            super::notify::start(&enclosure, Some(address))?,
+            super::notify::start(&enclosure, Some((Host::Console, address)))?,
         ))
     }
 }

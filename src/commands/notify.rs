@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use lychgate_core::Visible;
 use lychgate_surfaces::enclosure::Enclosure;
-use lychgate_surfaces::notify::{Notifier, Notifying};
+use lychgate_surfaces::notify::{Host, Notifier, Notifying};
 use serde_json::json;
 
 use super::serve::surfaces;
@@ -41,16 +41,18 @@ impl Notify {
                 out!("`{}` accepted a test message.", Visible(&name));
             }
             Self::Status { format } => {
-                let mut rows = Vec::new();
+                let (mut rows, size) =
+                    (Vec::new(), surfaces.gate.read(|all, _| all.activity.size).await?);
                 for (name, receiver) in &charter.notify {
-                    let left = notifier.backlog(name).map_err(system)?;
+                    let (left, next) = notifier.backlog(name).map_err(system)?;
                     rows.push(json!({
                         "name": name, "format": receiver.format, "events": receiver.events,
-                        "waiting": left.waiting, "given_up": left.given_up,
+                        "waiting": left.waiting, "unread": size.saturating_sub(next), "given_up": left.given_up,
                         "retry_at": left.retry_at, "last_error": left.last_error,
                     }));
                 }
-                let columns = ["name", "events", "waiting", "given_up", "retry_at", "last_error"];
+                let columns =
+                    ["name", "events", "waiting", "unread", "given_up", "retry_at", "last_error"];
                 format.list(rows, &columns, "No receiver is ratified.");
             }
         }
@@ -59,7 +61,7 @@ impl Notify {
 }
 
 /// Has a running gate send notifications. `console` is where it serves the console, if it does.
-pub fn start(enclosure: &Enclosure, console: Option<SocketAddr>) -> Result<Notifying> {
+pub fn start(enclosure: &Enclosure, console: Option<(Host, SocketAddr)>) -> Result<Notifying> {
     Ok(notifier(enclosure)?.start(console))
 }
 

@@ -34,7 +34,10 @@ impl Serve {
         let (address, stop, cut_off) =
             (listener.local_addr().map_err(system)?, stop_signal()?, stop_signal()?);
         let _door = Home::find()?.doors().register(address).map_err(system)?;
-        let notifying = super::notify::start(&surfaces.enclosure, Some(address))?;
+        let notifying = super::notify::start(
+            &surfaces.enclosure,
+            Some((lychgate_surfaces::notify::Host::Serve, address)),
+        )?;
         out!("listening on http://{address}");
         if !address.ip().is_loopback() {
             note!(

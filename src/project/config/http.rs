@@ -217,17 +217,24 @@ pub fn sources(
     env: &Option<String>,
     file: &Option<String>,
     command: &Option<Vec<String>>,
-) -> Vec<SecretSource> {
+) -> Result<Vec<SecretSource>, Fault> {
+    let is_name = |name: &String| {
+        !name.starts_with("whsec_") && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    if !env.iter().all(is_name) {
+        let help =
+            "the config goes into the ledger, so put the secret in a variable and name that here";
+        return Err(("`env` is not a variable's name".into(), help));
+    }
     let command = command.clone().filter(|words| !words.is_empty()).map(SecretSource::Command);
     let (env, file) = (env.clone().map(SecretSource::Env), file.clone().map(SecretSource::File));
-    [env, file, command].into_iter().flatten().collect()
+    Ok([env, file, command].into_iter().flatten().collect())
 }
 
 impl SecretTable {
     /// What is left out comes from `usual`, the preset's.
     pub fn secret(&self, usual: &Self) -> Result<Secret, Fault> {
-        let source = match [self, usual]
-            .map(Self::sources)
+        let source = match [self.sources()?, usual.sources()?]
             .into_iter()
             .find(|sources| !sources.is_empty())
             .as_deref()
@@ -280,7 +287,7 @@ impl SecretTable {
         })
     }
 
-    fn sources(&self) -> Vec<SecretSource> {
+    fn sources(&self) -> Result<Vec<SecretSource>, Fault> {
         sources(&self.env, &self.file, &self.command)
     }
 

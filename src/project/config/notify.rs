@@ -95,7 +95,7 @@ impl NotifyTable {
 
 impl SourceTable {
     fn source(&self, key: &str) -> Result<SecretSource, Fault> {
-        match <[_; 1]>::try_from(sources(&self.env, &self.file, &self.command)) {
+        match <[_; 1]>::try_from(sources(&self.env, &self.file, &self.command)?) {
             Ok([source]) => Ok(source),
             Err(_) => Err((
                 format!("the `{key}` needs one source"),

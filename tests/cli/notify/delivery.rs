@@ -37,16 +37,19 @@ fn a_failed_message_goes_again_later_under_its_id_and_before_the_next() {
 }
 
 #[test]
-fn a_message_that_is_always_rejected_does_not_hold_up_the_rest() {
+fn a_message_that_is_always_rejected_is_passed_and_then_goes_without_its_arguments() {
     let hook =
         Hook::answering(|post, _| if post.text.contains("poison") { "500 No" } else { "200 OK" });
     let desk = desk_with(&receiver("ops", &hook.url, "arguments = true"));
     let bad = desk.held(json!({ "amount": 101, "note": "poison" }));
     let good = desk.held(json!({ "amount": 102 }));
-    assert_eq!(records(&hook.until_count(5)), [&*bad, &bad, &bad, &good, &bad]);
-    let status = &desk.project.list(&["notify", "status"])[0];
-    assert_eq!(status["waiting"], 1);
-    assert!(status["last_error"].as_str().unwrap().contains("answered 500"), "{status}");
+    hook.until_count(2);
+    let status = || desk.project.list(&["notify", "status"]).remove(0);
+    assert!(status()["last_error"].as_str().unwrap().contains("answered 500"));
+    let posts = hook.until_count(5);
+    assert_eq!(records(&posts), [&*bad, &bad, &bad, &good, &bad]);
+    assert!(posts[3].text.contains("amount") && !posts[4].text.contains("amount"));
+    eventually(|| (status()["waiting"] == 0 && status()["unread"] == 0).then_some(()));
 }
 
 #[test]

@@ -88,3 +88,22 @@ fn an_mcp_server_does_not_inherit_the_variable() {
         assert_eq!(reply["result"]["_meta"]["env"], expected, "{reply}");
     }
 }
+
+#[test]
+fn a_secret_in_place_of_a_variables_name_is_refused_and_not_repeated() {
+    for (table, value) in [
+        ("[notify.ops]\nformat = 'slack'\nurl = { env = '@' }", "http://127.0.0.1:1/canary"),
+        ("[notify.ops]\nurl = 'http://127.0.0.1:1'\nsecret = { env = '@' }", "whsec_canary"),
+        (
+            "[http.api]\nurl = 'http://127.0.0.1:1'\nsecret = { env = '@', header = 'x' }",
+            "sk-canary",
+        ),
+    ] {
+        let project = Project::empty();
+        project.write("lychgate.toml", &table.replace('@', value));
+        let said = project.fails(&["init", "--yes"]);
+        assert!(said.contains("not a variable's name") && !said.contains("canary"), "{said}");
+        project.write("lychgate.toml", &table.replace('@', "NAME_1"));
+        project.ok(&["init", "--yes"]);
+    }
+}

@@ -66,7 +66,7 @@ impl Courier {
         };
         tokio::select! {
             () = self.work() => {}
-            () = cut_off => {}
+            () = cut_off => tracing::warn!("`{}` is slow, so its messages wait for the next gate", self.sender.name),
         }
     }
 
@@ -118,13 +118,18 @@ impl Courier {
                 }
                 None => return Ok(()),
             };
-            let sent = match Message::read(&mut self.archive, cue, self.sender.receiver.arguments) {
+            let arguments = self.sender.receiver.arguments && cursor.outbox.may_have_arguments(cue);
+            let sent = match Message::read(&mut self.archive, cue, arguments) {
                 Ok(message) => self.sender.send(&message).await,
                 Err(error) => Err(Failure::new(Fault::Rejected, error)),
             };
             match sent {
                 Ok(()) => cursor.outbox.delivered(cue),
-                Err(Failure { fault: Fault::Unready, why, .. }) => return Err(why.into()),
+                Err(Failure { fault: Fault::Unready, why, .. }) => {
+                    cursor.outbox.note(why.clone());
+                    (cursor != saved).then(|| self.file.write(&cursor)).transpose()?;
+                    return Err(why.into());
+                }
                 Err(failure) => {
                     self.warn(memory, failure.why.clone());
                     if !cursor.outbox.failed(cue, failure, SystemClock.wall()) {

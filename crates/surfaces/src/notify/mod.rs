@@ -43,6 +43,13 @@ pub struct Notifier {
     pub folder: PathBuf,
 }
 
+/// The command that serves a console. Links prefer the first, where a founder needs no passkey.
+#[derive(Clone, Copy)]
+pub enum Host {
+    Console,
+    Serve,
+}
+
 /// Notifications are sent for as long as this lives.
 pub struct Notifying {
     finish: oneshot::Sender<()>,
@@ -61,9 +68,10 @@ struct Shift {
 
 impl Notifier {
     /// `console` is where this process serves the console, for every process's links.
-    pub fn start(self, console: Option<SocketAddr>) -> Notifying {
+    pub fn start(self, console: Option<(Host, SocketAddr)>) -> Notifying {
         // A full disk costs messages their link. It must not keep a gate from starting.
-        let console = console.and_then(|address| self.consoles().register(address).ok());
+        let console =
+            console.and_then(|(host, address)| self.consoles(host).register(address).ok());
         let (finish, finished) = oneshot::channel();
         Notifying { finish, task: tokio::spawn(self.follow(finished)), _console: console }
     }
@@ -75,12 +83,16 @@ impl Notifier {
         sent.map_err(|failure| failure.why)
     }
 
-    pub fn backlog(&self, name: &str) -> io::Result<Backlog> {
-        Ok(self.cursor(name).read()?.outbox.backlog())
+    /// What is waiting, and the first record that no gate has looked at for it.
+    pub fn backlog(&self, name: &str) -> io::Result<(Backlog, Id)> {
+        self.cursor(name).read().map(|cursor| (cursor.outbox.backlog(), cursor.next))
     }
 
-    fn consoles(&self) -> Doors {
-        Doors(self.folder.join("consoles"))
+    fn consoles(&self, host: Host) -> Doors {
+        Doors(self.folder.join(match host {
+            Host::Console => "consoles",
+            Host::Serve => "servers",
+        }))
     }
 
     /// By digest, since some file systems take two names that differ in case for one.

@@ -1,7 +1,7 @@
 //! Which message goes next, and when one that failed goes again.
 //!
 //! Messages go in order, each waiting for the one before. One that the receiver keeps rejecting is
-//! set aside: it is still tried, but nothing waits for it.
+//! set aside: it is still tried, but nothing waits for it. Nor does stasis wait for one that failed.
 
 use lychgate_core::{DAY_MS, Id, Millis};
 use lychgate_gate::random;
@@ -24,6 +24,7 @@ pub struct Cue {
     pub record: Id,
     /// The record is a decision whose outcome did not come in time.
     pub is_overdue: bool,
+    pub is_stasis: bool,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -38,6 +39,8 @@ struct Tries {
     count: u32,
     /// The failures that may be the message's own.
     strikes: u32,
+    /// The failures in which the receiver may have seen it.
+    seen: u32,
     rejected_since: Option<Millis>,
     retry_at: Millis,
 }
@@ -72,8 +75,24 @@ impl Outbox {
         // No delay is as long as a day, so such a one means that the clock was set back.
         let is_due = |tries: &Tries| tries.retry_at <= now || tries.retry_at > now + DAY_MS;
         let first = self.items.iter().find(|(_, tries)| !tries.is_aside());
+        let stasis = self.items.iter().find(|(cue, tries)| cue.is_stasis && !tries.is_aside());
         let aside = self.items.iter().filter(|(_, tries)| tries.is_aside());
-        first.into_iter().chain(aside).find(|(_, tries)| is_due(tries)).map(|(cue, _)| *cue)
+        first
+            .into_iter()
+            .chain(stasis)
+            .chain(aside)
+            .find(|(_, tries)| is_due(tries))
+            .map(|(cue, _)| *cue)
+    }
+
+    /// An agent writes the arguments, and could choose some that the receiver always refuses.
+    pub fn may_have_arguments(&self, cue: Cue) -> bool {
+        self.items.iter().all(|(other, tries)| *other != cue || tries.seen < STRIKES_MAX)
+    }
+
+    /// For a fault that is no message's.
+    pub fn note(&mut self, why: String) {
+        self.last_error = Some(why);
     }
 
     pub fn delivered(&mut self, cue: Cue) {
@@ -112,6 +131,7 @@ impl Tries {
     /// Counts a failure, and says whether to go on.
     fn add(&mut self, failure: &Failure, now: Millis) -> bool {
         self.count = self.count.saturating_add(1);
+        self.seen = self.seen.saturating_add((failure.fault != Fault::Unreached).into());
         let is_rejected = failure.fault == Fault::Rejected;
         if is_rejected || (failure.fault == Fault::Busy && self.count > BUSY_TRIES_MAX) {
             self.strikes = self.strikes.saturating_add(1);
@@ -137,7 +157,9 @@ mod tests {
     /// how often the first was tried, and what is left.
     fn ten_days_of(fault: Fault) -> (Option<Millis>, usize, Backlog) {
         let (mut outbox, mut second, mut tries) = (Outbox::default(), None, 0);
-        [1, 2].into_iter().for_each(|record| outbox.push(Cue { record, is_overdue: false }));
+        [1, 2]
+            .into_iter()
+            .for_each(|record| outbox.push(Cue { record, is_overdue: false, is_stasis: false }));
         for now in (0..10 * DAY_MS).step_by(1_000) {
             match outbox.due(now) {
                 Some(cue) if cue.record == 1 => {
@@ -159,6 +181,17 @@ mod tests {
         let (second, tries, left) = ten_days_of(Fault::Unreached);
         assert_eq!((second, left.waiting, left.given_up), (None, 2, 0));
         assert!((2_000..3_000).contains(&tries), "{tries}");
+    }
+
+    #[test]
+    fn stasis_passes_a_message_that_has_failed_and_no_other() {
+        let [hold, stasis] =
+            [1, 2].map(|record| Cue { record, is_overdue: false, is_stasis: record == 2 });
+        let mut outbox = Outbox::default();
+        [hold, stasis].into_iter().for_each(|cue| outbox.push(cue));
+        assert_eq!(outbox.due(1), Some(hold));
+        outbox.failed(hold, Failure::new(Fault::Busy, "no"), 1);
+        assert_eq!(outbox.due(1), Some(stasis));
     }
 
     #[test]

@@ -83,7 +83,8 @@ impl Scan {
                     return Ok(false);
                 }
                 Ok(record) if self.is_news(archive, &record, cursor, &mut stakes) => {
-                    cursor.outbox.push(Cue { record: row.id, is_overdue: false });
+                    let is_stasis = record.event.governs();
+                    cursor.outbox.push(Cue { record: row.id, is_overdue: false, is_stasis });
                 }
                 Ok(_) => {}
                 // The stasis that damage causes comes later in the ledger, and must be told.
@@ -98,7 +99,7 @@ impl Scan {
         cursor.deadlines.retain(|id, deadline| {
             let is_overdue = *deadline <= time && cursor.outbox.has_room();
             if is_overdue {
-                cursor.outbox.push(Cue { record: *id, is_overdue });
+                cursor.outbox.push(Cue { record: *id, is_overdue, is_stasis: false });
             }
             !is_overdue
         });

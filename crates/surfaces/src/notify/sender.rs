@@ -1,6 +1,7 @@
 //! One attempt at one message: signed as Standard Webhooks says, and sent under the address rules.
 
 use std::fmt::Display;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +32,7 @@ pub struct Sender {
     lines: Arc<Lines>,
     project: PathBuf,
     doors: Doors,
-    consoles: Doors,
+    consoles: [Doors; 2],
     /// The connections to where its URL last led.
     line: Option<Line>,
 }
@@ -69,7 +70,8 @@ impl Sender {
             lines: notifier.proxy.lines(charter),
             project: notifier.proxy.folder.clone(),
             doors: notifier.proxy.doors.clone(),
-            consoles: notifier.consoles(),
+            consoles: [super::Host::Console, super::Host::Serve]
+                .map(|host| notifier.consoles(host)),
             line: None,
         })
     }
@@ -125,8 +127,21 @@ impl Sender {
     fn body(&self, message: &Message) -> Vec<u8> {
         let charter = &self.lines.charter;
         let console = charter.settings.console.clone().or_else(|| {
-            let ports = self.consoles.open(|_| true).ok()?.into_iter().map(|at| at.port());
-            Some(format!("http://localhost:{}", ports.min()?))
+            let is_localhost = |at: &SocketAddr| {
+                at.ip().is_unspecified()
+                    || at.ip() == Ipv4Addr::LOCALHOST
+                    || at.ip() == Ipv6Addr::LOCALHOST
+            };
+            let port = |doors: &Doors| {
+                doors
+                    .open(|_| true)
+                    .ok()?
+                    .into_iter()
+                    .filter(is_localhost)
+                    .map(|at| at.port())
+                    .min()
+            };
+            Some(format!("http://localhost:{}", self.consoles.iter().find_map(port)?))
         });
         let link = console.map(|console| match message.page() {
             Some(id) => format!("{console}/console/records/{id}"),
