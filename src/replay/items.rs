@@ -1,8 +1,13 @@
 //! Recorded holds, and the answers that people gave to them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use lychgate_core::{Answer, Cause, Decision, Governance, Id, Millis, Reason, Ruling};
+use lychgate_core::{
+    Answer, Cause, DAY_MS, Decision, Governance, Id, Millis, Payload, Reason, Ruling,
+};
+
+/// An agent, and its key.
+type Key = (String, String);
 
 #[derive(Default)]
 pub struct Items {
@@ -12,6 +17,10 @@ pub struct Items {
     unopened: BTreeMap<Id, (Unopened, Millis)>,
     /// Approvals and grants of items that are not known.
     unknown_approvals: BTreeSet<Id>,
+    /// The agents' idempotency keys that only the replay has bound.
+    bound: BTreeSet<Key>,
+    /// The same, with when each lapses, earliest first.
+    lapsing: VecDeque<(Millis, Key)>,
 }
 
 /// What became of an action in place of being held.
@@ -44,6 +53,20 @@ impl Items {
         }
     }
 
+    /// For a call that is allowed only now.
+    pub fn bind(&mut self, payload: Option<&Payload>, time: Millis) {
+        let key = key_of(payload).filter(|key| self.bound.insert(key.clone()));
+        self.lapsing.extend(key.map(|key| (time + DAY_MS, key)));
+    }
+
+    /// Whether the gate would have answered it with an earlier allow, and decided nothing.
+    pub fn is_repeat(&mut self, payload: Option<&Payload>, time: Millis) -> bool {
+        while let Some((_, key)) = self.lapsing.pop_front_if(|(lapses, _)| *lapses <= time) {
+            self.bound.remove(&key);
+        }
+        key_of(payload).is_some_and(|key| self.bound.contains(&key))
+    }
+
     pub fn note_approval(&mut self, id: Id, item: Id) {
         if self.fate(item) == Some(Unopened::Unknown) {
             self.unknown_approvals.insert(id);
@@ -58,6 +81,11 @@ impl Items {
         let unopened = self.unopened.get(&item).map(|(fate, _)| *fate);
         if item < self.start { Some(Unopened::Unknown) } else { unopened }
     }
+}
+
+fn key_of(payload: Option<&Payload>) -> Option<Key> {
+    let key = payload?.proposal.as_ref().ok()?.key()?;
+    Some((payload?.actor.agent.clone(), key.into()))
 }
 
 /// Gives an action that is held both times the recorded item, which is what people answered.

@@ -56,7 +56,17 @@ impl Workbench<'_> {
             let (Some(surface), Ok(judged)) = (&found.surface, &found.judgement) else { continue };
             // They are all of one root run, so any id will do for it.
             let (tags, mut reached) = (tags_of(&found), BTreeMap::new());
-            for (budget, charge) in surface.charges(judged, &tags, 0, call.time) {
+            // What each total came to in the end, since other calls drew on it too.
+            let activity = &self.governance.activity;
+            let recorded = call
+                .decision
+                .tags
+                .as_ref()
+                .filter(|_| call.charter.budgets == self.rulebook.charter.budgets);
+            let ended = surface.charges(judged, recorded.unwrap_or(&tags), call.root, call.time);
+            let ended = ended.map(|(_, charge)| activity.total_before(&charge));
+            for ((budget, charge), ended) in surface.charges(judged, &tags, 0, call.time).zip(ended)
+            {
                 let needed = *reached.entry(charge.meter.clone()).or_insert_with(|| {
                     let (spent, kept) = totals.entry(total(&charge)).or_default();
                     let drawn = on_meter(&call.decision, &charge.meter);
@@ -65,7 +75,7 @@ impl Workbench<'_> {
                         drawn.is_some() && call.decision.ruling.verdict == Verdict::Allow;
                     let part = if was_drawn { &mut *spent } else { &mut *kept };
                     *part = part.plus(charge.amount);
-                    spent.plus(*kept)
+                    ended.max(*spent).plus(*kept)
                 });
                 if needed <= budget.max {
                     continue;

@@ -16,6 +16,8 @@ const RECORDS_PER_READ: u64 = 256;
 pub struct Call {
     pub id: Id,
     pub time: Millis,
+    /// The run whose budgets it shares.
+    pub root: Id,
     pub decision: Decision,
     pub payload: Payload,
     /// The one that it was decided under.
@@ -91,7 +93,7 @@ pub fn of_run(archive: &mut Archive, run: Id, ratification: Option<Link>) -> Res
         }
         Ok::<_, GateError>(())
     })?;
-    let past = Past::default();
+    let (past, root) = (Past::default(), root_of(archive, run)?);
     for id in chosen.into_keys() {
         let entry = archive.entry(id)?;
         if entry.row.payload.is_none() {
@@ -100,7 +102,7 @@ pub fn of_run(archive: &mut Archive, run: Id, ratification: Option<Link>) -> Res
         }
         let (charter, time) = (past.charter_at(archive, ratification, id)?, entry.record.time.ms);
         let (decision, payload) = (entry.decision()?.clone(), entry.payload()?);
-        found.calls.push(Call { id, time, decision, payload, charter });
+        found.calls.push(Call { id, time, root, decision, payload, charter });
     }
     Ok(found)
 }

@@ -1,12 +1,11 @@
 //! Rego for a call that no rule covers.
 
-use lychgate_core::{Actor, Intent};
+use lychgate_core::{Intent, Kind};
 use serde_json::{Map, Value};
 
 use super::calls::Call;
 use super::{Sort, Trial, Workbench, is_token, quoted};
 use crate::fail::Result;
-use crate::replay::lens::url_of;
 use crate::show::json;
 
 const LEVELS_MAX: usize = 4;
@@ -14,7 +13,7 @@ const ITEMS_MAX: usize = 8;
 const CONDITIONS_MAX: usize = 24;
 /// Arguments whose text is prose, however short it was this time.
 const PROSE: &str = "body comment content contents description diff message note prompt question \
-                     reason subject summary text title";
+                     reason subject summary text title why";
 /// What the proxy derives from a request's other parts, or from its whole body.
 const DERIVED: [&str; 3] = ["url", "bytes", "sha256"];
 const KEYWORDS: &str =
@@ -36,7 +35,7 @@ impl Workbench<'_> {
             let trial = Trial::new(call, &self.rulebook);
             let is_bare = trial.rules().is_some_and(|r| r.allow.is_empty() && r.ask.is_empty());
             let Some(intent) = trial.intent().filter(|_| is_bare) else { return true };
-            let text = rule(&trial.payload.actor, intent);
+            let text = rule(&trial, intent);
             let matches = self.goes_on(call, |bench| bench.fault_in(&text, call));
             matched.extend(matches.then_some((text, call.id)));
             matches
@@ -60,8 +59,8 @@ impl Workbench<'_> {
     }
 }
 
-fn rule(actor: &Actor, intent: &Intent) -> String {
-    let (target, operation) = (intent.target(), intent.operation());
+fn rule(Trial { payload, assessment, .. }: &Trial, intent: &Intent) -> String {
+    let (actor, target, operation) = (&payload.actor, intent.target(), intent.operation());
     let mut pins = Pins::default();
     pins.conditions.extend([
         format!("input.action.target == {}", json(&target)),
@@ -69,7 +68,10 @@ fn rule(actor: &Actor, intent: &Intent) -> String {
         format!("input.actor.id == {}", json(&actor.agent)),
     ]);
     let mut args = intent.args().as_object().cloned().unwrap_or_default();
-    let is_request = url_of(intent).is_some();
+    pins.conditions.extend(payload.observed.for_state.then(|| "input.action.for_state".into()));
+    let surface = assessment.as_ref().and_then(|found| found.surface.as_ref());
+    let is_request = surface.is_some_and(|surface| surface.kind == Kind::Http);
+    pins.free.extend(is_request.then(|| "any part of the request that is not named here".into()));
     args.retain(|name, _| !(is_request && DERIVED.contains(&name.as_str())));
     pins.fields("input.action.args", &args, !is_request, LEVELS_MAX);
     let mut text = String::new();
@@ -103,7 +105,7 @@ impl Pins {
                 Value::Object(inner) if has_room && levels > 1 => {
                     self.fields(&path, inner, true, levels - 1)
                 }
-                _ if has_room && !is_prose && is_pinnable(value) => {
+                _ if has_room && !is_prose && is_pinnable(value, LEVELS_MAX) => {
                     self.conditions.push(format!("{path} == {}", json(value)))
                 }
                 _ => self.free.push(short(&path).into()),
@@ -112,15 +114,20 @@ impl Pins {
     }
 }
 
-fn is_pinnable(value: &Value) -> bool {
+fn is_pinnable(value: &Value, levels: usize) -> bool {
+    let fits = |count| levels > 0 && count <= ITEMS_MAX;
     match value {
         Value::Null | Value::Bool(_) | Value::Number(_) => true,
-        Value::String(text) => is_token(text),
+        Value::String(text) => is_token(&text.replace(' ', "_")),
         Value::Array(items) => {
-            items.len() <= ITEMS_MAX
-                && items.iter().all(|item| !item.is_array() && is_pinnable(item))
+            fits(items.len()) && items.iter().all(|item| is_pinnable(item, levels - 1))
         }
-        Value::Object(_) => false,
+        Value::Object(fields) => {
+            fits(fields.len())
+                && fields
+                    .iter()
+                    .all(|(name, field)| is_token(name) && is_pinnable(field, levels - 1))
+        }
     }
 }
 

@@ -31,7 +31,7 @@ fn a_drafted_rule_passes_its_call_and_not_a_neighbour() {
     let desk = Desk::new(DESK, "");
     let project = &desk.project;
     assert_eq!(project.ok(&["policy", "suggest"]), "");
-    let call = json!({ "amount": 12.5, "to": { "id": "c_1" }, "tags": ["a"], "why": "it came broken", "note": "hi" });
+    let call = json!({ "amount": 12.5, "to": { "id": "c_1" }, "tags": ["a"], "run": "ls -l", "cc": [{ "to": "a" }], "why": "it came broken", "note": "hi" });
     let with = |name: &str, value: Value| {
         let mut call = call.clone();
         call[name] = value;
@@ -55,10 +55,12 @@ fn a_drafted_rule_passes_its_call_and_not_a_neighbour() {
         with("to", json!({ "id": "c_2" })),
         with("tags", json!(["a", "b"])),
         with("force", json!(true)),
+        with("run", json!("rm -rf .")),
+        with("cc", json!([{ "to": "b" }])),
         ruling(&desk.server.propose(&desk.token, "billing", "look", call.clone())),
         ruling(&desk.server.propose(&project.token("other"), "billing", "refund", call.clone())),
     ];
-    assert_eq!(neighbours, ["deny:no_rule"; 6]);
+    assert_eq!(neighbours, ["deny:no_rule"; 8]);
 }
 
 #[test]
@@ -198,4 +200,47 @@ fn an_agents_text_stays_text_in_each_language() {
         surfaces.iter().find(|row| row["operation"] == toml).unwrap()["harm"],
         "irreversible"
     );
+}
+
+#[test]
+fn arguments_in_the_shape_of_a_request_are_pinned_like_any_others() {
+    let desk = Desk::new(DESK, "");
+    let call = |url| desk.ruling(json!({ "url": url, "host": "a", "path": "/x", "query": "" }));
+    call("https://a.test/x");
+    apply(&desk.project);
+    assert_eq!(
+        ["https://a.test/x", "https://b.test/x"].map(call),
+        ["allow:policy", "deny:no_rule"]
+    );
+}
+
+#[test]
+fn a_read_that_only_the_gate_made_is_not_given_to_the_agent() {
+    let state = "state = { target = 'files', operation = 'read', args = { path = 'a' } }";
+    let project = crate::with_server(
+        &format!("operations.read.harm = 'none'\n[adapter.billing.operations.refund]\n{state}"),
+        "",
+    );
+    project.write("server.sh", &project.read("server.sh").replace("18446744073709551617", "1"));
+    let desk = Desk { token: project.token("bot"), server: project.serve(), project };
+    assert_eq!(desk.ruling(json!({})), "deny:state_unavailable");
+    apply(&desk.project);
+    assert_eq!(desk.ruling(json!({})), "deny:no_rule");
+    assert_eq!(
+        ruling(&desk.server.propose(&desk.token, "files", "read", json!({ "path": "a" }))),
+        "deny:no_rule"
+    );
+}
+
+#[test]
+fn a_raise_counts_what_other_calls_spent_before_and_after() {
+    let toml = format!(
+        "{DESK}[[budget]]\ntarget = 'billing'\nsum = 'n'\nmax = 100\nper = 'run'\nby = 'who'\nover = 'deny'"
+    );
+    for (amounts, max) in [(&[90, 95][..], "max = 185"), (&[90, 20, 10], "max = 120")] {
+        let desk = Desk::new(&toml, "allow contains \"small\" if input.action.args.n <= 90");
+        amounts.iter().for_each(|n| drop(desk.ruling(json!({ "n": n, "who": "a" }))));
+        let raises = texts(&desk.project, "raise");
+        assert!(raises.len() == 1 && raises[0].contains(max), "{raises:?}");
+    }
 }

@@ -228,6 +228,11 @@ impl Activity {
         self.meters.spent(charge)
     }
 
+    /// A copy of the budgets' totals, and of nothing else.
+    pub fn spending(&self) -> Self {
+        Self { meters: self.meters.clone(), ..Self::default() }
+    }
+
     pub fn root_of(&self, run: Id) -> Id {
         self.runs.get(&run).map_or(run, |run| run.root)
     }

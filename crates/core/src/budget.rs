@@ -184,7 +184,7 @@ pub struct Charge {
 }
 
 /// Running totals: by window, then meter, then the value of `by`.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Meters {
     periods: BTreeMap<Millis, Window>,
     runs: BTreeMap<Id, Window>,

@@ -17,6 +17,8 @@ pub struct Mention {
     /// `kind`, `target`, `operation` or `harm`.
     pub field: String,
     pub name: String,
+    /// It is one of several, in a list that other rules may share.
+    pub is_listed: bool,
     /// The names to which the same rule confines each field.
     pub confined: BTreeMap<String, Vec<String>>,
 }
@@ -40,9 +42,17 @@ pub(crate) fn names(program: &Program) -> Vec<Mention> {
         for step in meaning::all_steps(&branch.steps) {
             let terms = meaning::all_terms(step.action.term()).into_iter();
             for (field, names) in terms.filter_map(|term| compared(&variables, term)) {
+                let is_listed = names.len() > 1;
                 mentions.extend(names.into_iter().map(|name| {
                     let (file, line) = program.place(step.site);
-                    Mention { file, line, field: field.clone(), name, confined: confined.clone() }
+                    Mention {
+                        file,
+                        line,
+                        field: field.clone(),
+                        name,
+                        is_listed,
+                        confined: confined.clone(),
+                    }
                 }));
             }
         }

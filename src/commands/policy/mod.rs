@@ -28,7 +28,7 @@ impl Policy {
             Self::Check => check::run(),
             Self::Test(command) => command.run(),
             Self::Replay(command) => command.run(),
-            Self::Suggest(command) => command.run(),
+            Self::Suggest(command) => command.run().await,
         }
     }
 }

@@ -22,9 +22,11 @@ pub struct Suggest {
 }
 
 impl Suggest {
-    pub fn run(self) -> Result {
-        let (project, mut archive) = (Project::find()?, crate::commands::ledger()?.archive()?);
-        let (ratified, governance) = (ratified(&mut archive)?, standing(&mut archive)?);
+    pub async fn run(self) -> Result {
+        let (project, ledger) = (Project::find()?, crate::commands::ledger()?);
+        let mut archive = ledger.archive()?;
+        let (ratified, mut governance) = (ratified(&mut archive)?, standing(&mut archive)?);
+        governance.activity = ledger.gate()?.read(|all, _| all.activity.spending()).await?;
         let bench = Workbench::new(&project, &ratified, &governance)?;
         let Some(run) = self.run.map_or_else(|| latest_run(&mut archive), |run| Ok(Some(run)))?
         else {

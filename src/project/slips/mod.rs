@@ -73,7 +73,14 @@ impl Slip {
 }
 
 fn in_name(charter: &Charter, unpinned: &BTreeSet<String>, mention: &Mention) -> Option<Slip> {
-    let Mention { file, line, field, name, confined } = mention;
+    let Mention { file, line, field, name, is_listed, confined } = mention;
+    let is_somewhere = match field.as_str() {
+        "target" => charter.targets.contains_key(name),
+        _ => charter.targets.values().any(|target| target.operations.contains_key(name)),
+    };
+    if *is_listed && is_somewhere && ["target", "operation"].contains(&field.as_str()) {
+        return None;
+    }
     let admits = |field: &str, own: &str| {
         field == mention.field
             || confined.get(field).is_none_or(|names| names.iter().any(|name| name == own))
@@ -88,7 +95,7 @@ fn in_name(charter: &Charter, unpinned: &BTreeSet<String>, mention: &Mention) ->
         "kind" => KINDS.map(Kind::word).into(),
         "harm" => HARMS.map(Harm::word).into(),
         // A rule for a kind that the project does not use, or with a slip that is reported already.
-        _ if targets.is_empty() => return None,
+        _ if targets.is_empty() && !(field == "target" && is_somewhere) => return None,
         "target" if name == CATCH_ALL => return None,
         "target" => targets.iter().map(|(name, _)| name.as_str()).collect(),
         _ if is_the_gates_own || targets.iter().any(|(name, _)| unpinned.contains(*name)) => {

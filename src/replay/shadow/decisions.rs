@@ -77,7 +77,8 @@ impl Shadow {
     /// The finding, and the decision to fold in place of the recorded one, if any.
     fn hear(&mut self, call: Call) -> (Finding, Option<Decision>) {
         let (id, time, was) = (call.id, call.time, &call.was);
-        let item = self.items.taken_up(id, was);
+        let is_repeat = self.items.is_repeat(call.payload.as_ref(), time);
+        let item = if is_repeat { Some(Unopened::Allowed) } else { self.items.taken_up(id, was) };
         let is_moot = item == Some(Unopened::Allowed)
             || (item == Some(Unopened::Stopped) && !was.is_agents_own());
         if is_moot {
@@ -109,6 +110,7 @@ impl Shadow {
         if now.ruling.verdict == Verdict::Allow && was.ruling.verdict != Verdict::Allow {
             // It was never performed, so the lack of an outcome does not make that unknown.
             now.ruling.deadline = None;
+            self.items.bind(call.payload.as_ref(), time);
             if was.evidence.is_blind {
                 *self.unread.entry(was.run).or_default() += 1;
             }

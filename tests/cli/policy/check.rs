@@ -120,3 +120,17 @@ fn the_starter_and_every_example_raise_no_alarm() {
     }
     assert!(checked >= 11);
 }
+
+#[test]
+fn a_list_may_be_shared_by_targets_but_a_target_has_one_kind() {
+    let rule =
+        |body| format!("safe := {{\"send\", \"GET\"}}\nallow contains \"a\" if {{ {body} }}");
+    let shared = rule("input.action.target == \"mail\"; input.action.operation in safe");
+    assert_eq!(drafted(TARGETS, &shared).ok(&["policy", "check"]), SOUND);
+    let mismatched = rule("input.action.kind == \"mcp\"; input.action.target == \"mail\"");
+    assert!(
+        drafted(TARGETS, &mismatched)
+            .fails(&["policy", "check"])
+            .contains("no target `mail` of kind `mcp`")
+    );
+}

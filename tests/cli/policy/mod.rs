@@ -25,3 +25,17 @@ fn tested(project: &Project, more: &[&str]) -> (i32, Vec<Value>) {
     assert!(!lines.is_empty(), "{}", String::from_utf8_lossy(&output.stderr));
     (output.status.code().unwrap(), lines)
 }
+
+#[test]
+fn a_condition_that_starts_or_ends_with_a_string_keeps_its_quotes() {
+    let conditions = ["input.action.args.k == \"z\"", "`admin` in input.run.labels"];
+    let rules = conditions.map(|condition| {
+        format!(
+            "allow contains \"a\" if {{\n\tinput.action.operation == \"refund\"\n\t{condition}\n}}"
+        )
+    });
+    let desk = crate::Desk::new(crate::DESK, &rules.join("\n"));
+    let id = desk.refund(serde_json::json!({}))["decision"].to_string();
+    let shown = desk.project.ok(&["explain", &id]);
+    assert!(conditions.iter().all(|condition| shown.contains(condition)), "{shown}");
+}

@@ -267,3 +267,23 @@ fn an_agents_text_stays_text_and_bad_input_is_named() {
     project.set_policy("allow contains");
     assert!(fails(&[]).contains("policy/policy.rego:"));
 }
+
+#[test]
+fn a_retry_with_the_key_of_a_call_that_is_now_allowed_is_not_charged_again() {
+    for (second, last) in [("a", None), ("b", Some("allow:policy > deny:over_budget"))] {
+        let toml = budget("sum = 'n'\nmax = 100\nper = 'run'\nover = 'deny'");
+        let desk = Desk::new(&toml, "allow contains \"small\" if input.action.args.n <= 30");
+        for (key, n) in [("a", 40), (second, 40), ("c", 30)] {
+            let intent = json!({ "target": "billing", "operation": "refund", "args": { "n": n } });
+            let headers =
+                [("authorization", &*format!("Bearer {}", desk.token)), ("idempotency-key", key)];
+            desk.server.send("POST", "/v1/intents", &headers, intent.to_string().as_bytes());
+        }
+        desk.project.set_policy("allow contains \"small\" if true");
+        let (changes, summary) = replay(&desk.project, &[]);
+        assert_eq!(
+            (changes.get(2).map(String::as_str), &summary["moot"]),
+            (last, &json!(u8::from(last.is_none())))
+        );
+    }
+}

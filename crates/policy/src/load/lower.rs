@@ -259,8 +259,8 @@ impl<'a> Lowering<'a> {
         let (RuleHead::Func { span, .. }
         | RuleHead::Compr { span, .. }
         | RuleHead::Set { span, .. }) = head;
-        let written = statements.iter().map(|own| (source.site(&own.span), own.span.text().into()));
-        self.statements.extend(written.chain([(site, span.text().into())]));
+        let written = statements.iter().map(|own| (source.site(&own.span), as_written(&own.span)));
+        self.statements.extend(written.chain([(site, as_written(span))]));
         let mut resolver = self.resolver(source);
         bind_arguments(&mut resolver, arguments, statements, site)?;
         statements.iter().try_for_each(|statement| resolver.statement(statement))?;
@@ -422,4 +422,15 @@ pub(super) fn constant(rule: &Rule) -> Option<&Value> {
 
 fn step(site: Site, action: Action) -> Step {
     Step { site, action, patches: Vec::new() }
+}
+
+/// The parser's span of a string leaves out its quotes, and so does one that starts or ends with it.
+fn as_written(span: &regorus::unstable::Span) -> String {
+    let (all, start, end) = (span.source.contents(), span.start as usize, span.end as usize);
+    let quote_at = |at: Option<usize>| {
+        usize::from(matches!(at.and_then(|at| all.as_bytes().get(at)), Some(b'"' | b'`')))
+    };
+    all.get(start - quote_at(start.checked_sub(1))..end + quote_at(Some(end)))
+        .unwrap_or_default()
+        .into()
 }
