@@ -61,7 +61,8 @@ impl Items {
 
     /// Whether the gate would have answered it with an earlier allow, and decided nothing.
     pub fn is_repeat(&mut self, payload: Option<&Payload>, time: Millis) -> bool {
-        while let Some((_, key)) = self.lapsing.pop_front_if(|(lapses, _)| *lapses <= time) {
+        let lapsed = self.lapsing.partition_point(|(lapses, _)| *lapses <= time);
+        for (_, key) in self.lapsing.drain(..lapsed) {
             self.bound.remove(&key);
         }
         key_of(payload).is_some_and(|key| self.bound.contains(&key))
