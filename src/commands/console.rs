@@ -119,11 +119,7 @@ fn open(path: &Path, root: Option<Digest>) -> Result<(Export, Option<tempfile::T
     std::fs::copy(path, &copy).map_err(at(path))?;
     note!("Checking {}…", path.display());
     let (mut archive, scratch) = super::log::open(Some(copy.path()))?;
-    let request = Request {
-        root: root.map_or_else(|| archive.entry(0).map(|first| first.hash), Ok)?,
-        covers: None,
-        gate_key: None,
-    };
+    let request = Request::new(root.map_or_else(|| archive.entry(0).map(|first| first.hash), Ok)?);
     let report =
         verify(BufReader::new(File::open(&copy).map_err(system)?), &request).map_err(at(path))?;
     let name = path.file_name().unwrap_or_default().to_string_lossy().into();

@@ -10,6 +10,7 @@ use lychgate_store::Sqlite;
 use serde_json::{Map, Value, json};
 
 use super::export::Selection;
+use super::follow::{Cursor, follow};
 use crate::fail::{Result, at, system};
 use crate::show::{self, Format, output_failed, write_line};
 
@@ -43,6 +44,12 @@ pub struct Log {
     /// Read this export instead of the ledger. Check it with `verify` first
     #[arg(long, value_name = "FILE")]
     export: Option<PathBuf>,
+    /// Go on printing records as they are written. With `--json`, each has a `cursor`
+    #[arg(long, short, conflicts_with_all = ["csv", "export", "to"])]
+    follow: bool,
+    /// Follow from the record after this cursor
+    #[arg(long, requires = "follow", conflicts_with_all = ["from", "last"], value_name = "CURSOR")]
+    after: Option<Cursor>,
     #[command(flatten)]
     selection: Selection,
 }
@@ -59,6 +66,11 @@ impl Log {
         ids.end = ids.end.min(archive.size()?);
         if let Some(last) = last {
             ids.start = start_of_last(&mut archive, ids.end, last, conditions)?;
+        }
+
+        if self.follow {
+            drop(archive);
+            return follow(ids.start, self.after, conditions, self.format.json);
         }
 
         let mut out = BufWriter::with_capacity(1 << 16, std::io::stdout().lock());

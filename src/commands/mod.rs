@@ -3,6 +3,7 @@
 mod adapter;
 mod always;
 mod approve;
+mod backup;
 mod changes;
 mod claims;
 mod completions;
@@ -12,6 +13,7 @@ mod doctor;
 mod erase;
 mod explain;
 mod export;
+mod follow;
 mod init;
 mod key;
 mod labels;
@@ -128,6 +130,8 @@ pub enum Command {
     Export(export::Export),
     /// Check an export and run every decision in it again
     Verify(verify::Verify),
+    /// Copy the ledger's database, even while gates are running
+    Backup(backup::Backup),
     /// Remove chosen payloads for good, by a signed record
     Erase(erase::Erase),
     /// Try a receiver of notifications, or see what is waiting for each
@@ -211,6 +215,7 @@ impl Command {
             Self::Explain(command) => command.run().await,
             Self::Root(command) => command.run().await,
             Self::Export(command) => command.run(),
+            Self::Backup(command) => command.run(),
             Self::Erase(command) => command.run().await,
             Self::Notify(command) => command.run().await,
             Self::Schema(command) => command.run(),

@@ -1,5 +1,6 @@
 //! `lychgate serve`.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use lychgate_surfaces::Surfaces;
@@ -18,19 +19,25 @@ pub struct Serve {
     /// The address to listen on. Port 0 picks a free one
     #[arg(long, default_value = "127.0.0.1:7450", value_name = "ADDR")]
     listen: String,
+    /// Allow an address that other machines can reach, since a TLS proxy is in front of it
+    #[arg(long)]
+    behind_tls_proxy: bool,
 }
 
 impl Serve {
     pub async fn run(self) -> Result {
-        let surfaces = surfaces().await?;
-        let listener = TcpListener::bind(&self.listen).await;
-        let listener = listener.map_err(|error| {
+        let unusable = |error| {
             fail(
                 "listen",
                 format!("cannot listen on {}: {error}", self.listen),
                 "choose another with `--listen HOST:PORT`",
             )
-        })?;
+        };
+        let addresses =
+            Vec::from_iter(tokio::net::lookup_host(&self.listen).await.map_err(unusable)?);
+        require_private(&addresses, self.behind_tls_proxy)?;
+        let surfaces = surfaces().await?;
+        let listener = TcpListener::bind(addresses.as_slice()).await.map_err(unusable)?;
         let (address, stop, cut_off) =
             (listener.local_addr().map_err(system)?, stop_signal()?, stop_signal()?);
         let _door = Home::find()?.doors().register(address).map_err(system)?;
@@ -39,11 +46,6 @@ impl Serve {
             Some((lychgate_surfaces::notify::Host::Serve, address)),
         )?;
         out!("listening on http://{address}");
-        if !address.ip().is_loopback() {
-            note!(
-                "note: this is plain HTTP, so put a TLS proxy in front before tokens cross a network"
-            );
-        }
         let served = tokio::select! {
             served = lychgate_server::serve(listener, surfaces.clone(), stop) => served,
             () = async { cut_off.await; tokio::time::sleep(DRAIN_TIME_MAX).await } => Ok(()),
@@ -51,6 +53,18 @@ impl Serve {
         surfaces.stop().await;
         notifying.finish().await;
         served.map_err(system)
+    }
+}
+
+/// Tokens must not cross a network in the clear.
+fn require_private(addresses: &[SocketAddr], behind_tls_proxy: bool) -> Result {
+    match addresses.iter().find(|address| !address.ip().to_canonical().is_loopback()) {
+        Some(address) if !behind_tls_proxy => Err(fail(
+            "plain-http",
+            format!("other machines could reach {address}, and the gate speaks plain HTTP"),
+            "put a TLS proxy in front, and add `--behind-tls-proxy`",
+        )),
+        _ => Ok(()),
     }
 }
 
@@ -79,4 +93,25 @@ pub fn stop_signal() -> Result<impl Future<Output = ()> + Send + 'static> {
             _ = terminate.recv() => {}
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::require_private;
+
+    #[test]
+    fn plain_http_stays_on_loopback_unless_a_proxy_is_declared() {
+        for (texts, is_private) in [
+            (&["127.0.0.1:1", "127.9.9.9:1", "[::1]:1", "[::ffff:127.0.0.1]:1"][..], true),
+            (&["0.0.0.0:1"], false),
+            (&["[::]:1"], false),
+            (&["127.0.0.1:1", "10.0.0.1:1"], false),
+        ] {
+            let addresses = Vec::from_iter(texts.iter().map(|text| text.parse().unwrap()));
+            assert_eq!(
+                [false, true].map(|told| require_private(&addresses, told).is_ok()),
+                [is_private, true]
+            );
+        }
+    }
 }

@@ -1,19 +1,21 @@
 //! `lychgate verify`.
 
 use std::fs::File;
-use std::io::BufReader;
-use std::path::PathBuf;
+use std::io::{BufReader, Read};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use indicatif::{ProgressBar, ProgressFinish};
 use lychgate_core::{Digest, Id, Visible};
-use lychgate_ledger::GateKey;
+use lychgate_ledger::{Checkpoint, GateKey};
 use lychgate_verify::export::Covers;
 use lychgate_verify::{Finding, Report, Request, verify};
 
-use crate::fail::{Result, at};
+use crate::fail::{Result, at, fail};
 use crate::show::decision::field;
 use crate::show::{self, Format};
+
+const START_BYTES_MAX: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Verify {
@@ -28,6 +30,9 @@ pub struct Verify {
     /// Require every decision up to this id
     #[arg(long, value_name = "ID")]
     to: Option<Id>,
+    /// Require it to extend what you saw before: an export, a receipt, a `--json` report or a bare checkpoint
+    #[arg(long, value_name = "CHECKPOINT")]
+    since: Option<PathBuf>,
     /// For a receipt signed after the gate's key was rotated: the newer key
     #[arg(long, value_name = "KEY")]
     gate_key: Option<GateKey>,
@@ -45,7 +50,8 @@ impl Verify {
             to: self.to.unwrap_or(Id::MAX),
             conditions: vec![],
         });
-        let request = Request { root: self.root, covers: asked, gate_key: self.gate_key };
+        let since = self.since.as_deref().map(|path| checkpoint_in(path, self.root)).transpose()?;
+        let request = Request { root: self.root, covers: asked, gate_key: self.gate_key, since };
         let report = verify(BufReader::with_capacity(1 << 18, bar.wrap_read(file)), &request)
             .map_err(at(&self.file))?;
         drop(bar);
@@ -60,6 +66,37 @@ impl Verify {
             Finding::NotEstablished => 3,
         }))
     }
+}
+
+/// Each kind of file has it at the start, and an export may go on for gigabytes.
+fn checkpoint_in(path: &Path, root: Digest) -> Result<Checkpoint> {
+    #[derive(serde::Deserialize)]
+    struct Holder {
+        checkpoint: String,
+    }
+    let mut start = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(START_BYTES_MAX).read_to_end(&mut start))
+        .map_err(at(path))?;
+    let start = String::from_utf8_lossy(&start);
+    let start = start.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let held = serde_json::Deserializer::from_str(&start)
+        .into_iter::<Holder>()
+        .next()
+        .and_then(|first| first.ok());
+    let unusable = |why: String| {
+        fail(
+            "checkpoint",
+            format!("{} {why}", path.display()),
+            "give an earlier export, receipt or `verify --json` report of this ledger",
+        )
+    };
+    let checkpoint = Checkpoint::claimed(&held.map_or(start, |held| held.checkpoint))
+        .map_err(|_| unusable("holds no checkpoint".into()))?;
+    if checkpoint.ledger != root {
+        return Err(unusable(format!("is of another ledger, with root {}", checkpoint.ledger)));
+    }
+    Ok(checkpoint)
 }
 
 pub fn print(report: &Report) {
@@ -101,6 +138,9 @@ pub fn print(report: &Report) {
             show::time(report.ends_at)
         ),
     );
+    if let Some(size) = report.extends {
+        field("extends", format!("the {size} records of the earlier checkpoint"));
+    }
     field(
         "decisions",
         format!(

@@ -27,6 +27,7 @@ mod mcp;
 mod memory;
 mod notify;
 mod openapi;
+mod operations;
 mod orders;
 mod parallel;
 mod people;

@@ -58,6 +58,12 @@ impl Sqlite {
         Ok(Self { db, inode, path: path.into(), turnstile: Turnstile::open(path)? })
     }
 
+    /// Copies one moment of it into an empty file, holding up no writer.
+    pub fn copy_to(&self, path: &Path) -> Result<(), StoreError> {
+        self.db.execute("VACUUM INTO CAST(? AS TEXT)", [path.as_os_str().as_encoded_bytes()])?;
+        Ok(Connection::open(path)?.execute_batch("PRAGMA journal_mode = WAL")?)
+    }
+
     fn begin(&mut self) -> Result<(), StoreError> {
         // A file moved into place, as a restore does, must not leave us writing to the old one.
         if self.path.metadata()?.ino() != self.inode {

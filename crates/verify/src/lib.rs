@@ -13,7 +13,7 @@ mod tags;
 use std::io::{self, BufRead};
 
 use lychgate_core::{Digest, FORMAT};
-use lychgate_ledger::GateKey;
+use lychgate_ledger::{Checkpoint, GateKey};
 
 pub use receipt::Receipt;
 pub use report::{Finding, Report};
@@ -22,6 +22,8 @@ use crate::export::{Covers, Header, Lines};
 use crate::replay::Replay;
 use crate::report::Fault;
 
+const ALL_RECORDS: &str = "an export with every record, to compare with the earlier checkpoint";
+
 /// What the auditor brings.
 pub struct Request {
     pub root: Digest,
@@ -29,6 +31,14 @@ pub struct Request {
     pub covers: Option<Covers>,
     /// A later gate key, known from an export, for checking a receipt.
     pub gate_key: Option<GateKey>,
+    /// What they saw before, which the export must extend.
+    pub since: Option<Checkpoint>,
+}
+
+impl Request {
+    pub fn new(root: Digest) -> Self {
+        Self { root, covers: None, gate_key: None, since: None }
+    }
 }
 
 /// An error means that the file could not be read, and says nothing about the ledger.
@@ -49,7 +59,8 @@ fn check(input: impl BufRead, request: &Request, report: &mut Report) -> Result<
     let mut lines = Lines::new(input);
     let first = lines.next_line()?.unwrap_or_default();
     if let Ok(receipt) = serde_json::from_slice::<Receipt>(&first) {
-        return receipt.check(request, report);
+        receipt.check(request, report)?;
+        return request.since.map_or(Ok(()), |_| Err(Fault::Missing(ALL_RECORDS.into())));
     }
     let header = Header::parse(&first)
         .map_err(|cause| Fault::Defeated(format!("line 1 is not an export's header: {cause}")))?;

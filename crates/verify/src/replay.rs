@@ -13,13 +13,14 @@ use crate::export::{Covers, Header, Line};
 use crate::orders::OrderBook;
 use crate::report::{Fault, ensure};
 use crate::tags::TagBook;
-use crate::{Report, Request};
+use crate::{ALL_RECORDS, Report, Request};
 
 const UNREAD_CLAIMS: &str = "the claims of orders whose payloads are not here";
 
 pub struct Replay<'a> {
     header: &'a Header,
     checkpoint: Checkpoint,
+    since: Option<Checkpoint>,
     covers: Covers,
     report: &'a mut Report,
     tree: Frontier,
@@ -79,6 +80,7 @@ impl<'a> Replay<'a> {
         Ok(Self {
             header,
             checkpoint,
+            since: request.since,
             covers,
             report,
             tree,
@@ -129,6 +131,8 @@ impl<'a> Replay<'a> {
         Checkpoint::open(&header.checkpoint, &governance.authority.gate_keys)
             .map_err(|e| Fault::Defeated(e.to_string()))?;
 
+        report.checkpoint = Some(header.checkpoint.clone());
+
         let withheld = || self.unread.iter().filter(|id| !self.erased.contains(id));
         report.withheld = withheld().count() as u64;
         report.erased = self.unread.len() as u64 - report.withheld;
@@ -139,6 +143,15 @@ impl<'a> Replay<'a> {
         }
         let missing = if let Some(version) = self.unknown_semantics {
             format!("a verifier for semantics {version}")
+        } else if let Some(since) = self.since.filter(|_| report.extends.is_none()) {
+            match governance.sparse {
+                true => ALL_RECORDS.into(),
+                false => format!(
+                    "records {} to {}, which the earlier checkpoint has",
+                    checkpoint.size,
+                    since.size.saturating_sub(1)
+                ),
+            }
         } else if governance.sparse && covers != header.covers {
             "the other decisions: this is the export of one".into()
         } else if let Some(id) = withheld().find(|id| covers.includes(**id) && !selected) {
@@ -213,6 +226,14 @@ impl<'a> Replay<'a> {
             rejection => Fault::Defeated(format!("record {id}: {rejection}")),
         })?;
         self.tree.push(*hash, |_| {});
+        if let Some(since) =
+            self.since.filter(|since| since.size == id + 1 && !self.governance.sparse)
+        {
+            ensure(since.tree == self.tree.root(), || {
+                format!("records 0 to {id} are not those of the earlier checkpoint")
+            })?;
+            self.report.extends = Some(since.size);
+        }
         self.report.records += 1;
         self.report.ends_at = record.time.ms;
         Ok(())

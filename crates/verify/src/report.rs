@@ -30,6 +30,12 @@ pub struct Report {
     pub receipt: Option<Id>,
     /// The size of the ledger at the export's checkpoint. Nothing after it is vouched for.
     pub size: u64,
+    /// The export's checkpoint, as its signed note. A later export can be held to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
+    /// The size of the earlier checkpoint that the records were found to extend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extends: Option<u64>,
     /// The time of the last record read.
     pub ends_at: Millis,
     pub records: u64,
@@ -59,6 +65,8 @@ impl Report {
             covers: None,
             receipt: None,
             size: 0,
+            checkpoint: None,
+            extends: None,
             ends_at: 0,
             records: 0,
             acts: 0,

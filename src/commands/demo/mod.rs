@@ -128,7 +128,7 @@ async fn refund(
 }
 
 fn check(export: &[u8], root: Digest, expected: Finding) -> Result {
-    let report = verify(export, &Request { root, covers: None, gate_key: None }).map_err(system)?;
+    let report = verify(export, &Request::new(root)).map_err(system)?;
     super::verify::print(&report);
     expect(report.result == expected)
 }

@@ -253,7 +253,7 @@ impl Rig {
     }
 
     pub fn verify(&self, export: &[u8]) -> Report {
-        verify(export, &Request { root: self.root, covers: None, gate_key: None }).unwrap()
+        verify(export, &Request::new(self.root)).unwrap()
     }
 
     pub async fn assert_verifies(&self) {

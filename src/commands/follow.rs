@@ -1,0 +1,77 @@
+//! `lychgate log --follow`.
+
+use std::io::{BufWriter, Write};
+use std::str::FromStr;
+use std::time::Duration;
+
+use lychgate_core::{Digest, Id, Link};
+use lychgate_gate::{Archive, Condition, Entry, GateError};
+
+use super::log::{fields, line};
+use crate::fail::{Result, fail};
+use crate::show::{self, output_failed, write_line};
+
+const POLL: Duration = Duration::from_millis(100);
+const RECORDS_PER_TURN: u64 = 2_048;
+
+/// A record's id and hash. The hash tells it from one that took its id after a restore.
+#[derive(Clone)]
+pub struct Cursor(Link);
+
+/// Prints each record from `next`, or from after the cursor, until it is stopped.
+pub fn follow(mut next: Id, after: Option<Cursor>, conditions: &[Condition], json: bool) -> Result {
+    let (ledger, mut out) = (super::ledger()?, BufWriter::new(std::io::stdout().lock()));
+    let mut last = after.map(|cursor| cursor.0);
+    loop {
+        // A restore puts another file in the ledger's place.
+        let mut archive = ledger.archive()?;
+        next = last.map_or(Ok(next), |last| place_after(&mut archive, last))?;
+        archive.each_row(next..next.saturating_add(RECORDS_PER_TURN), |row| -> Result {
+            let entry = Entry::new(row)?;
+            last = Some(entry.link());
+            match (entry.meets(conditions), json) {
+                (false, _) => {}
+                (true, false) => write_line(&mut out, format_args!("{}", line(&entry))),
+                (true, true) => {
+                    let mut fields = fields(&entry);
+                    fields.insert(
+                        "cursor".into(),
+                        format!("{}:{}", entry.record.id, entry.hash).into(),
+                    );
+                    write_line(&mut out, format_args!("{}", show::json(&fields)));
+                }
+            }
+            Ok(())
+        })?;
+        out.flush().unwrap_or_else(|error| output_failed(&error));
+        if last.map_or(next, |last| last.id + 1) >= archive.size()? {
+            drop(archive);
+            std::thread::sleep(POLL);
+        }
+    }
+}
+
+fn place_after(archive: &mut Archive, last: Link) -> Result<Id> {
+    match archive.entry(last.id) {
+        Ok(entry) if entry.hash == last.hash => Ok(last.id + 1),
+        Ok(_) | Err(GateError::NotFound(..)) => Err(fail(
+            "cursor",
+            format!("the cursor's record {} is not in this ledger", last.id),
+            "if it was restored, ids are being used again: start with `--from` at its `restored` stasis",
+        )),
+        Err(error) => Err(error.into()),
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let parts = text
+            .split_once(':')
+            .and_then(|(id, hash)| id.parse().ok().zip(hash.parse::<Digest>().ok()));
+        parts
+            .map(|(id, hash)| Self(Link { id, hash }))
+            .ok_or("expected the `cursor` of a line of `log --follow --json`")
+    }
+}
