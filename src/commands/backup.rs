@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use lychgate_core::Visible;
 use lychgate_store::Sqlite;
 
 use crate::fail::{Result, at, fail};
@@ -25,6 +26,13 @@ impl Backup {
             ));
         }
         let folder = path.parent().unwrap_or(Path::new("/"));
+        if folder.canonicalize().ok() == ledger.database().with_file_name(".").canonicalize().ok() {
+            return Err(fail(
+                "usage",
+                "that is the ledger's own folder",
+                "keep a backup elsewhere",
+            ));
+        }
         let copy = tempfile::NamedTempFile::new_in(folder).map_err(at(&self.file))?;
         Sqlite::open(&ledger.database())?.copy_to(copy.path())?;
         copy.as_file().sync_all().map_err(at(&self.file))?;
@@ -32,7 +40,7 @@ impl Backup {
         File::open(folder).and_then(|folder| folder.sync_all()).map_err(at(folder))?;
         out!(
             "Wrote {}. It is a copy of {}, and has no keys.",
-            self.file.display(),
+            Visible(&self.file.to_string_lossy()),
             ledger.database().display()
         );
         Ok(())

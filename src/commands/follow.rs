@@ -2,16 +2,16 @@
 
 use std::io::{BufWriter, Write};
 use std::str::FromStr;
-use std::time::Duration;
 
 use lychgate_core::{Digest, Id, Link};
 use lychgate_gate::{Archive, Condition, Entry, GateError};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::log::{fields, line};
 use crate::fail::{Result, fail};
 use crate::show::{self, output_failed, write_line};
 
-const POLL: Duration = Duration::from_millis(100);
+const POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 const RECORDS_PER_TURN: u64 = 2_048;
 
 /// A record's id and hash. The hash tells it from one that took its id after a restore.
@@ -27,7 +27,11 @@ pub fn follow(mut next: Id, after: Option<Cursor>, conditions: &[Condition], jso
         let mut archive = ledger.archive()?;
         next = last.map_or(Ok(next), |last| place_after(&mut archive, last))?;
         archive.each_row(next..next.saturating_add(RECORDS_PER_TURN), |row| -> Result {
+            if row.id != next {
+                return Err(GateError::Integrity(format!("record {next} is missing")).into());
+            }
             let entry = Entry::new(row)?;
+            next += 1;
             last = Some(entry.link());
             match (entry.meets(conditions), json) {
                 (false, _) => {}
@@ -44,9 +48,12 @@ pub fn follow(mut next: Id, after: Option<Cursor>, conditions: &[Condition], jso
             Ok(())
         })?;
         out.flush().unwrap_or_else(|error| output_failed(&error));
-        if last.map_or(next, |last| last.id + 1) >= archive.size()? {
+        if next >= archive.size()? {
             drop(archive);
-            std::thread::sleep(POLL);
+            // The pause ends early only if whoever reads the output has gone.
+            if poll(&mut [PollFd::new(out.get_ref(), PollFlags::empty())], Some(&POLL)) == Ok(1) {
+                return Ok(());
+            }
         }
     }
 }

@@ -45,6 +45,8 @@ fn a_backup_under_load_is_whole_private_and_can_be_restored() {
     });
     assert_eq!(std::fs::metadata(&backup).unwrap().permissions().mode() & 0o777, 0o600);
     assert!(desk.project.fails(&["backup", &backup]).contains("exists already"));
+    let log = desk.project.database().with_extension("old");
+    assert!(desk.project.fails(&["backup", log.to_str().unwrap()]).contains("own folder"));
     desk.project.ok(&["refuse", "--target", "mail", "--yes"]);
 
     restore(&mut desk, &backup);
@@ -68,9 +70,8 @@ fn a_follower_resumes_after_its_cursor_and_is_told_of_a_restore() {
     assert_eq!(lines.next().unwrap()["args"]["amount"], 2);
     let (mut second, lines) = follow(&desk.project, &["--after", &cursor]);
     assert_eq!(Vec::from_iter(lines.take(2).map(|line| line["args"]["amount"].clone())), [500, 2]);
-    for child in [&mut first, &mut second] {
-        child.kill().and_then(|()| child.wait()).unwrap();
-    }
+    assert!(second.wait().unwrap().success());
+    first.kill().and_then(|()| first.wait()).unwrap();
 
     restore(&mut desk, &backup);
     assert!(
@@ -79,6 +80,9 @@ fn a_follower_resumes_after_its_cursor_and_is_told_of_a_restore() {
             .contains("is not in this ledger")
     );
     assert!(desk.project.fails(&["log", "--follow", "--after", "3"]).contains("`cursor`"));
+    let database = rusqlite::Connection::open(desk.project.database()).unwrap();
+    database.execute("DELETE FROM records WHERE id = 1", []).unwrap();
+    assert!(desk.project.fails(&["log", "--follow"]).contains("record 1 is missing"));
 }
 
 #[test]
@@ -109,6 +113,8 @@ fn an_export_extends_what_was_seen_before_unless_history_was_rewritten() {
         [status(&desk, &old, &old), status(&desk, &old, &new), status(&desk, &one, &old)],
         [0, 3, 3]
     );
+
+    assert_eq!(desk.project.verify(&old, &["--since", &new]).1.get("checkpoint"), None);
 
     let other = Project::new(DESK, "");
     let root = other.ok(&["root"]);

@@ -48,6 +48,7 @@ impl Receipt {
         })?;
         (report.receipt, report.records) = (Some(record.id), 1);
         (report.size, report.ends_at) = (checkpoint.size, record.time.ms);
+        report.checkpoint = request.since.is_none().then(|| self.checkpoint.clone());
         report.attested.push("the signer's authority");
         Ok(())
     }

@@ -131,7 +131,9 @@ impl<'a> Replay<'a> {
         Checkpoint::open(&header.checkpoint, &governance.authority.gate_keys)
             .map_err(|e| Fault::Defeated(e.to_string()))?;
 
-        report.checkpoint = Some(header.checkpoint.clone());
+        // Whoever always keeps the latest report must not lose the checkpoint that this fell short of.
+        let is_advance = self.since.is_none() || report.extends.is_some();
+        report.checkpoint = is_advance.then(|| header.checkpoint.clone());
 
         let withheld = || self.unread.iter().filter(|id| !self.erased.contains(id));
         report.withheld = withheld().count() as u64;

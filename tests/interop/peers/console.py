@@ -77,9 +77,10 @@ def refusing(browser):
     decisions = [f"/records/{agent.reply['decision']}" for agent in (own, other)]
     paths = [*decisions, f"{decisions[0]}/evidence", "/records/0", "/evidence"]
     assert [bearer.open(path) for path in paths] == [200, 404, 404, 404, 404]
+    own.call("read_ticket")
     assert own.refund(500) == "hold:needs_approval"
     bearer.open(f"/records/{own.reply['decision']}")
-    for hidden in ["delivered", "over 100"]:
+    for hidden in ["delivered", "over 100", "untrusted"]:
         expect(bearer.page.locator("main")).not_to_contain_text(hidden)
     for text, found in [("a-1017", 2), ("delivered", 0), ("over 100", 0)]:
         bearer.open(f"/timeline?q={text}")

@@ -85,12 +85,14 @@ pub fn charges(decision: &Decision) -> Option<Markup> {
 }
 
 /// Who proposed it, and in what kind of run.
-pub fn byline(decision: &Decision, payload: Option<&Payload>) -> Markup {
+pub fn byline(decision: &Decision, payload: Option<&Payload>, sees_context: bool) -> Markup {
     html! {
         "by " b { (text(&decision.agent)) } " in " a href={ "/console/timeline?run=" (decision.run) } { "run " (decision.run) }
         @if let Some(harm) = decision.harm { " · harm: " (harm) }
-        @for (name, value) in payload.iter().flat_map(|payload| &payload.actor.attributes) { " " span.tag { (text(name)) ": " (text(value)) } }
-        @for label in &decision.labels { " " span.tag { "label: " (text(label)) } }
+        @if sees_context {
+            @for (name, value) in payload.iter().flat_map(|payload| &payload.actor.attributes) { " " span.tag { (text(name)) ": " (text(value)) } }
+            @for label in &decision.labels { " " span.tag { "label: " (text(label)) } }
+        }
     }
 }
 

@@ -46,7 +46,7 @@ fn card(visit: &Visit, item: &Pending) -> Result<Markup, GateError> {
     Ok(html! {
         article.card id={ "held-" (id) } aria-labelledby={ "title-" (id) } {
             header { h2 id={ "title-" (id) } { (decision::title(held)) } span.quiet { (record_link(id, format!("Decision {id}"))) " · " (time(entry.record.time.ms)) } }
-            p.byline { (decision::byline(held, payload.filter(|_| sees_context))) }
+            p.byline { (decision::byline(held, payload, sees_context)) }
             (decision::causes(held, payload, sees_context))
             @if is_small {
                 (decision::arguments(held, payload))

@@ -102,7 +102,7 @@ impl Traced {
         let is_live = visit.console.source.gate().is_some();
         html! {
             div.heading { h1 { (decision::title(made)) " " (verdict(made.ruling.verdict)) } span.quiet { "Decision " (id) " · " (time(entry.record.time.ms)) } }
-            p.byline { (decision::byline(made, payload.filter(|_| sees_context))) }
+            p.byline { (decision::byline(made, payload, sees_context)) }
             ol.trace { @for (name, part) in steps { @if let Some(part) = part { li { h2 { (name) } (part) } } } }
             div.buttons {
                 @if is_live && visit.viewer.sees_all() && payload.is_some() { a.button href={ "/console/records/" (id) "/evidence" } download { "Download its evidence" } }

@@ -52,9 +52,13 @@ impl Scan {
         let (began, mut entries) = (Instant::now(), Vec::new());
         // No record of a run comes before the run.
         let floor = self.filter.run.trim().parse().unwrap_or(0);
-        let (wanted, marks) = (self.filter.wanted(), self.filter.marks());
+        let wanted = self.filter.wanted();
         // INVARIANT: only what a viewer may read is searched, or how far a page got would tell on the rest.
-        let early = wanted.as_ref().filter(|_| self.viewer.sees_all());
+        let (early, marks) = match self.viewer.sees_all() {
+            true => (wanted.as_ref(), self.filter.marks()),
+            false if self.viewer.has_a_role() => (None, Filter::default().marks()),
+            false => return Ok(Found { entries, rest: None, is_short: true }),
+        };
         while end > floor && entries.len() < ROWS_MAX && began.elapsed() < TIME_MAX {
             let mut ids = Vec::new();
             let start = end.saturating_sub(WINDOW_RECORDS).max(floor);
@@ -70,8 +74,8 @@ impl Scan {
             end = start;
             for id in ids.into_iter().rev() {
                 let entry = archive.entry(id)?;
-                if self.filter.admits(&entry)
-                    && self.is_shown(archive, past, &entry)?
+                if self.is_shown(archive, past, &entry)?
+                    && self.filter.admits(&entry)
                     && wanted.as_ref().is_none_or(|text| self.has(&entry, text))
                 {
                     entries.push(entry);
