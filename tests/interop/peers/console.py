@@ -196,6 +196,16 @@ def looks(browser):
     look(founder, "confirm")
     founder.open("/records/999999")
     look(founder, "missing")
+    lychgate("stasis", "enter")
+    lychgate("key", "new", "../other")
+    lychgate("key", "recover", "c-42", "--public-key", "../other.pub", "--yes")
+    bearer.open()
+    look(bearer, "banners")
+    lychgate("export", "-o", "../export.jsonl")
+    auditor = Person(browser).enter("--export", "../export.jsonl", "--root", lychgate("root"))
+    for path in PAGES[1:]:
+        auditor.open(path)
+        look(auditor, f"export-{path[1:]}")
     return [founder, bearer]
 
 
