@@ -144,7 +144,9 @@ def markup(browser):
             expect(person.page.locator("marquee, main script, main img")).to_have_count(0)
             showing += "<img src=x onerror=alert(1)><marquee>" in person.page.inner_text("main")
         assert showing >= 12, showing
-    expect(auditor.page.locator("form.act")).to_have_count(0)
+    for path in PAGES:
+        auditor.open(path)
+        expect(auditor.page.locator("form.act, a[download]")).to_have_count(0)
     return [founder, auditor]
 
 

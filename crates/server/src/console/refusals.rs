@@ -52,12 +52,12 @@ pub async fn page(visit: Visit) -> Page {
             (form(&charter, name))
             h2 { "Your refusals" }
             @if own.is_empty() { (empty("You have refused nothing.", "That is no consent: the usual rules and approvals still apply.")) }
-            @for (id, refusal) in &own { (card(*id, refusal, refusal.provenance.verified_by == name)) }
+            @for (id, refusal) in &own { (card(&visit, *id, refusal)) }
         }
         @if name.is_none() || !others.is_empty() {
             h2 { @if name.is_some() { "Other people's" } @else { "In force" } }
             @if others.is_empty() { (empty("No refusal is in force.", "Withdrawn ones are in the timeline, under people's acts.")) }
-            @for (id, refusal) in &others { (card(*id, refusal, false)) }
+            @for (id, refusal) in &others { (card(&visit, *id, refusal)) }
             @if all_others > others.len() { p.quiet { "These are the newest of " (count(all_others)) "." } }
         }
         @if let Some(done) = done { h2 { "In your name" } (done) }
@@ -103,11 +103,10 @@ fn form(charter: &Charter, name: &str) -> Markup {
     }
 }
 
-fn card(
-    id: Id,
-    Refusal { refusal_id, bearer_id, scope, expires_at, provenance, .. }: &Refusal,
-    is_own: bool,
-) -> Markup {
+fn card(visit: &Visit, id: Id, refusal: &Refusal) -> Markup {
+    let Refusal { refusal_id, bearer_id, scope, expires_at, provenance, .. } = refusal;
+    let is_own =
+        [bearer_id, &provenance.verified_by].iter().all(|name| visit.viewer.name() == Some(name));
     html! {
         article.card.refusal {
             div {
@@ -116,7 +115,8 @@ fn card(
                 p.quiet {
                     @match expires_at { Some(end) => { "Until " (time(*end)) }, None => "Until it is withdrawn" }
                     @if provenance.verified_by != *bearer_id { " · witnessed by " (text(&provenance.verified_by)) }
-                    " · record " (id) " · " a href={ "/console/records/" (id) "/receipt" } download { "receipt" }
+                    " · record " (id)
+                    @if visit.console.source.gate().is_some() { " · " a href={ "/console/records/" (id) "/receipt" } download { "receipt" } }
                 }
             }
             @if is_own { (act("withdraw", None, html! { input type="hidden" name="id" value=(refusal_id); button { "Withdraw…" } })) }
