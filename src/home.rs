@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use etcetera::BaseStrategy;
-use lychgate_core::Digest;
+use lychgate_core::{Digest, airlock};
 use lychgate_gate::{Archive, Gate, Keyring, Options, SystemClock, random, write_private};
-use lychgate_store::Sqlite;
+use lychgate_store::{Address, Closed, Store, StoreError};
 use lychgate_surfaces::http::Doors;
 
 use crate::fail::{Result, at, fail};
+use crate::place::{self, Place, root_of, variable};
 
 #[derive(Clone)]
 pub struct Home(pub PathBuf);
@@ -23,12 +24,14 @@ pub struct Home(pub PathBuf);
 pub struct Ledger {
     home: Home,
     name: String,
+    /// For one in PostgreSQL: where, and the root that must be found there once it is founded.
+    shared: Option<(Address, Option<Digest>)>,
 }
 
 impl Home {
     pub fn find() -> Result<Self> {
-        let folder = match std::env::var_os("LYCHGATE_HOME").filter(|home| !home.is_empty()) {
-            Some(home) => PathBuf::from(home),
+        let folder = match variable("LYCHGATE_HOME") {
+            Some(home) => home,
             None => {
                 let base = etcetera::base_strategy::choose_native_strategy();
                 let base = base.map_err(|error| fail("home", error, "set LYCHGATE_HOME"))?;
@@ -61,33 +64,56 @@ impl Home {
     /// The ledger that `init` bound to this folder. Nothing inside the folder can select another.
     pub fn ledger_of(&self, project: &Path) -> Result<Option<Ledger>> {
         let name = read_if_there(&self.binding(project))?;
-        Ok(name.map(|name| Ledger { home: self.clone(), name: name.trim().into() }))
+        name.map(|name| self.ledger(name.trim(), project)).transpose()
     }
 
-    pub fn ledger_with_root(&self, root: Digest) -> Result<Ledger> {
+    /// The ledger with this root: in the project's `store` if it names one, or else in this home.
+    pub fn ledger_with_root(&self, root: Digest, project: &Path) -> Result<Ledger> {
         let folders = fs::read_dir(self.0.join("ledgers")).into_iter().flatten().flatten();
-        let mut ledgers = folders.map(|entry| Ledger {
-            home: self.clone(),
-            name: entry.file_name().to_string_lossy().into(),
-        });
-        let found = ledgers.find(|ledger| ledger.root().is_ok_and(|own| own == root));
-        found.ok_or_else(|| {
-            fail("no-ledger", format!("no ledger in {} has that root", self.0.display()), "")
-        })
+        let mut ledgers = folders
+            .filter_map(|entry| self.ledger(&entry.file_name().to_string_lossy(), project).ok());
+        let found = ledgers.find(|ledger| ledger.last_root() == Some(root));
+        let Some(address) = place::configured(project)? else {
+            let help = "for one in PostgreSQL, set `store` in lychgate.toml";
+            let missing = format!("no ledger in {} has that root", self.0.display());
+            return found.ok_or_else(|| fail("no-ledger", missing, help));
+        };
+        // Every home gives it the same name, so that gates can share its anchor.
+        let name = found.map_or_else(|| format!("{:.16}", root.to_string()), |found| found.name);
+        let ledger = Ledger { home: self.clone(), name, shared: Some((address, Some(root))) };
+        self.create()?;
+        fs::create_dir_all(ledger.folder()).map_err(at(&ledger.folder()))?;
+        Ok(ledger)
     }
 
     /// An empty ledger, which belongs to no folder until it is bound.
-    pub fn new_ledger(&self) -> Result<Ledger> {
+    pub fn new_ledger(&self, address: Option<Address>) -> Result<Ledger> {
         self.create()?;
-        let ledger = Ledger { home: self.clone(), name: random::<8>().to_string() };
+        let shared = address.map(|address| (address, None));
+        let ledger = Ledger { home: self.clone(), name: random::<8>().to_string(), shared };
         fs::create_dir(ledger.folder()).map_err(at(&ledger.folder()))?;
-        Sqlite::create(&ledger.database())?;
-        Ok(ledger)
+        let Some(root) = root_of(&mut *ledger.place().create()?)? else { return Ok(ledger) };
+        let help = format!("if that is this project's, join it: `lychgate init --ledger {root}`");
+        Err(fail("store-in-use", format!("{} holds a ledger already", ledger.place()), help))
     }
 
     /// Where a project's logins are. `init` needs them to list tools, so they can precede its ledger.
     pub fn logins(&self, project: &Path) -> Result<PathBuf> {
         Ok(self.ledger_of(project)?.map_or_else(|| self.early_logins(project), |l| l.logins()))
+    }
+
+    fn ledger(&self, name: &str, project: &Path) -> Result<Ledger> {
+        let mut ledger = Ledger { home: self.clone(), name: name.into(), shared: None };
+        let path = ledger.folder().join("store");
+        if let Some(text) = read_if_there(&path)? {
+            let (url, root): (String, Digest) = serde_json::from_str(&text).map_err(at(&path))?;
+            // The config may have its password.
+            let same =
+                place::configured(project).ok().flatten().filter(|own| own.to_string() == url);
+            ledger.shared =
+                Some((same.map_or_else(|| Address::parse(&url, project), Ok)?, Some(root)));
+        }
+        Ok(ledger)
     }
 
     fn early_logins(&self, project: &Path) -> PathBuf {
@@ -101,6 +127,12 @@ impl Home {
 
 impl Ledger {
     pub fn bind(&self, project: &Path) -> Result {
+        let (root, path) = (self.root()?, self.folder().join("store"));
+        match &self.shared {
+            Some((address, _)) => replace(&path, &airlock::to_bytes(&(address.to_string(), root)))?,
+            None if path.exists() => fs::remove_file(&path).map_err(at(&path))?,
+            None => {}
+        }
         let early = self.home.early_logins(project);
         if early.exists() && self.logins().exists() {
             fs::remove_dir_all(&early).map_err(at(&early))?;
@@ -110,27 +142,50 @@ impl Ledger {
         replace(&self.home.binding(project), self.name.as_bytes())
     }
 
-    pub fn database(&self) -> PathBuf {
-        self.folder().join("ledger.db")
+    pub fn place(&self) -> Place {
+        let shared = self.shared.clone().map(|(address, _)| Place::Postgres(address.into()));
+        shared.unwrap_or_else(|| Place::File(self.folder().join("ledger.db")))
     }
 
-    pub fn keyring(&self) -> Keyring {
-        Keyring::new(self.folder().join("gate-keys"))
+    /// The same ledger, in PostgreSQL or else in its own folder.
+    pub fn moved_to(&self, address: Option<Address>) -> Self {
+        Self { shared: address.map(|address| (address, self.last_root())), ..self.clone() }
+    }
+
+    pub fn keyring(&self) -> Result<Keyring> {
+        let keyring = Keyring::new(self.folder().join("gate-keys"));
+        Ok(match variable("LYCHGATE_GATE_KEY") {
+            Some(path) => keyring.mount(path)?,
+            None => keyring,
+        })
     }
 
     pub fn gate(&self) -> Result<Gate> {
-        let (store, anchor) =
-            (Box::new(self.store()?), self.home.0.join("anchors").join(&self.name));
-        Ok(Gate::open(Options {
-            store,
-            keyring: self.keyring(),
-            anchor,
-            clock: Arc::new(SystemClock),
-        })?)
+        let anchors = variable("LYCHGATE_ANCHOR").unwrap_or_else(|| self.home.0.join("anchors"));
+        let (store, keyring, anchor) = (self.store()?, self.keyring()?, anchors.join(&self.name));
+        Ok(Gate::open(Options { store, keyring, anchor, clock: Arc::new(SystemClock) })?)
     }
 
     pub fn archive(&self) -> Result<Archive> {
-        Ok(Archive::new(Box::new(self.store()?)))
+        Ok(Archive::new(self.store()?))
+    }
+
+    /// Fails if it has moved, or if some other ledger is there.
+    pub fn store(&self) -> Result<Box<dyn Store>> {
+        let mut store = self.place().open()?;
+        Closed::of(&mut *store)?.map_or(Ok(()), Err)?;
+        self.require_in(&mut *store).map(|()| store)
+    }
+
+    pub fn require_in(&self, store: &mut dyn Store) -> Result {
+        let Some((address, Some(root))) = &self.shared else { return Ok(()) };
+        match root_of(store)?.ok_or(StoreError::Empty)? {
+            found if found == *root => Ok(()),
+            found => {
+                let other = format!("the ledger in {address} has root {found}, not {root}");
+                Err(fail("other-ledger", other, "check `store` and the root"))
+            }
+        }
     }
 
     pub fn root(&self) -> Result<Digest> {
@@ -194,18 +249,15 @@ impl Ledger {
         self.folder().join("variables.json")
     }
 
-    fn store(&self) -> Result<Sqlite> {
-        if !self.database().exists() {
-            return Err(fail(
-                "no-ledger",
-                format!("{} is missing", self.database().display()),
-                "restore it from a backup",
-            ));
+    /// Its root, with no need for its store to be reachable or open.
+    pub fn last_root(&self) -> Option<Digest> {
+        match &self.shared {
+            Some((_, root)) => *root,
+            None => root_of(&mut *self.place().open().ok()?).ok()?,
         }
-        Ok(Sqlite::open(&self.database())?)
     }
 
-    fn folder(&self) -> PathBuf {
+    pub fn folder(&self) -> PathBuf {
         self.home.0.join("ledgers").join(&self.name)
     }
 }

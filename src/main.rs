@@ -8,6 +8,7 @@ mod desk;
 mod fail;
 mod home;
 mod key;
+mod place;
 mod project;
 mod remote;
 mod replay;

@@ -1,10 +1,11 @@
 //! `lychgate backup`.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use lychgate_core::Visible;
-use lychgate_store::Sqlite;
+use lychgate_store::{Sqlite, StoreError, copy};
 
 use crate::fail::{Result, at, fail};
 
@@ -26,22 +27,40 @@ impl Backup {
             ));
         }
         let folder = path.parent().unwrap_or(Path::new("/"));
-        if folder.canonicalize().ok() == ledger.database().with_file_name(".").canonicalize().ok() {
+        if folder.canonicalize().ok() == ledger.folder().canonicalize().ok() {
             return Err(fail(
                 "usage",
                 "that is the ledger's own folder",
                 "keep a backup elsewhere",
             ));
         }
-        let copy = tempfile::NamedTempFile::new_in(folder).map_err(at(&self.file))?;
-        Sqlite::open(&ledger.database())?.copy_to(copy.path())?;
-        copy.as_file().sync_all().map_err(at(&self.file))?;
-        copy.persist_noclobber(&path).map_err(at(&self.file))?;
+        // A folder of its own, since SQLite makes other files beside the one that it writes.
+        let scratch = tempfile::Builder::new()
+            .prefix(".lychgate-backup-")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(folder);
+        let scratch = scratch.map_err(at(&self.file))?;
+        let (draft, mut store) = (scratch.path().join("ledger.db"), ledger.store()?);
+        copy::<StoreError>(
+            &mut *store,
+            &mut Sqlite::create(&draft)?,
+            "backup",
+            |_, _| {},
+            |_| Ok(()),
+        )?;
+        let file = File::open(&draft).map_err(at(&self.file))?;
+        file.set_permissions(Permissions::from_mode(0o600))
+            .and_then(|()| file.sync_all())
+            .map_err(at(&self.file))?;
+        tempfile::TempPath::try_from_path(draft)
+            .map_err(at(&self.file))?
+            .persist_noclobber(&path)
+            .map_err(at(&self.file))?;
         File::open(folder).and_then(|folder| folder.sync_all()).map_err(at(folder))?;
         out!(
             "Wrote {}. It is a copy of {}, and has no keys.",
             Visible(&self.file.to_string_lossy()),
-            ledger.database().display()
+            ledger.place()
         );
         Ok(())
     }

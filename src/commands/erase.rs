@@ -3,23 +3,28 @@
 use std::collections::BTreeSet;
 
 use lychgate_core::{Act, Id};
-use lychgate_gate::{Entry, GateError};
+use lychgate_gate::{Entry, GateError, Scrubbed};
 use lychgate_server::Submitted;
 
 use super::export::Selection;
+use crate::desk::Desk;
 use crate::fail::{Result, fail};
+use crate::project::config::Length;
 use crate::show;
 use crate::signing::Signing;
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("chosen").required(true).multiple(true).args(["ids", "from", "to", "conditions", "finish"]))]
+#[command(group = clap::ArgGroup::new("chosen").required(true).multiple(true).args(["ids", "from", "to", "conditions", "older_than", "finish"]))]
 pub struct Erase {
     /// The decisions or runs whose payloads to erase, with every identical retry of them
     #[arg(conflicts_with_all = ["from", "to", "conditions"])]
     ids: Vec<Id>,
     #[command(flatten)]
     selection: Selection,
-    /// Only clear the database's log, after an erasure that a reader kept from finishing
+    /// Every payload older than this, such as 90d, except those that are still in use
+    #[arg(long, value_name = "AGE", conflicts_with_all = ["ids", "from", "to", "conditions"])]
+    older_than: Option<Length>,
+    /// Only finish an erasure that was stopped, or that a reader held up
     #[arg(long, exclusive = true)]
     finish: bool,
     #[command(flatten)]
@@ -29,11 +34,26 @@ pub struct Erase {
 impl Erase {
     pub async fn run(self) -> Result {
         let desk = self.signing.reach.desk().await?;
-        let mut archive = desk.require_local()?.1.archive()?;
+        let (gate, ledger) = desk.require_local()?;
         if self.finish {
-            return finished(archive.scrub()?);
+            return finished(gate.finish_erasure().await?);
         }
-        let mut records = BTreeSet::new();
+        if let Some(age) = self.older_than {
+            let old = gate.older_than(age.0).await?;
+            if old.before == 0 {
+                out!("No record is that old.");
+                return Ok(());
+            }
+            note!(
+                "Payloads to erase: all before record {}, except {} that are still in use",
+                old.before,
+                old.except.len()
+            );
+            return self
+                .enact(&desk, Act::Erase { records: BTreeSet::new(), old: Some(old) })
+                .await;
+        }
+        let (mut archive, mut records) = (ledger.archive()?, BTreeSet::new());
         for id in &self.ids {
             let entry = archive.entry(*id)?;
             entry.record.payload.ok_or(GateError::NotFound("payload", *id))?;
@@ -79,27 +99,34 @@ impl Erase {
             records.len(),
             show::brief(&show::json(&records), 200)
         );
+        self.enact(&desk, Act::Erase { records, old: None }).await
+    }
+
+    async fn enact(&self, desk: &Desk, act: Act) -> Result {
         self.signing.confirm("Their verdicts can never be recomputed again. Erase them?")?;
-        self.signing.enact(&desk, Act::Erase { records }).await?.as_ref().map_or(Ok(()), report)
+        self.signing.enact(desk, act).await?.as_ref().map_or(Ok(()), report)
     }
 }
 
 pub fn report(submitted: &Submitted) -> Result {
     out!("Recorded as {}.", submitted.accepted.record.id);
-    finished(submitted.scrubbed)
+    submitted.scrubbed.map_or(Ok(()), finished)
 }
 
-fn finished(scrubbed: bool) -> Result {
-    if scrubbed {
-        out!(
-            "The payloads are gone from the database and its log. Backups and earlier exports still have them."
-        );
-        return Ok(());
-    }
-    let help = "when it has finished, run `lychgate erase --finish`";
-    Err(fail(
-        "erasure-unfinished",
-        "a reader of the database is keeping old copies of the payloads on disk",
-        help,
-    ))
+fn finished(scrubbed: Scrubbed) -> Result {
+    let gone = match scrubbed {
+        Scrubbed::Gone => "the database and its log",
+        Scrubbed::UntilReused => {
+            "the database. PostgreSQL's files and log keep old copies until their space is used again"
+        }
+        Scrubbed::Blocked => {
+            return Err(fail(
+                "erasure-unfinished",
+                "a reader of the database is keeping old copies of the payloads on disk",
+                "when it has finished, run `lychgate erase --finish`",
+            ));
+        }
+    };
+    out!("The payloads are gone from {gone}. Backups and earlier exports still have them.");
+    Ok(())
 }

@@ -12,6 +12,7 @@ use crate::fail::{Result, fail};
 use crate::show::{self, output_failed, write_line};
 
 const POLL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+const ROUNDS_PER_CONNECTION: u32 = 100;
 const RECORDS_PER_TURN: u64 = 2_048;
 
 /// A record's id and hash. The hash tells it from one that took its id after a restore.
@@ -22,9 +23,10 @@ pub struct Cursor(Link);
 pub fn follow(mut next: Id, after: Option<Cursor>, conditions: &[Condition], json: bool) -> Result {
     let (ledger, mut out) = (super::ledger()?, BufWriter::new(std::io::stdout().lock()));
     let mut last = after.map(|cursor| cursor.0);
-    loop {
-        // A restore puts another file in the ledger's place.
-        let mut archive = ledger.archive()?;
+    // A restore puts another file in the ledger's place, and a move closes any store.
+    let (mut kept, is_file) = (None, ledger.place().address().is_none());
+    for round in (0..ROUNDS_PER_CONNECTION).cycle() {
+        let mut archive = kept.take().filter(|_| round > 0).map_or_else(|| ledger.archive(), Ok)?;
         next = last.map_or(Ok(next), |last| place_after(&mut archive, last))?;
         archive.each_row(next..next.saturating_add(RECORDS_PER_TURN), |row| -> Result {
             if row.id != next {
@@ -48,14 +50,16 @@ pub fn follow(mut next: Id, after: Option<Cursor>, conditions: &[Condition], jso
             Ok(())
         })?;
         out.flush().unwrap_or_else(|error| output_failed(&error));
-        if next >= archive.size()? {
-            drop(archive);
-            // The pause ends early only if whoever reads the output has gone.
-            if poll(&mut [PollFd::new(out.get_ref(), PollFlags::empty())], Some(&POLL)) == Ok(1) {
-                return Ok(());
-            }
+        let is_at_end = next >= archive.size()?;
+        kept = (!is_file).then_some(archive);
+        // The pause ends early only if whoever reads the output has gone.
+        if is_at_end
+            && poll(&mut [PollFd::new(out.get_ref(), PollFlags::empty())], Some(&POLL)) == Ok(1)
+        {
+            break;
         }
     }
+    Ok(())
 }
 
 fn place_after(archive: &mut Archive, last: Link) -> Result<Id> {

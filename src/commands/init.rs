@@ -29,7 +29,7 @@ pub struct Init {
     /// Sign with this SSH key instead of making one. For a key in ssh-agent, its .pub file
     #[arg(long, env = "LYCHGATE_KEY", value_name = "PATH")]
     key: Option<PathBuf>,
-    /// Bind this folder to the existing ledger with this root, as after moving the project
+    /// Bind this folder to the existing ledger with this root, as after moving the project, or to join one in PostgreSQL
     #[arg(long, value_name = "ROOT")]
     ledger: Option<Digest>,
 }
@@ -40,7 +40,8 @@ impl Init {
         let project = Project::nearest()?
             .unwrap_or(Project { folder: std::env::current_dir().map_err(system)? });
         if let Some(root) = self.ledger {
-            let ledger = home.ledger_with_root(root)?;
+            let ledger = home.ledger_with_root(root, &project.folder)?;
+            ledger.store()?;
             confirm(self.yes, &format!("Bind {} to that ledger?", project.folder.display()))?;
             ledger.bind(&project.folder)?;
         }
@@ -85,7 +86,8 @@ impl Init {
         show::charter::warnings(&charter, |name| name == founder);
         confirm(self.yes, &format!("Start a ledger with this, signed by {founder}?"))?;
 
-        let ledger = found(&home, &founder, self.key.as_deref(), charter, self.yes).await?;
+        let ledger = home.new_ledger(crate::place::configured(&project.folder)?)?;
+        found(&home, &ledger, &founder, self.key.as_deref(), charter, self.yes).await?;
         let has_imported = variables.is_some() && !pins.is_empty();
         write_missing(&project, &ledger, missing, variables)?;
         // Last, so that an interrupted `init` leaves the folder free to try again.
@@ -96,20 +98,20 @@ impl Init {
     }
 }
 
-/// Makes a ledger with its founder, its first charter and the delegation that `lychgate mcp` uses.
+/// Gives an empty ledger its founder, its first charter and the delegation that `lychgate mcp` uses.
 pub async fn found(
     home: &Home,
+    ledger: &Ledger,
     founder: &str,
     key: Option<&Path>,
     charter: Arc<Charter>,
     yes: bool,
-) -> Result<Ledger> {
-    home.create()?;
+) -> Result {
     let path = key.map_or_else(|| home.default_key(), Into::into);
     if key.is_none() && !path.exists() {
         KeyFile::generate()?.save(&path)?;
     }
-    let (key, ledger) = (Key::load(&path)?, home.new_ledger()?);
+    let key = Key::load(&path)?;
     let local = Terms {
         holder: Holder::Agent,
         name: LOCAL_AGENT.into(),
@@ -123,7 +125,7 @@ pub async fn found(
             format: FORMAT,
             founder: founder.into(),
             key: key.public()?,
-            gate: ledger.keyring().generate()?,
+            gate: ledger.keyring()?.generate()?,
         },
         Act::Ratify { replaces: None, charter },
         Act::Delegate(local),
@@ -135,8 +137,7 @@ pub async fn found(
             root.get_or_insert(accepted.record.hash);
         }
     }
-    ledger.set_usual_key(&path)?;
-    Ok(ledger)
+    ledger.set_usual_key(&path)
 }
 
 fn check(charter: &Arc<Charter>, founder: &str) -> Result {

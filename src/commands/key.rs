@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use lychgate_core::{Act, Rejection};
 use lychgate_gate::{KeyFile, random};
 
+use super::gate_key;
 use super::people::confirm_and_enact;
 use crate::fail::Result;
 use crate::home::Home;
@@ -23,12 +24,18 @@ pub enum KeyCommand {
         /// The new key, or its .pub file [default: make one]
         #[arg(long, value_name = "PATH")]
         to: Option<PathBuf>,
-        /// Replace the gate's key instead. This takes the ratifiers' quorum
+        /// Replace this machine's gate key instead. This takes the ratifiers' quorum
         #[arg(long, conflicts_with = "to")]
         gate: bool,
         #[command(flatten)]
         signing: Signing,
     },
+    /// Make a key for one more gate, and ratify it
+    Add(gate_key::Add),
+    /// List the gates' ratified keys
+    List(gate_key::List),
+    /// Stop trusting a gate's key. Old evidence still verifies
+    Remove(gate_key::Remove),
     /// As ratifiers, propose a new key for someone who lost theirs. The old key has a week to revoke this
     Recover {
         name: String,
@@ -56,11 +63,10 @@ impl KeyCommand {
                 out!("{}", key.public());
                 Ok(())
             }
-            Self::Rotate { gate: true, signing, .. } => {
-                let desk = signing.reach.desk().await?;
-                let keys = [desk.require_local()?.1.keyring().generate()?].into();
-                confirm_and_enact(&desk, &signing, Act::GateKeys { keys }).await
-            }
+            Self::Add(command) => command.run().await,
+            Self::List(command) => command.run().await,
+            Self::Remove(command) => command.run().await,
+            Self::Rotate { gate: true, signing, .. } => gate_key::rotate(&signing).await,
             Self::Rotate { to, signing, .. } => rotate(to, &signing).await,
             Self::Recover { name, public_key: file, signing } => {
                 confirm_and_enact(

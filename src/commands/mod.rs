@@ -14,6 +14,7 @@ mod erase;
 mod explain;
 mod export;
 mod follow;
+mod gate_key;
 mod init;
 mod key;
 mod labels;
@@ -21,6 +22,7 @@ mod log;
 mod login;
 mod mcp;
 mod memory;
+mod migrate;
 mod notify;
 mod pending;
 mod people;
@@ -132,6 +134,8 @@ pub enum Command {
     Verify(verify::Verify),
     /// Copy the ledger's database, even while gates are running
     Backup(backup::Backup),
+    /// Move the ledger to the store that the config names, with the same root
+    Migrate(migrate::Migrate),
     /// Remove chosen payloads for good, by a signed record
     Erase(erase::Erase),
     /// Try a receiver of notifications, or see what is waiting for each
@@ -216,6 +220,7 @@ impl Command {
             Self::Root(command) => command.run().await,
             Self::Export(command) => command.run(),
             Self::Backup(command) => command.run(),
+            Self::Migrate(command) => command.run(),
             Self::Erase(command) => command.run().await,
             Self::Notify(command) => command.run().await,
             Self::Schema(command) => command.run(),

@@ -8,7 +8,7 @@ use lychgate_surfaces::notify::{Host, Notifier, Notifying};
 use serde_json::json;
 
 use super::serve::surfaces;
-use crate::fail::{Result, fail, system};
+use crate::fail::{Result, fail};
 use crate::show::Format;
 
 #[derive(clap::Subcommand)]
@@ -44,7 +44,7 @@ impl Notify {
                 let (mut rows, size) =
                     (Vec::new(), surfaces.gate.read(|all, _| all.activity.size).await?);
                 for (name, receiver) in &charter.notify {
-                    let (left, next) = notifier.backlog(name).map_err(system)?;
+                    let (left, next) = notifier.backlog(name).await?;
                     rows.push(json!({
                         "name": name, "format": receiver.format, "events": receiver.events,
                         "waiting": left.waiting, "unread": size.saturating_sub(next), "given_up": left.given_up,

@@ -26,6 +26,7 @@ impl Ratify {
     pub async fn run(self) -> Result {
         let (project, signing) = (Project::find()?, self.signing);
         let (config, policy) = (project.config()?, PolicyFiles::read(&project)?);
+        crate::place::configured(&project.folder)?;
         let desk = signing.reach.desk().await?;
         // With no key, a gate elsewhere shows nothing. Whoever signs will be shown the difference.
         let is_blind = signing.prepare.is_some() && desk.local().is_none();

@@ -79,6 +79,9 @@ pub async fn surfaces() -> Result<Surfaces> {
     {
         note!("note: stasis {id} is in force; see `lychgate stasis status`");
     }
+    if let Err(error @ lychgate_gate::GateError::NoGateKey) = gate.ready().await {
+        return Err(error.into());
+    }
     let enclosure = super::run::enclosure(&Home::find()?, &project, &ledger, &gate)?;
     Ok(Surfaces::new(enclosure.into(), project.launcher(Some(&ledger))?))
 }

@@ -11,14 +11,17 @@ pub mod slips;
 mod starter;
 
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use lychgate_gate::Gate;
+use lychgate_store::Address;
 use lychgate_surfaces::files::Changes;
 use lychgate_surfaces::mcp::Launcher;
 
 pub use self::policy::PolicyFiles;
 use crate::fail::{Result, fail, system};
 use crate::home::{Home, Ledger, read_if_there};
+use crate::place;
 
 pub const CONFIG: &str = "lychgate.toml";
 pub const STARTER_POLICY: (&str, &str) = ("policy/policy.rego", include_str!("starter.rego"));
@@ -45,10 +48,57 @@ impl Project {
     }
 
     pub fn ledger(&self, home: &Home) -> Result<Ledger> {
-        home.ledger_of(&self.folder)?.ok_or_else(|| {
-            let help = "run `lychgate init`; if the folder has moved, `lychgate init --ledger ROOT` keeps its ledger";
-            fail("no-ledger", format!("{} has no ledger in {}", self.folder.display(), home.0.display()), help)
-        })
+        let Some(ledger) = home.ledger_of(&self.folder)? else { return self.joined(home) };
+        // A person must be able to refuse or to stop things whatever the config says.
+        static TOLD: Once = Once::new();
+        TOLD.call_once(|| {
+            if self.is_misplaced(&ledger) {
+                note!(
+                    "note: the ledger is still in {}; `lychgate migrate` moves it",
+                    ledger.place()
+                );
+            }
+        });
+        Ok(ledger)
+    }
+
+    /// Whether `store` names some place other than the ledger's.
+    pub fn is_misplaced(&self, ledger: &Ledger) -> bool {
+        let shown = |address: Option<&Address>| address.map(Address::to_string);
+        place::configured(&self.folder)
+            .is_ok_and(|named| shown(named.as_ref()) != shown(ledger.place().address()))
+    }
+
+    /// The ledger of a gate that keeps nothing between starts, which its variables name.
+    fn joined(&self, home: &Home) -> Result<Ledger> {
+        let root = std::env::var("LYCHGATE_ROOT").ok().filter(|root| !root.is_empty());
+        let help = match (place::configured(&self.folder).is_ok_and(|named| named.is_none()), root)
+        {
+            (true, _) => {
+                "run `lychgate init`; if the folder has moved, `lychgate init --ledger ROOT` keeps its ledger"
+            }
+            (false, None) => {
+                "`lychgate init` starts one; to join one, run `lychgate init --ledger ROOT` or set $LYCHGATE_ROOT"
+            }
+            (false, Some(_)) if place::variable("LYCHGATE_ANCHOR").is_none() => {
+                let help = "set $LYCHGATE_ANCHOR to a folder that outlives this gate, and is not restored with the database";
+                return Err(fail(
+                    "no-anchor",
+                    "this gate has nowhere to keep a checkpoint, so it could miss a restore",
+                    help,
+                ));
+            }
+            (false, Some(root)) => {
+                let unusable =
+                    |_| fail("usage", "$LYCHGATE_ROOT is no root", "`lychgate root` prints it");
+                return home.ledger_with_root(root.trim().parse().map_err(unusable)?, &self.folder);
+            }
+        };
+        Err(fail(
+            "no-ledger",
+            format!("{} has no ledger in {}", self.folder.display(), home.0.display()),
+            help,
+        ))
     }
 
     pub fn read(&self, name: impl AsRef<Path>) -> Result<Option<String>> {
@@ -83,7 +133,7 @@ fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
 }
 
-fn parse_toml<T: serde::de::DeserializeOwned>(
+pub fn parse_toml<T: serde::de::DeserializeOwned>(
     name: &dyn std::fmt::Display,
     text: &str,
 ) -> Result<T> {

@@ -5,6 +5,8 @@ pub mod forge;
 pub mod github;
 pub mod login;
 pub mod model;
+#[path = "../postgres/schema.rs"]
+mod schema;
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
@@ -20,6 +22,8 @@ pub struct Project {
     scratch: TempDir,
     pub folder: PathBuf,
     pub home: PathBuf,
+    /// Where its ledger is, when the suite runs on PostgreSQL.
+    pub store: Option<String>,
 }
 
 impl Project {
@@ -28,7 +32,7 @@ impl Project {
         let scratch = tempfile::tempdir().unwrap();
         let (folder, home) = (scratch.path().join("café project"), scratch.path().join("home"));
         std::fs::create_dir(&folder).unwrap();
-        Self { scratch, folder, home }
+        Self { scratch, folder, home, store: schema::fresh() }
     }
 
     /// A ratified project. `policy` is the rules, without the `package` line.
@@ -96,6 +100,7 @@ impl Project {
             .args(args)
             .current_dir(&self.folder)
             .env("LYCHGATE_HOME", &self.home)
+            .envs(self.store.iter().map(|store| ("LYCHGATE_STORE", store)))
             .stdin(Stdio::null());
         command
     }

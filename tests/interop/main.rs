@@ -11,6 +11,7 @@ mod console;
 mod durability;
 mod examples;
 mod fidelity;
+mod fleet;
 mod git;
 mod import;
 mod leftovers;

@@ -37,6 +37,11 @@ pub fn conformance_suite() -> PathBuf {
     installed("CONFORMANCE_MODULES").join("@modelcontextprotocol/conformance")
 }
 
+/// The folder of its programs.
+pub fn postgres() -> PathBuf {
+    installed("POSTGRES")
+}
+
 pub fn old_node() -> PathBuf {
     installed("OLD_NODE").join("node")
 }

@@ -2,6 +2,8 @@
 
 mod agentdojo;
 mod bench;
+#[path = "../../tests/postgres/cluster.rs"]
+mod cluster;
 mod process;
 mod tools;
 mod workspace;
@@ -11,12 +13,31 @@ use std::process::{Command, ExitCode};
 use anyhow::Result;
 use clap::Parser;
 
+use crate::cluster::Cluster;
 use crate::process::Run;
+
+/// The command's tests that a store bears on.
+const OF_STORES: [&str; 12] = [
+    "approvals::",
+    "console::",
+    "delegation::",
+    "evidence::",
+    "intents::",
+    "memory::",
+    "notify::",
+    "orders::",
+    "parallel::",
+    "people::",
+    "refusals::",
+    "stasis::",
+];
+/// Tests with this in their name open SQLite's own file. `tests/interop/fleet` has their like.
+const OF_THE_FILE: &str = "sqlite";
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
-    /// Test against OPA, the MCP SDKs, OpenSSH, strace, and real clients and agents in the sandbox
+    /// Test against OPA, PostgreSQL, the MCP SDKs, OpenSSH, strace, and real clients and agents in the sandbox
     Interop {
         /// Passed on to the tests, such as part of a test's name
         #[arg(allow_hyphen_values = true)]
@@ -45,6 +66,7 @@ fn main() -> ExitCode {
 }
 
 fn interop(filter: &[String]) -> Result<()> {
+    let on_postgres = suites_on_postgres(filter);
     workspace::cargo()
         .args(["test", "--workspace", "--no-fail-fast", "--test", "opa", "--test", "interop", "--"])
         .args(filter)
@@ -56,8 +78,26 @@ fn interop(filter: &[String]) -> Result<()> {
         .env("CONFORMANCE_NODE", tools::conformance_node()?)
         .env("CONFORMANCE_MODULES", tools::conformance_modules()?)
         .env("OLD_NODE", tools::old_node()?)
+        .env("POSTGRES", tools::postgres()?)
         .env("PATH", tools::path_with_system_programs()?)
         .run()
+        .and(on_postgres)
+}
+
+/// Runs again, on PostgreSQL, what `cargo test` runs on SQLite.
+fn suites_on_postgres(filter: &[String]) -> Result<()> {
+    let programs = tools::postgres()?;
+    let cluster = Cluster::start(&programs, "max_connections = 200")?;
+    let run = |suites: &[&str], names: &[&str]| {
+        let mut cargo = workspace::cargo();
+        cargo.args(["test", "--workspace", "--no-fail-fast"]).args(suites);
+        cargo.args(["--", "--skip", OF_THE_FILE]).args(filter);
+        cargo.args(if filter.is_empty() { names } else { &[] });
+        cargo.env("POSTGRES", &programs).env("SUITE_STORE", cluster.url()).run()
+    };
+    let libraries = run(&["--test", "stores", "--test", "gate"], &[]);
+    let is_asked = filter.iter().all(|name| OF_STORES.iter().any(|of| name.starts_with(of)));
+    if is_asked { run(&["--test", "cli"], &OF_STORES).and(libraries) } else { libraries }
 }
 
 fn ruff() -> Result<()> {

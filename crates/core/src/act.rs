@@ -115,7 +115,16 @@ pub enum Act {
     },
     Erase {
         records: BTreeSet<Id>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        old: Option<Cutoff>,
     },
+}
+
+/// Every record before an id, but for some.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cutoff {
+    pub before: Id,
+    pub except: BTreeSet<Id>,
 }
 
 /// The hold's hash binds the action, the agent, the run and the causes that were shown.
@@ -144,6 +153,12 @@ pub struct GrantTerms {
     pub args: Patterns,
     /// A run must have these.
     pub attributes: Attributes,
+}
+
+impl Cutoff {
+    pub fn covers(&self, id: Id) -> bool {
+        id < self.before && !self.except.contains(&id)
+    }
 }
 
 impl Statement {

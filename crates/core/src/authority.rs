@@ -31,6 +31,10 @@ pub struct Authority {
     pub refusals: Refusals,
     pub stases: BTreeMap<Id, Stasis>,
     pub facts: BTreeMap<String, Fact>,
+    /// When a restore was last noticed, or zero.
+    pub restored_at: Millis,
+    /// The latest record by which a ratifier accepted the clock.
+    pub clock_accepted: Option<Id>,
     pub(crate) nonces: BTreeSet<Hex<16>>,
     history: SurfaceHistory,
     #[serde(skip)]

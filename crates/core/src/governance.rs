@@ -95,6 +95,7 @@ impl Governance {
             Event::Alarm { cause } => {
                 if *cause == StasisCause::Restored {
                     self.activity.orders.note_restore(at.id, self.activity.time);
+                    self.authority.restored_at = time;
                 }
                 self.enter_stasis(at, None, *cause, None, "", time)
             }

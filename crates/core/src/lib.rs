@@ -37,7 +37,7 @@ mod state;
 mod tally;
 mod text;
 
-pub use act::{Act, Approval, GrantTerms, Statement, Witnessing};
+pub use act::{Act, Approval, Cutoff, GrantTerms, Statement, Witnessing};
 pub use action::{Actor, Attributes, Harm, Intent, Kind, Proposal, Source};
 pub use activity::{Activity, Open, Run};
 pub use assess::{Assessment, Judgement, Rulebook, Surface, meets_schema};

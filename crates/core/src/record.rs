@@ -44,6 +44,8 @@ pub struct Stamp {
 
 words!(TimeSource {
     System = "system",
+    /// The clock of the database that the gates share.
+    Database = "database",
     /// The last trusted time plus the machine's elapsed time, while its clock is in doubt.
     Elapsed = "elapsed",
 });

@@ -59,6 +59,8 @@ pub struct Refusals {
     strangers: BTreeMap<String, PersonKey>,
     /// Restored refusals whose bearer the restored charter does not name. They bind every bearer.
     unbound: BTreeSet<Id>,
+    /// The latest record that made or withdrew one.
+    pub changed: Option<Id>,
     /// Built on the first decision, so that a person's command need not wait for it.
     #[serde(skip)]
     index: OnceLock<Index>,
@@ -209,6 +211,7 @@ impl Refusals {
         }
         self.ids.insert(refusal.refusal_id.clone(), id);
         self.standing.insert(id, refusal.clone());
+        self.changed = Some(id);
         Ok(())
     }
 

@@ -66,6 +66,7 @@ fn check(batch: &mut Batch<'_>, signed: &Signed) -> Result<(), GateError> {
     match signed.act() {
         Act::Refuse(refusal) => check_refusal(&authority.charter, refusal),
         Act::Approve(approval) => {
+            batch.require_semantics()?;
             let witnessed =
                 approval.witnessing.as_ref().map(|witnessing| witnessing.bearer.as_str());
             check_standing(batch, approval.hold.id, &by, witnessed)

@@ -6,14 +6,21 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use lychgate_core::{Act, Hex, Millis, Signed, StasisCause, airlock};
+use lychgate_core::{Act, Digest, Hex, Id, Millis, Signed, StasisCause, airlock};
+use lychgate_ledger::Checkpoint;
+use lychgate_store::Store;
 use serde::{Deserialize, Serialize};
 
-use crate::GateError;
+use crate::chain::Chain;
+use crate::{GateError, archive};
 
+/// The start of the keys by which the store lists refusals and withdrawals.
+pub const INDEX: &[u8] = b"r";
 /// The mark is overwritten in place, so that it can still be written on a full disk.
-const MARK_BYTES: usize = 512;
+const MARK_BYTES: usize = 768;
+const READS_MAX: usize = 3;
 
+/// Gates may share one, or each have their own.
 pub struct Anchor {
     folder: PathBuf,
     mark: File,
@@ -21,14 +28,35 @@ pub struct Anchor {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
-    /// A checkpoint that was durable when this was written.
+    /// A checkpoint that was durable when this was written. The copy has the refusals under it.
     pub checkpoint: Option<String>,
-    /// A boot, its elapsed time, and the ledger's time at that moment.
-    pub moment: Option<(Hex<8>, Millis, Millis)>,
+    /// The ledger's time there. A restore that was noticed after it is not noticed again.
+    pub time: Millis,
+    pub moment: Option<Moment>,
     /// The first and last of a run of failed writes, if none has succeeded since.
     pub failing: Option<(Millis, Millis)>,
     /// A stasis that could not be recorded when its cause arose.
     pub owed: Option<StasisCause>,
+}
+
+/// A machine's elapsed time, and the ledger's time and size then.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Moment {
+    pub boot: Hex<8>,
+    pub elapsed: Millis,
+    pub time: Millis,
+    pub size: u64,
+}
+
+impl Mark {
+    pub fn claimed(&self) -> Option<Checkpoint> {
+        Checkpoint::claimed(self.checkpoint.as_deref()?).ok()
+    }
+
+    pub fn move_to(&mut self, chain: &Chain) {
+        self.checkpoint = chain.note().cloned();
+        self.time = chain.governance.activity.time.max(chain.governance.authority.restored_at);
+    }
 }
 
 impl Anchor {
@@ -43,21 +71,43 @@ impl Anchor {
     }
 
     /// The mark is not synced, so a power cut may leave an older one or none. Neither is an alarm.
+    /// Nor is one that is read while another gate writes it, which its digest shows.
     pub fn read(&self) -> Mark {
-        let mut bytes = [0; MARK_BYTES];
-        let read = self.mark.read_exact_at(&mut bytes, 0).ok();
-        read.and_then(|()| serde_json::from_slice(bytes.trim_ascii_end()).ok()).unwrap_or_default()
+        let read = |_| {
+            let mut bytes = [0; MARK_BYTES];
+            self.mark.read_exact_at(&mut bytes, 0).ok()?;
+            let (digest, text) = bytes.trim_ascii_end().split_at_checked(64)?;
+            (digest == Digest::of(text).to_string().as_bytes()).then_some(())?;
+            serde_json::from_slice(text).ok()
+        };
+        (0..READS_MAX).find_map(read).unwrap_or_default()
     }
 
     pub fn write(&self, mark: &Mark) {
-        let mut bytes = airlock::to_bytes(mark);
+        let text = airlock::to_bytes(mark);
+        let mut bytes = [Digest::of(&text).to_string().into_bytes(), text].concat();
         bytes.resize(MARK_BYTES, b' ');
         if let Err(error) = self.mark.write_all_at(&bytes, 0) {
             tracing::warn!("cannot keep a checkpoint in {}: {error}", self.folder.display());
         }
     }
 
-    /// Durably adds refusals or withdrawals to the outside copy.
+    /// Adds the refusals and withdrawals from record `from` on, whichever gate took them. The mark
+    /// may move only if this says `true`.
+    pub fn catch_up(&self, from: Id, chain: &Chain, store: &mut dyn Store) -> bool {
+        let mut acts = Vec::new();
+        let mut read = || {
+            let ids = from..chain.tree.size();
+            for id in store.keyed(INDEX)?.into_iter().filter(|id| ids.contains(id)) {
+                acts.extend(archive::entry(store, id)?.signed().cloned());
+            }
+            Ok(())
+        };
+        let is_behind = chain.governance.authority.refusals.changed >= Some(from);
+        !is_behind || is_kept(read().and_then(|()| self.keep(&acts)))
+    }
+
+    /// Durably adds refusals or withdrawals to the outside copy. One may be added twice.
     pub fn keep(&self, acts: &[Signed]) -> Result<(), GateError> {
         if acts.is_empty() {
             return Ok(());
@@ -101,4 +151,10 @@ impl Anchor {
     fn refusals_path(&self) -> PathBuf {
         self.folder.join("refusals.jsonl")
     }
+}
+
+/// The ledger has them, so a failure here only leaves the mark behind until it passes.
+pub fn is_kept(kept: Result<(), GateError>) -> bool {
+    kept.inspect_err(|error| tracing::warn!("the outside copy of refusals is behind: {error}"))
+        .is_ok()
 }

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use lychgate_core::{
-    Act, Decision, Digest, Event, Governance, Id, Link, Payload, Record, RunPayload,
+    Act, Decision, Digest, Event, Governance, Hex, Id, Link, Payload, Record, RunPayload, Signed,
 };
 use lychgate_ledger::{Checkpoint, Node, inclusion_proof, leaf_hash};
-use lychgate_store::{Payloads, Row, Store};
+use lychgate_store::{Changes, Payloads, Row, Store};
 
 use crate::GateError;
 
@@ -110,9 +110,24 @@ impl Archive {
         Ok(governance)
     }
 
-    /// Finishes an erasure. `false` if a reader kept old copies in the store's log.
-    pub fn scrub(&mut self) -> Result<bool, GateError> {
-        Ok(self.store.scrub()?)
+    /// Takes a job that one connection to the ledger at a time may have. `false` if it is taken.
+    pub fn take_post(&mut self, name: &str) -> Result<bool, GateError> {
+        let post = Hex::<4>::from_prefix(&Digest::of(name.as_bytes()).0);
+        Ok(self.store.take_post(u32::from_be_bytes(post.0))?)
+    }
+
+    pub fn leave_post(&mut self) {
+        self.store.leave_post();
+    }
+
+    /// What the holder of a post has left for the next. It is no part of the ledger.
+    pub fn memo(&mut self, post: &str) -> Result<Option<Vec<u8>>, GateError> {
+        Ok(self.store.value(&format!("memo {post}"))?)
+    }
+
+    pub fn leave_memo(&mut self, post: &str, memo: Vec<u8>) -> Result<(), GateError> {
+        let memo = Changes::value(&format!("memo {post}"), memo);
+        Ok(self.store.change(|_, turn| turn.require_open().map(|()| memo))?)
     }
 }
 
@@ -141,8 +156,12 @@ impl Entry {
     }
 
     pub fn act(&self) -> Option<&Act> {
+        self.signed().map(Signed::act)
+    }
+
+    pub fn signed(&self) -> Option<&Signed> {
         if let Event::Act(signed) | Event::Restored(signed) = &self.record.event {
-            Some(signed.act())
+            Some(signed)
         } else {
             None
         }

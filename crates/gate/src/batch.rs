@@ -1,15 +1,15 @@
 //! The records of one commit, while they are being decided.
 
 use lychgate_core::{
-    Act, Digest, Event, Governance, Id, Link, Millis, Record, Signed, Stamp, TimeSource, airlock,
+    Act, Charter, Digest, Event, Governance, Id, Link, Millis, Record, Signed, Stamp, airlock,
 };
 use lychgate_ledger::leaf_hash;
-use lychgate_store::{Row, Store};
+use lychgate_store::{Changes, Order, Row, Store};
 
 use crate::archive::{self, Entry};
 use crate::chain::Chain;
 use crate::secret::Tagger;
-use crate::{GateError, Keyring};
+use crate::{GateError, Keyring, anchor, erasure};
 
 pub struct Batch<'a> {
     pub chain: &'a mut Chain,
@@ -19,19 +19,10 @@ pub struct Batch<'a> {
     pub recalls: &'a parking_lot::Mutex<crate::recall::Recalls>,
     pub stamp: Stamp,
     /// What the clock reads, which `stamp` leaves while the clock is in doubt.
-    pub wall: Millis,
+    pub clock: Stamp,
     /// The machine's elapsed time, from which permits expire.
     pub elapsed: Millis,
-    pub writes: Writes,
-}
-
-#[derive(Default)]
-pub struct Writes {
-    pub rows: Vec<Row>,
-    pub keys: Vec<(Vec<u8>, Id)>,
-    /// Each order's target, id and expiry.
-    pub orders: Vec<(String, Id, Millis)>,
-    pub erasures: Vec<Id>,
+    pub writes: Changes,
     /// For the copy outside the database.
     pub refusals: Vec<Signed>,
     pub withdrawals: Vec<Signed>,
@@ -73,10 +64,9 @@ impl Batch<'_> {
         event: Event,
         payload: Option<Sealed>,
     ) -> Result<(Link, Record), GateError> {
-        let accepted_clock = Stamp { ms: self.wall, source: TimeSource::System, error_ms: 1 };
         let record = Record {
             id: self.next_id(),
-            time: if self.governance().resets_time(&event) { accepted_clock } else { self.stamp },
+            time: if self.governance().resets_time(&event) { self.clock } else { self.stamp },
             governance: self.governance().authority.head,
             payload: payload.as_ref().map(|payload| payload.digest),
             event,
@@ -85,18 +75,31 @@ impl Batch<'_> {
         let link = Link { id: record.id, hash: leaf_hash(&bytes) };
         let nodes = self.chain.extend(&record, link.hash)?;
         self.stamp = record.time;
-        if let Event::Act(signed) = &record.event {
+        if let Event::Act(signed) | Event::Restored(signed) = &record.event {
             match signed.act() {
-                Act::Refuse(_) => self.writes.refusals.push((**signed).clone()),
-                Act::Withdraw { .. } => self.writes.withdrawals.push((**signed).clone()),
-                Act::Erase { records } => self.writes.erasures.extend(records),
+                Act::Refuse(_) => {
+                    self.refusals.push((**signed).clone());
+                    self.index(anchor::INDEX, link.id);
+                }
+                Act::Withdraw { .. } => {
+                    self.withdrawals.push((**signed).clone());
+                    self.index(anchor::INDEX, link.id);
+                }
+                Act::Erase { records, old } => {
+                    self.writes.erasures.extend(records);
+                    old.iter().for_each(|_| self.index(erasure::INDEX, link.id));
+                }
                 _ => {}
             }
         }
         if let Event::Decision(decision) = &record.event
             && let Some(expires_at) = decision.ruling.order.and(decision.ruling.expires_at)
         {
-            self.writes.orders.push((decision.target.clone(), link.id, expires_at));
+            self.writes.orders.push(Order {
+                target: decision.target.clone(),
+                id: link.id,
+                expires_at,
+            });
         }
         let (payload, about) = (payload.map(|payload| payload.bytes), record.event.about());
         self.writes.rows.push(Row {
@@ -110,7 +113,14 @@ impl Batch<'_> {
         Ok((link, record))
     }
 
-    /// A record of this batch or an earlier one.
+    /// INVARIANT: a gate gives no verdict under rules that it may read otherwise than their authors.
+    pub fn require_semantics(&self) -> Result<(), GateError> {
+        match self.governance().authority.charter.semantics {
+            ..=Charter::SEMANTICS => Ok(()),
+            newer => Err(GateError::TooOld(format!("policy semantics {newer}"))),
+        }
+    }
+
     /// Records whichever of these the run does not have yet.
     pub fn label(&mut self, run: Id, labels: lychgate_core::Labels) -> Result<(), GateError> {
         let labels = &labels - &self.governance().trail(run).labels;
@@ -120,6 +130,7 @@ impl Batch<'_> {
         Ok(())
     }
 
+    /// A record of this batch or an earlier one.
     pub fn entry(&mut self, id: Id) -> Result<Entry, GateError> {
         match self.writes.rows.iter().rfind(|row| row.id == id) {
             Some(row) => Entry::new(row.clone()),
@@ -132,5 +143,9 @@ impl Batch<'_> {
             Some((_, id)) => Ok(Some(*id)),
             None => Ok(self.store.keyed(key)?.pop()),
         }
+    }
+
+    fn index(&mut self, prefix: &[u8], id: Id) {
+        self.writes.keys.push(([prefix, &id.to_be_bytes()].concat(), id));
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use lychgate_core::{Event, Governance, Id, Record};
 use lychgate_ledger::{Checkpoint, Digest, Frontier, leaf_hash};
-use lychgate_store::{Payloads, Store};
+use lychgate_store::{Payloads, Store, StoreError};
 
 use crate::GateError;
 use crate::snapshot::Debt;
@@ -67,7 +67,16 @@ impl Chain {
                 let damaged = |cause: &dyn std::fmt::Display| {
                     GateError::Integrity(format!("record {}: {cause}", row.id))
                 };
-                let record = Record::parse(&row.record).map_err(|error| damaged(&error))?;
+                let record = match Record::parse(&row.record) {
+                    Ok(record) => record,
+                    Err(_) if self.is_next_commit_signed(store)? => {
+                        return Err(GateError::TooOld(format!(
+                            "a newer form of record {}",
+                            row.id
+                        )));
+                    }
+                    Err(error) => return Err(damaged(&error)),
+                };
                 match self.extend(&record, leaf_hash(&row.record)) {
                     Err(newer @ lychgate_core::Rejection::Format(_)) => return Err(newer.into()),
                     folded => folded.map_err(|error| damaged(&error))?,
@@ -89,15 +98,44 @@ impl Chain {
         }
     }
 
+    /// Whether a ratified gate has signed for the records that come next, up to the end of their commit.
+    fn is_next_commit_signed(&mut self, store: &mut dyn Store) -> Result<bool, GateError> {
+        while let page @ [_, ..] = &store.page(self.tree.size()..Id::MAX, Payloads::Without)?[..] {
+            for row in page {
+                self.tree.push(leaf_hash(&row.record), |_| {});
+                if let Some(note) = &row.checkpoint {
+                    let signed = Checkpoint::open(note, &self.governance.authority.gate_keys);
+                    return Ok(signed.is_ok_and(|signed| Some(signed) == self.checkpoint()));
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn note(&self) -> Option<&String> {
+        self.signed.as_ref().map(|(note, _)| note)
+    }
+
     pub fn checkpoint(&self) -> Option<Checkpoint> {
         let ledger = self.governance.authority.root?;
         Some(Checkpoint { ledger, size: self.tree.size(), tree: self.tree.root() })
     }
 }
 
-/// Whether the store holds the commit that `checkpoint` was made for.
-pub fn has_commit(store: &mut dyn Store, checkpoint: Checkpoint) -> Result<bool, GateError> {
-    let last = store.page(checkpoint.size.saturating_sub(1)..checkpoint.size, Payloads::Without)?;
-    let note = last.first().and_then(|row| row.checkpoint.as_deref());
-    Ok(note.is_some_and(|note| Checkpoint::claimed(note) == Ok(checkpoint)))
+/// The note of the commit that `checkpoint` was made for, if the store holds that.
+pub fn find_commit(
+    store: &mut dyn Store,
+    checkpoint: Checkpoint,
+) -> Result<Option<String>, GateError> {
+    let mut last =
+        store.page(checkpoint.size.saturating_sub(1)..checkpoint.size, Payloads::Without)?;
+    let note = last.pop().and_then(|row| row.checkpoint);
+    Ok(note.filter(|note| Checkpoint::claimed(note) == Ok(checkpoint)))
+}
+
+/// Folds a whole ledger with no snapshot, and gives the signed checkpoint that it hashes to.
+pub fn check(store: &mut dyn Store) -> Result<Checkpoint, GateError> {
+    let (mut chain, size) = (Chain::default(), store.size()?);
+    chain.catch_up(store, size)?;
+    chain.checkpoint().ok_or(StoreError::Empty.into())
 }

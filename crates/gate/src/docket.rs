@@ -102,6 +102,7 @@ impl Docket {
         batch: &mut Batch<'_>,
         waiting_on: Option<Id>,
     ) -> Result<Heard, GateError> {
+        batch.require_semantics()?;
         if !Arc::ptr_eq(&self.rulebook, batch.governance().authority.rulebook()) {
             return Ok(Heard::Stale);
         }

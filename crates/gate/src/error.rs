@@ -25,8 +25,16 @@ pub enum GateError {
     #[diagnostic(code("disk-full"), help("free some space under $LYCHGATE_HOME"))]
     DiskFull,
     #[error("this machine has none of the ledger's ratified gate keys")]
-    #[diagnostic(code("no-gate-key"), help("make one with `lychgate key rotate --gate`"))]
+    #[diagnostic(
+        code("no-gate-key"),
+        help(
+            "set $LYCHGATE_GATE_KEY to a file from `lychgate key add --gate FILE`, or make one here with `lychgate key add --gate`"
+        )
+    )]
     NoGateKey,
+    #[error("this gate is too old for the ledger, which has {0}")]
+    #[diagnostic(code("gate-too-old"), help("upgrade lychgate"))]
+    TooOld(String),
     #[error("cannot use {0}: {1}")]
     #[diagnostic(code(file))]
     File(String, String),
@@ -63,6 +71,10 @@ pub enum GateError {
 }
 
 impl GateError {
+    pub(crate) fn is_unreachable(&self) -> bool {
+        matches!(self, Self::Store(cause) if matches!(**cause, StoreError::Unreachable(_)))
+    }
+
     pub fn file(path: &std::path::Path, cause: impl std::fmt::Display) -> Self {
         Self::File(path.display().to_string(), cause.to_string())
     }

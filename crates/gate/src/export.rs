@@ -5,12 +5,15 @@ use std::io::{BufRead, Write};
 use std::str::FromStr;
 
 use lychgate_core::{Event, FORMAT, Id, Record, Source};
-use lychgate_store::{Row, Store};
+use lychgate_store::{Changes, Row, Store};
 use lychgate_verify::Receipt;
 use lychgate_verify::export::{Covers, Header, Line, Lines};
 use serde_json::value::RawValue;
 
 use crate::{Archive, Entry, GateError};
+
+/// Of an export, in one commit.
+const IMPORT_BYTES_MAX: usize = 8 << 20;
 
 const ROWS_PER_STRETCH: usize = 16_384;
 
@@ -135,17 +138,23 @@ impl Archive {
         let mut lines = Lines::new(input);
         Header::parse(&lines.next_line().map_err(|e| unreadable(&e))?.unwrap_or_default())
             .map_err(|e| unreadable(&e))?;
-        store.lock()?;
+        let mut put =
+            |rows| store.change(|_, _| Ok::<_, GateError>(Changes { rows, ..Changes::default() }));
+        let (mut rows, mut bytes) = (Vec::new(), 0);
         while let Some(line) = lines.next_line().map_err(|e| unreadable(&e))? {
+            bytes += line.len();
             let line: Line<'_> = serde_json::from_slice(&line).map_err(|e| unreadable(&e))?;
             let Record { id, event, .. } =
                 Record::parse(line.record.get().as_bytes()).map_err(|e| unreadable(&e))?;
             let (record, payload) =
                 (line.record.get().into(), line.payload.map(|payload| payload.get().into()));
-            store.append(&[Row { id, record, payload, about: event.about(), ..Row::default() }])?;
+            rows.push(Row { id, record, payload, about: event.about(), ..Row::default() });
+            if bytes >= IMPORT_BYTES_MAX {
+                put(std::mem::take(&mut rows))?;
+                bytes = 0;
+            }
         }
-        store.commit()?;
-        store.unlock();
+        put(rows)?;
         Ok(Self::new(store))
     }
 }

@@ -4,6 +4,7 @@
 
 mod acts;
 mod aftermath;
+mod alarms;
 mod anchor;
 mod archive;
 mod batch;
@@ -13,6 +14,7 @@ mod clock;
 mod desk;
 mod detached;
 mod docket;
+mod erasure;
 mod error;
 mod export;
 mod keyring;
@@ -46,12 +48,13 @@ use parking_lot::Mutex;
 pub use acts::Accepted;
 pub use archive::{Archive, Entry};
 pub use caller::{Caller, LOCAL_AGENT, Memory, NewRun, Pass};
+pub use chain::check;
 pub use clock::{Clock, SystemClock};
 pub use desk::{Delegated, Exact, Identity, Pending, Query, Standing};
 pub use error::GateError;
 pub use export::Condition;
 pub use keyring::Keyring;
-pub use lychgate_store::Row;
+pub use lychgate_store::{Row, Scrubbed};
 pub use notes::Note;
 pub use orders::{Order, Report};
 pub use past::Past;
@@ -125,6 +128,19 @@ impl Gate {
     /// Catches up with what other processes have recorded, as a decision would.
     pub async fn catch_up(&self) -> Result<(), GateError> {
         self.submit(Lane::Agent, |_| Ok(())).await
+    }
+
+    /// Whether it could decide now: it has the ledger's lock in time, a ratified key, and rules
+    /// that it can evaluate.
+    pub async fn ready(&self) -> Result<(), GateError> {
+        self.submit(Lane::First, |batch| {
+            let ratified = &batch.governance().authority.gate_keys;
+            if !ratified.iter().any(|key| batch.keyring.holds(key)) {
+                return Err(GateError::NoGateKey);
+            }
+            batch.require_semantics()
+        })
+        .await
     }
 
     /// A speech target of that charter.

@@ -8,7 +8,7 @@ use crate::queue::Lane;
 use crate::secret::Tagger;
 use crate::{Archive, Entry, Gate, GateError, Released};
 
-const PREFIX: &[u8] = b"n";
+pub(crate) const PREFIX: &[u8] = b"n";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Note {

@@ -182,6 +182,7 @@ pub(crate) fn write_off(batch: &mut Batch<'_>) -> Result<(), GateError> {
 }
 
 fn look(batch: &mut Batch<'_>, worker: Id, max: usize) -> Result<Look, GateError> {
+    batch.require_semantics()?;
     let (governance, now) = (batch.governance(), batch.now());
     let target = governance.works_for(worker, now).ok_or(GateError::BadToken)?.to_owned();
     if governance.authority.stasis_over(&target).is_some() {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use aws_lc_rs::hmac;
 use lychgate_core::{Digest, Hex, Tag};
-use lychgate_store::Store;
+use lychgate_store::{Changes, Store};
 
 use crate::GateError;
 
@@ -45,15 +45,15 @@ pub(crate) struct Tagger(hmac::Key);
 
 impl Tagger {
     pub fn load(store: &mut dyn Store) -> Result<Self, GateError> {
-        let key = match store.value(TAG_KEY)? {
-            Some(key) => key,
-            None => {
-                store.lock()?;
-                let key = Self::make_key(store);
-                store.unlock();
-                key?
-            }
-        };
+        if store.value(TAG_KEY)?.is_none() {
+            store.change(|store, turn| match store.value(TAG_KEY)? {
+                None if turn.size == 0 => Ok(Changes::value(TAG_KEY, random::<32>().0)),
+                // A new key on an old ledger would start every keyed budget again from nothing.
+                _ => Ok::<_, GateError>(Changes::default()),
+            })?;
+        }
+        let key = store.value(TAG_KEY)?;
+        let key = key.ok_or_else(|| GateError::Integrity("its tag key is missing".into()))?;
         Ok(Self(hmac::Key::new(hmac::HMAC_SHA256, &key)))
     }
 
@@ -63,17 +63,6 @@ impl Tagger {
 
     pub fn tag_of(&self, parts: &impl serde::Serialize) -> Tag {
         self.tag(&Digest::of(&lychgate_core::airlock::to_bytes(parts)))
-    }
-
-    fn make_key(store: &mut dyn Store) -> Result<Vec<u8>, GateError> {
-        // A new key on an old ledger would start every keyed budget again from nothing.
-        if store.size()? > 0 {
-            return Err(GateError::Integrity("its tag key is missing".into()));
-        }
-        let key = store.value(TAG_KEY)?.unwrap_or_else(|| random::<32>().0.into());
-        store.set_value(TAG_KEY, &key)?;
-        store.commit()?;
-        Ok(key)
     }
 }
 

@@ -3,27 +3,29 @@
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use lychgate_core::{Event, Governance, Millis, Rulebook, Stamp, StasisCause, TimeSource};
+use lychgate_core::{Digest, Rulebook, Signed};
 use lychgate_ledger::Checkpoint;
-use lychgate_store::{Payloads, Store, StoreError};
+use lychgate_store::{Changes, Store, StoreError, Turn};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-use crate::anchor::{Anchor, Mark};
-use crate::batch::{Batch, Writes};
-use crate::chain::{Chain, has_commit};
+use crate::anchor::{Anchor, Mark, Moment, is_kept};
+use crate::batch::Batch;
+use crate::chain::{Chain, find_commit};
 use crate::queue::{Job, Lane, Queue};
 use crate::recall::Recalls;
 use crate::secret::Tagger;
 use crate::topics::Topics;
-use crate::{Clock, GateError, Keyring, Options, snapshot};
+use crate::{Clock, GateError, Keyring, Options, alarms, snapshot};
 
-/// How often to look for other gates' records while a call is waiting for a person.
+/// How often to look for other gates' records while anything is waiting for news.
 const POLL: Duration = Duration::from_millis(20);
-/// Writes that fail for this long, with no pause of half of it, put the gate in stasis.
-const FAILING_MS_MAX: Millis = 30_000;
+/// After this long without a look, it may be far behind, and catches up before it takes the lock.
+const STALE: Duration = Duration::from_millis(100);
+/// How long to try to learn whether a commit landed. Its permits would not last much longer.
+const DOUBT_TIME_MAX: Duration = Duration::from_secs(4);
 
 /// What the sequencer shares with callers.
 pub struct Shared {
@@ -42,8 +44,14 @@ pub struct Sequencer {
     store: Box<dyn Store>,
     keyring: Keyring,
     anchor: Anchor,
-    /// `None` after a failed or doubtful commit, until it is read again from the store.
+    /// `None` after a failed commit, until it is read again from the store.
     chain: Option<Chain>,
+    /// Of the ledger that it first found.
+    root: Option<Digest>,
+    /// Of its own last commit, in case the anchor's is another machine's.
+    moment: Option<Moment>,
+    looked: Instant,
+    is_cut_off: bool,
 }
 
 impl Sequencer {
@@ -52,22 +60,29 @@ impl Sequencer {
         let (tagger, anchor) = (Tagger::load(&mut *store)?, Anchor::open(&anchor)?);
         let (queue, rulebook, news, topics, recalls) = Default::default();
         let shared = Arc::new(Shared { queue, rulebook, news, topics, recalls, tagger, clock });
-        let mut sequencer = Self { shared: shared.clone(), store, keyring, anchor, chain: None };
-        // Most of the catching up needs no lock, so a starting gate does not hold up a busy one.
-        match sequencer.caught_up() {
-            Ok(chain) => sequencer.publish(chain),
-            Err(error) => return Err(sequencer.note_failure(error)),
-        }
+        let (chain, root, moment, is_cut_off) = Default::default();
+        let mut sequencer = Self {
+            shared: shared.clone(),
+            store,
+            keyring,
+            anchor,
+            chain,
+            root,
+            moment,
+            looked: Instant::now(),
+            is_cut_off,
+        };
+        sequencer.follow().map_err(|error| sequencer.note_failure(error))?;
         let thread = std::thread::Builder::new().name("sequencer".into()).stack_size(16 << 20);
         Ok((shared, thread.spawn(move || sequencer.run()).map_err(StoreError::from)?))
     }
 
     fn run(mut self) {
         while self.shared.queue.wait((self.shared.news.receiver_count() > 0).then_some(POLL)) {
-            let behind = |this: &mut Self| {
-                this.store.size().ok() != this.chain.as_ref().map(|c| c.tree.size())
-            };
-            if !self.shared.queue.is_empty() || behind(&mut self) {
+            let is_idle = self.shared.queue.is_empty();
+            let needs_turn = (is_idle || self.chain.is_none() || self.looked.elapsed() > STALE)
+                && self.follow().unwrap_or(true);
+            if needs_turn || !is_idle {
                 self.turn();
             }
         }
@@ -76,36 +91,56 @@ impl Sequencer {
         drop(std::thread::Builder::new().spawn(move || drop(chain)));
     }
 
+    /// Catches up with no lock, so that a gate that is starting or idle holds up no busy one. Says
+    /// whether there is something to record: that the ledger has been restored.
+    fn follow(&mut self) -> Result<bool, GateError> {
+        let size = self.store.size()?;
+        self.looked = Instant::now();
+        if self.chain.as_ref().is_some_and(|chain| chain.tree.size() == size) {
+            return Ok(false);
+        }
+        let mut mark = self.anchor.read();
+        let (chain, is_lost) = self.caught_up(size, None, &mark)?;
+        let from = mark.claimed().map_or(0, |marked| marked.size);
+        if !is_lost
+            && from < chain.tree.size()
+            && self.anchor.catch_up(from, &chain, &mut *self.store)
+        {
+            mark.move_to(&chain);
+            self.anchor.write(&mark);
+        }
+        self.publish(chain);
+        Ok(is_lost)
+    }
+
     fn turn(&mut self) {
-        let locked = self.store.lock().map_err(GateError::from);
+        let locked = self.store.lock().and_then(|turn| turn.require_open().map(|()| turn));
         let mut jobs = self.shared.queue.take();
-        let committed = match locked.and_then(|()| self.decide_and_commit(&mut jobs)) {
+        let chain =
+            locked.map_err(Into::into).and_then(|turn| self.decide_and_commit(turn, &mut jobs));
+        let committed = match chain {
             Ok(chain) => {
                 self.publish(chain);
+                self.is_cut_off = false;
                 Ok(())
             }
             Err(error) => Err(self.note_failure(error)),
         };
         self.store.unlock();
+        self.looked = Instant::now();
         // INVARIANT: this is the only place where a result leaves, and it is after the commit.
         jobs.into_iter().for_each(|job| job.finish(committed.clone()));
     }
 
-    fn decide_and_commit(&mut self, jobs: &mut Vec<Box<dyn Job>>) -> Result<Chain, GateError> {
+    fn decide_and_commit(
+        &mut self,
+        turn: Turn,
+        jobs: &mut Vec<Box<dyn Job>>,
+    ) -> Result<Chain, GateError> {
+        let (wall, (boot, elapsed)) = (self.shared.clock.wall(), self.shared.clock.elapsed());
         let mut mark = self.anchor.read();
-        let restored = self.was_restored(&mark)?;
-        let mut chain = self.caught_up()?;
-        if chain.signed.is_none() {
-            // It stands just where its snapshot does.
-            let last = self
-                .store
-                .page(chain.tree.size().saturating_sub(1)..chain.tree.size(), Payloads::Without)?
-                .pop();
-            chain.signed =
-                last.and_then(|row| row.checkpoint).map(|note| (note, chain.tree.root()));
-        }
-        let has_room = self.store.has_room()?;
-        if !has_room {
+        let (mut chain, is_lost) = self.caught_up(turn.size, turn.checkpoint.as_ref(), &mark)?;
+        if !turn.has_room {
             let refused = jobs.extract_if(.., |job| job.lane() == Lane::Agent);
             if refused.map(|job| job.finish(Err(GateError::DiskFull))).count() > 0 {
                 self.note_failure(GateError::DiskFull);
@@ -113,13 +148,11 @@ impl Sequencer {
             }
         }
         let Self { shared, store, keyring, anchor, .. } = self;
-        let (wall, (boot, elapsed)) = (shared.clock.wall(), shared.clock.elapsed());
-        let expected = mark
-            .moment
-            .filter(|(then, ..)| *then == boot)
-            .map(|(_, since, time)| time + elapsed.saturating_sub(since));
-        let (stamp, jumped) = read_time(&chain.governance, wall, expected);
-
+        let from = mark.claimed().filter(|_| !is_lost).map_or(0, |marked| marked.size);
+        let is_anchored = anchor.catch_up(from, &chain, &mut **store);
+        let clock = alarms::reading(turn.time, wall);
+        let moment = mark.moment.filter(|moment| moment.boot == boot).or(self.moment);
+        let (stamp, has_jumped) = alarms::time(&chain.governance, clock, moment, (boot, elapsed));
         let mut batch = Batch {
             chain: &mut chain,
             store: &mut **store,
@@ -127,24 +160,23 @@ impl Sequencer {
             tagger: &shared.tagger,
             recalls: &shared.recalls,
             stamp,
-            wall,
+            clock,
             elapsed,
-            writes: Writes::default(),
+            writes: Changes::default(),
+            refusals: Vec::new(),
+            withdrawals: Vec::new(),
         };
-        let alarms = [
-            mark.owed,
-            restored.then_some(StasisCause::Restored),
-            jumped.then_some(StasisCause::Clock),
-        ];
-        raise(&mut batch, alarms.into_iter().flatten(), restored, anchor)?;
+        alarms::raise(&mut batch, &mark, is_lost.then_some(&*anchor), has_jumped)?;
         jobs.iter_mut().for_each(|job| job.run(&mut batch));
 
-        let Batch { writes, stamp, .. } = batch;
+        let Batch { writes, refusals, withdrawals, stamp, .. } = batch;
         let mut next = Mark { owed: None, ..mark.clone() };
-        if let Some(checkpoint) = self.commit(&mut chain, writes)? {
-            next.checkpoint = Some(checkpoint);
-            next.moment = Some((boot, elapsed, stamp.ms));
-            next.failing = mark.failing.filter(|_| !has_room);
+        if self.commit(&mut chain, writes, &refusals)? {
+            self.moment = Some(Moment { boot, elapsed, time: stamp.ms, size: chain.tree.size() });
+            (next.moment, next.failing) = (self.moment, mark.failing.filter(|_| !turn.has_room));
+        }
+        if is_kept(self.anchor.keep(&withdrawals)) && is_anchored {
+            next.move_to(&chain);
         }
         if next != mark {
             self.anchor.write(&next);
@@ -152,68 +184,81 @@ impl Sequencer {
         Ok(chain)
     }
 
-    /// Gives the signed checkpoint, if there was anything to write.
+    /// Says whether there was anything to write.
     fn commit(
         &mut self,
         chain: &mut Chain,
-        mut writes: Writes,
-    ) -> Result<Option<String>, GateError> {
+        mut writes: Changes,
+        refusals: &[Signed],
+    ) -> Result<bool, GateError> {
         let (Some(last), Some(checkpoint)) = (writes.rows.last_mut(), chain.checkpoint()) else {
-            return Ok(None);
+            return Ok(false);
         };
         let signer = self.keyring.signer(&chain.governance.authority.gate_keys)?;
         let note = checkpoint.sign(signer);
         last.checkpoint = Some(note.clone());
-        chain.signed = Some((note.clone(), checkpoint.tree));
-        self.store.append(&writes.rows)?;
-        writes.orders.iter().try_for_each(|(target, id, expires_at)| {
-            self.store.add_order(target, *id, *expires_at)
-        })?;
-        writes.keys.iter().try_for_each(|(key, id)| self.store.set_key(key, *id))?;
-        writes.erasures.iter().try_for_each(|id| self.store.erase_payload(*id))?;
+        chain.signed = Some((note, checkpoint.tree));
         if chain.debt.is_due() {
-            snapshot::write(chain, &mut *self.store, signer)?;
+            snapshot::write(chain, &mut writes, signer);
         }
         // In this order a crash can leave the outside copy with a refusal too many, never too few.
-        self.anchor.keep(&writes.refusals)?;
-        self.store.commit()?;
-        if let Err(error) = self.anchor.keep(&writes.withdrawals) {
-            tracing::warn!("a restore would bring back a withdrawn refusal: {error}");
+        self.anchor.keep(refusals)?;
+        match self.store.commit(&writes) {
+            Err(error) if !self.has_landed(checkpoint) => Err(error.into()),
+            _ => Ok(true),
         }
-        Ok(Some(note))
     }
 
-    /// Takes this process's state, brought up to the store's. It is put back only on success.
-    fn caught_up(&mut self) -> Result<Chain, GateError> {
-        if let Some(mut chain) = self.chain.take() {
-            let size = self.store.size()?;
-            // A ledger that was restored under us no longer extends our copy. Start again from it.
-            if size >= chain.tree.size() && chain.catch_up(&mut *self.store, size).is_ok() {
-                return Ok(chain);
+    /// Settles a commit whose result is unknown. Once the lock is free, it has ended one way or the
+    /// other. That its rows can be read does not show that they are durable, but a later commit does.
+    fn has_landed(&mut self, checkpoint: Checkpoint) -> bool {
+        let until = Instant::now() + DOUBT_TIME_MAX;
+        loop {
+            self.store.unlock();
+            let confirmed = self.store.change(|store, _| {
+                let note = find_commit(store, checkpoint)?;
+                note.map(|note| Changes::value("confirmed", note)).ok_or(GateError::Stopped)
+            });
+            match confirmed {
+                Err(error) if error.is_unreachable() && Instant::now() < until => {
+                    std::thread::sleep(POLL)
+                }
+                confirmed => return confirmed.is_ok(),
             }
         }
-        let mut chain = snapshot::read(&mut *self.store, &self.keyring)?;
-        let size = self.store.size()?;
-        chain.catch_up(&mut *self.store, size)?;
-        Ok(chain)
     }
 
-    /// Whether the store lacks a commit that the outside checkpoint shows was made.
-    fn was_restored(&mut self, mark: &Mark) -> Result<bool, GateError> {
-        let Some(marked) =
-            mark.checkpoint.as_deref().and_then(|note| Checkpoint::claimed(note).ok())
-        else {
-            return Ok(false);
-        };
-        let ours = self.chain.as_ref().and_then(Chain::checkpoint);
-        // Only rows that were restored, and then grown to our very size, could differ unseen.
-        if let Some(ours) = ours.filter(|ours| *ours != marked)
-            && !has_commit(&mut *self.store, ours)?
-        {
-            self.chain = None;
+    /// Takes this process's state, brought up to the store's. It is put back only on success. Also
+    /// says whether the store lacks a commit that the mark shows was made.
+    fn caught_up(
+        &mut self,
+        size: u64,
+        head: Option<&String>,
+        mark: &Mark,
+    ) -> Result<(Chain, bool), GateError> {
+        let (store, mut is_marked) = (&mut *self.store, false);
+        // A ledger that was restored under us no longer extends our copy. Start again from it.
+        let extended = self.chain.take().and_then(|mut chain| {
+            let was_marked = chain.note() == mark.checkpoint.as_ref();
+            let extends = match size > chain.tree.size() {
+                true => chain.catch_up(store, size).is_ok(),
+                false => size == chain.tree.size() && chain.note() == head,
+            };
+            is_marked = extends && was_marked;
+            extends.then_some(chain)
+        });
+        let chain = extended.map_or_else(|| snapshot::load(store, &self.keyring), Ok)?;
+        let found = chain.governance.authority.root;
+        if found.is_some_and(|found| *self.root.get_or_insert(found) != found) {
+            return Err(GateError::Integrity("another ledger has taken its place".into()));
         }
-        let unchanged = ours == Some(marked) && self.store.size()? == marked.size;
-        Ok(!unchanged && !has_commit(&mut *self.store, marked)?)
+        let doubted =
+            (!is_marked && chain.note() != mark.checkpoint.as_ref()).then(|| mark.claimed());
+        let is_lost = match doubted.flatten() {
+            Some(marked) => find_commit(store, marked)?.is_none(),
+            None => false,
+        };
+        Ok((chain, is_lost))
     }
 
     fn publish(&mut self, mut chain: Chain) {
@@ -225,70 +270,13 @@ impl Sequencer {
         self.chain = Some(chain);
     }
 
-    /// A ledger that cannot be written cannot record its own stasis, so it is owed until it can.
     fn note_failure(&mut self, error: GateError) -> GateError {
-        let (mut mark, now) = (self.anchor.read(), self.shared.clock.wall());
-        let before = mark.clone();
-        match &error {
-            GateError::Integrity(_) => mark.owed = Some(StasisCause::Integrity),
-            GateError::Store(cause) if matches!(**cause, StoreError::Damaged(_)) => {
-                mark.owed = Some(StasisCause::Integrity)
-            }
-            GateError::Store(_) | GateError::DiskFull => {
-                let unbroken =
-                    mark.failing.filter(|(_, last)| now.abs_diff(*last) <= FAILING_MS_MAX / 2);
-                let (since, _) =
-                    *mark.failing.insert((unbroken.map_or(now, |(since, _)| since), now));
-                let lasted = now.saturating_sub(since);
-                mark.owed =
-                    mark.owed.or((lasted >= FAILING_MS_MAX).then_some(StasisCause::WriteFailure));
-            }
-            _ => {}
-        }
-        if mark != before {
-            self.anchor.write(&mark);
-        }
-        if (mark.owed, mark.failing.map(|(since, _)| since))
-            != (before.owed, before.failing.map(|(since, _)| since))
-        {
+        if !error.is_unreachable() {
+            alarms::owe(&self.anchor, &error, self.shared.clock.wall());
+        } else if !std::mem::replace(&mut self.is_cut_off, true) {
+            // One gate's trouble is no reason to stop the others.
             tracing::error!("{error}");
         }
         error
     }
-}
-
-/// The batch's time, and whether the clock has jumped. `expected` is what elapsed time predicts.
-fn read_time(governance: &Governance, wall: Millis, expected: Option<Millis>) -> (Stamp, bool) {
-    let (last, step) =
-        (governance.activity.time, governance.authority.charter.settings.clock_step_ms);
-    // Across a reboot nothing measures how long the machine was off, so only a step back shows.
-    let jumped =
-        last.saturating_sub(wall) > step || expected.is_some_and(|time| time.abs_diff(wall) > step);
-    let (source, reading) = if jumped || governance.authority.has_stasis(StasisCause::Clock) {
-        (TimeSource::Elapsed, expected.unwrap_or(last))
-    } else {
-        (TimeSource::System, wall)
-    };
-    let ms = reading.max(last);
-    (Stamp { ms, source, error_ms: ms - reading + 1 }, jumped)
-}
-
-/// Enters stasis for each cause, ahead of every job, and takes back refusals that a restore lost.
-fn raise(
-    batch: &mut Batch<'_>,
-    causes: impl Iterator<Item = StasisCause>,
-    restored: bool,
-    anchor: &Anchor,
-) -> Result<(), GateError> {
-    for cause in causes {
-        if cause == StasisCause::Restored || !batch.governance().authority.has_stasis(cause) {
-            tracing::error!("entering stasis: {cause}");
-            batch.append(Event::Alarm { cause }, None)?;
-        }
-    }
-    for refusal in if restored { anchor.refusals()? } else { Vec::new() } {
-        // The fold turns away those that the ledger still has.
-        let _ = batch.append(Event::Restored(Box::new(refusal)), None);
-    }
-    Ok(())
 }

@@ -8,7 +8,7 @@ use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use lychgate_core::{Act, Digest, Millis, PersonKey, Signed, airlock};
-use lychgate_gate::{Accepted, Clock, Gate, GateError, SystemClock};
+use lychgate_gate::{Accepted, Clock, Gate, GateError, Scrubbed, SystemClock};
 use lychgate_surfaces::files::{Changes, Note};
 use lychgate_verify::Receipt;
 use serde::{Deserialize, Serialize};
@@ -30,8 +30,8 @@ pub struct Submitted {
     pub accepted: Accepted,
     /// For a refusal.
     pub receipt: Option<Receipt>,
-    /// For an erasure: whether the payloads are gone from the store's own log too.
-    pub scrubbed: bool,
+    /// For an erasure.
+    pub scrubbed: Option<Scrubbed>,
     /// For an answer: what became of the staged files that were waiting for it.
     pub changes: BTreeSet<Note>,
 }
@@ -75,7 +75,7 @@ impl Submitted {
         } else {
             None
         };
-        let scrubbed = is_erasure && gate.look_up(|archive| archive.scrub()).await?;
+        let scrubbed = if is_erasure { Some(gate.finish_erasure().await?) } else { None };
         let changes = match changes.filter(|_| is_answer) {
             // The answer is on the record whatever happens here.
             Some(changes) => changes

@@ -144,7 +144,15 @@ pub fn act(act: &Act) -> (&'static str, String) {
             ("promote", format!("note {} as data.facts.{name} = {}", note.id, json(content)))
         }
         Act::Clear { holders } => ("clear", format!("the labels of {}", json(holders))),
-        Act::Erase { records } => ("erase", format!("the payloads of {}", json(records))),
+        Act::Erase { records, old } => {
+            let listed = (!records.is_empty()).then(|| json(records));
+            let aged = old.as_ref().map(|old| match old.except.is_empty() {
+                true => format!("every record before {}", old.before),
+                false => format!("every record before {} except {}", old.before, json(&old.except)),
+            });
+            let all = Vec::from_iter(listed.into_iter().chain(aged));
+            ("erase", format!("the payloads of {}", all.join(", and of ")))
+        }
     }
 }
 

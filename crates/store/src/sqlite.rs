@@ -1,5 +1,6 @@
 //! A ledger in one SQLite file, which several processes may share.
 
+use std::fs::{File, TryLockError};
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -8,11 +9,11 @@ use std::time::Duration;
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Params, params};
 
 use crate::turnstile::Turnstile;
-use crate::{Payloads, Row, Store, StoreError};
+use crate::{
+    Changes, Closed, LAYOUT, Order, PAGE_BYTES_MAX, PAGE_ROWS_MAX, Payloads, Row, Scrubbed, Store,
+    StoreError, Turn, past, sql_id,
+};
 
-const LAYOUT: u32 = 1;
-const PAGE_ROWS_MAX: usize = 2_048;
-const PAGE_BYTES_MAX: usize = 4 << 20;
 const RESERVE_BYTES_MAX: u64 = 64 << 20;
 
 // The payload is the last column so that reading the others never walks its overflow pages.
@@ -41,11 +42,12 @@ pub struct Sqlite {
     path: PathBuf,
     inode: u64,
     turnstile: Turnstile,
+    post: Option<File>,
 }
 
 impl Sqlite {
     pub fn create(path: &Path) -> Result<Self, StoreError> {
-        std::fs::File::create_new(path)?;
+        File::create_new(path)?;
         Connection::open(path)?.execute_batch(&format!(
             "PRAGMA page_size = 8192; PRAGMA journal_mode = WAL;
             BEGIN; {TABLES} PRAGMA user_version = {LAYOUT}; COMMIT;"
@@ -55,22 +57,23 @@ impl Sqlite {
 
     pub fn open(path: &Path) -> Result<Self, StoreError> {
         let (db, inode) = connect(path)?;
-        Ok(Self { db, inode, path: path.into(), turnstile: Turnstile::open(path)? })
+        Ok(Self { db, inode, path: path.into(), turnstile: Turnstile::open(path)?, post: None })
     }
 
-    /// Copies one moment of it into an empty file, holding up no writer.
-    pub fn copy_to(&self, path: &Path) -> Result<(), StoreError> {
-        self.db.execute("VACUUM INTO CAST(? AS TEXT)", [path.as_os_str().as_encoded_bytes()])?;
-        Ok(Connection::open(path)?.execute_batch("PRAGMA journal_mode = WAL")?)
-    }
-
-    fn begin(&mut self) -> Result<(), StoreError> {
+    fn begin(&mut self) -> Result<Turn, StoreError> {
         // A file moved into place, as a restore does, must not leave us writing to the old one.
         if self.path.metadata()?.ino() != self.inode {
             self.db = Connection::open_in_memory()?;
             (self.db, self.inode) = connect(&self.path)?;
         }
-        self.run("BEGIN IMMEDIATE", [])
+        self.run("BEGIN IMMEDIATE", [])?;
+        let sql = "SELECT id + 1, checkpoint FROM records ORDER BY id DESC LIMIT 1";
+        let last = self.all(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?.pop();
+        let (size, checkpoint) = last.unwrap_or_default();
+        let disk = rustix::fs::statvfs(&self.path).map_err(std::io::Error::from)?;
+        let [free, all] = [disk.f_bavail, disk.f_blocks].map(|n| n.saturating_mul(disk.f_frsize));
+        let has_room = free >= RESERVE_BYTES_MAX.min(all / 2);
+        Ok(Turn { size, checkpoint, time: None, has_room, closed: Closed::of(self)? })
     }
 
     fn run(&self, sql: &str, values: impl Params) -> Result<(), StoreError> {
@@ -78,20 +81,66 @@ impl Sqlite {
         Ok(())
     }
 
-    fn ids(&self, sql: &str, values: impl Params) -> Result<Vec<u64>, StoreError> {
+    fn all<T>(
+        &self,
+        sql: &str,
+        values: impl Params,
+        read: impl FnMut(&rusqlite::Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>, StoreError> {
         let mut statement = self.db.prepare_cached(sql)?;
-        Ok(statement.query_map(values, |row| row.get(0))?.collect::<Result<_, _>>()?)
+        Ok(statement.query_map(values, read)?.collect::<Result<_, _>>()?)
+    }
+
+    fn ids(&self, sql: &str, values: impl Params) -> Result<Vec<u64>, StoreError> {
+        self.all(sql, values, |row| row.get(0))
     }
 }
 
 impl Store for Sqlite {
-    fn lock(&mut self) -> Result<(), StoreError> {
+    fn lock(&mut self) -> Result<Turn, StoreError> {
         self.turnstile.enter()?;
-        self.begin().inspect_err(|_| self.turnstile.leave())
+        self.begin().inspect_err(|_| self.unlock())
     }
 
-    fn commit(&mut self) -> Result<(), StoreError> {
+    fn commit(&mut self, changes: &Changes) -> Result<(), StoreError> {
+        let Changes { clears_all, rows, keys, orders, values, erasures } = changes;
+        if self.db.is_autocommit() {
+            return Err(StoreError::Unavailable("its turn to write has ended".into()));
+        }
+        if *clears_all {
+            self.db.execute_batch(
+                "DELETE FROM records; DELETE FROM keys; DELETE FROM orders; DELETE FROM kept",
+            )?;
+        }
+        let mut insert = self.db.prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)")?;
+        for Row { id, record, payload, nodes, checkpoint, about } in rows {
+            insert.execute(params![id, about, nodes, checkpoint, record, payload])?;
+        }
+        for (key, id) in keys {
+            self.run("INSERT OR REPLACE INTO keys VALUES (?, ?)", params![key, id])?;
+        }
+        for Order { target, id, expires_at } in orders {
+            self.run(
+                "INSERT INTO orders VALUES (?, ?, ?)",
+                params![target, id, sql_id(*expires_at)],
+            )?;
+        }
+        for (name, value) in values {
+            let sql = "INSERT INTO kept VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2";
+            self.run(sql, params![name, value])?;
+        }
+        for id in erasures {
+            // A row of the same size is overwritten where it lies. A shorter one would make SQLite
+            // move its neighbours, and leave copies of their payloads in the gaps.
+            let sql = "UPDATE records SET payload = zeroblob(length(payload)) WHERE id = ? AND payload IS NOT NULL";
+            self.run(sql, [id])?;
+        }
         self.run("COMMIT", [])
+    }
+
+    fn freeze(&mut self) -> Result<(), StoreError> {
+        // The moment is that of the first read.
+        self.run("BEGIN", []).and_then(|()| self.size()).map(drop)
     }
 
     fn unlock(&mut self) {
@@ -100,34 +149,6 @@ impl Store for Sqlite {
             let _ = self.run("ROLLBACK", []);
         }
         self.turnstile.leave();
-    }
-
-    fn append(&mut self, rows: &[Row]) -> Result<(), StoreError> {
-        let mut insert = self.db.prepare_cached("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)")?;
-        for Row { id, record, payload, nodes, checkpoint, about } in rows {
-            insert.execute(params![id, about, nodes, checkpoint, record, payload])?;
-        }
-        Ok(())
-    }
-
-    fn set_key(&mut self, key: &[u8], id: u64) -> Result<(), StoreError> {
-        self.run("INSERT OR REPLACE INTO keys VALUES (?, ?)", params![key, id])
-    }
-
-    fn add_order(&mut self, target: &str, id: u64, expires_at: u64) -> Result<(), StoreError> {
-        self.run("INSERT INTO orders VALUES (?, ?, ?)", params![target, id, sql_id(expires_at)])
-    }
-
-    fn set_value(&mut self, name: &str, value: &[u8]) -> Result<(), StoreError> {
-        let sql = "INSERT INTO kept VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2";
-        self.run(sql, params![name, value])
-    }
-
-    fn erase_payload(&mut self, id: u64) -> Result<(), StoreError> {
-        // A row of the same size is overwritten where it lies. A shorter one would make SQLite
-        // move its neighbours, and leave copies of their payloads in the gaps.
-        let sql = "UPDATE records SET payload = zeroblob(length(payload)) WHERE id = ? AND payload IS NOT NULL";
-        self.run(sql, [id])
     }
 
     fn size(&mut self) -> Result<u64, StoreError> {
@@ -181,8 +202,10 @@ impl Store for Sqlite {
     }
 
     fn keyed(&mut self, prefix: &[u8]) -> Result<Vec<u64>, StoreError> {
-        let past = [prefix, &[u8::MAX; 64]].concat();
-        self.ids("SELECT id FROM keys WHERE key BETWEEN ? AND ? ORDER BY id", [prefix, &past])
+        self.ids(
+            "SELECT id FROM keys WHERE key BETWEEN ? AND ? ORDER BY id",
+            [prefix, &past(prefix)],
+        )
     }
 
     fn value(&mut self, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
@@ -190,18 +213,43 @@ impl Store for Sqlite {
         Ok(select.query_row([name], |row| row.get(0)).optional()?)
     }
 
-    fn has_room(&mut self) -> Result<bool, StoreError> {
-        let disk = rustix::fs::statvfs(&self.path).map_err(std::io::Error::from)?;
-        let [free, all] = [disk.f_bavail, disk.f_blocks].map(|n| n.saturating_mul(disk.f_frsize));
-        Ok(free >= RESERVE_BYTES_MAX.min(all / 2))
+    fn keys_after(&mut self, key: &[u8]) -> Result<Vec<(Vec<u8>, u64)>, StoreError> {
+        let sql = "SELECT key, id FROM keys WHERE key > ? ORDER BY key LIMIT ?";
+        self.all(sql, params![key, PAGE_ROWS_MAX], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
-    fn scrub(&mut self) -> Result<bool, StoreError> {
+    fn orders_after(&mut self, order: &Order) -> Result<Vec<Order>, StoreError> {
+        let sql = "SELECT * FROM orders WHERE (target, id) > (?, ?) ORDER BY target, id LIMIT ?";
+        self.all(sql, params![order.target, order.id, PAGE_ROWS_MAX], |row| {
+            Ok(Order { target: row.get(0)?, id: row.get(1)?, expires_at: row.get(2)? })
+        })
+    }
+
+    fn value_names(&mut self) -> Result<Vec<String>, StoreError> {
+        self.all("SELECT name FROM kept ORDER BY name", [], |row| row.get(0))
+    }
+
+    fn take_post(&mut self, post: u32) -> Result<bool, StoreError> {
+        let path = self.path.with_extension(format!("post-{post:08x}"));
+        let file = File::options().create(true).append(true).open(path)?;
+        match file.try_lock() {
+            Ok(()) => self.post = Some(file),
+            Err(TryLockError::WouldBlock) => return Ok(false),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+        Ok(true)
+    }
+
+    fn leave_post(&mut self) {
+        self.post = None;
+    }
+
+    fn scrub(&mut self) -> Result<Scrubbed, StoreError> {
         self.turnstile.enter()?;
         let busy =
             self.db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
         self.turnstile.leave();
-        Ok(!busy?)
+        Ok(if busy? { Scrubbed::Blocked } else { Scrubbed::Gone })
     }
 
     fn connect(&self) -> Result<Box<dyn Store>, StoreError> {
@@ -217,17 +265,13 @@ fn connect(path: &Path) -> Result<(Connection, u64), StoreError> {
     )?;
     // Gates queue at the turnstile, so this waits only for other programs and for recovery.
     db.busy_timeout(Duration::from_secs(2))?;
+    db.set_prepared_statement_cache_capacity(32);
     db.execute_batch(SETTINGS)?;
     match db.query_row("PRAGMA user_version", [], |row| row.get(0))? {
         LAYOUT => Ok((db, inode)),
         0 => Err(StoreError::Damaged("it holds no ledger".into())),
         other => Err(StoreError::Layout(other)),
     }
-}
-
-/// SQLite's integers are signed. No record has an id past them.
-fn sql_id(id: u64) -> i64 {
-    id.try_into().unwrap_or(i64::MAX)
 }
 
 impl From<rusqlite::Error> for StoreError {

@@ -14,16 +14,23 @@ use parking_lot::{ArcRwLockReadGuard, RawRwLock, RwLock};
 /// Read for as long as any turnstile in this process is held.
 static TURNS: LazyLock<Arc<RwLock<()>>> = LazyLock::new(Arc::default);
 
+pub type Awake = ArcRwLockReadGuard<RawRwLock, ()>;
+
 pub struct Turnstile {
     queue: File,
     turn: File,
-    held: Option<ArcRwLockReadGuard<RawRwLock, ()>>,
+    held: Option<Awake>,
 }
 
 /// Waits until this process holds no ledger's lock, and keeps it so while the result lives. A process
 /// that is about to be suspended takes this, or no one could refuse until it was resumed.
 pub fn between_turns() -> Box<dyn Any> {
     Box::new(TURNS.write())
+}
+
+/// Keeps `between_turns` waiting while the result lives.
+pub fn stay_awake() -> Awake {
+    TURNS.read_arc()
 }
 
 impl Turnstile {
@@ -35,7 +42,7 @@ impl Turnstile {
     }
 
     pub fn enter(&mut self) -> io::Result<()> {
-        let held = TURNS.read_arc();
+        let held = stay_awake();
         self.queue.lock()?;
         let entered = self.turn.lock();
         self.queue.unlock().and(entered).map(|()| self.held = Some(held))

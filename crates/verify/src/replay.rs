@@ -30,6 +30,8 @@ pub struct Replay<'a> {
     /// Decisions that came without their payload.
     unread: Vec<Id>,
     erased: BTreeSet<Id>,
+    /// How many were taken from `unread`, since they were erased by age.
+    aged: u64,
     /// Set when a charter cannot be evaluated here. The tree is still checked.
     unknown_semantics: Option<u32>,
 }
@@ -89,6 +91,7 @@ impl<'a> Replay<'a> {
             orders,
             unread,
             erased,
+            aged: 0,
             unknown_semantics: None,
         })
     }
@@ -137,7 +140,7 @@ impl<'a> Replay<'a> {
 
         let withheld = || self.unread.iter().filter(|id| !self.erased.contains(id));
         report.withheld = withheld().count() as u64;
-        report.erased = self.unread.len() as u64 - report.withheld;
+        report.erased = self.aged + self.unread.len() as u64 - report.withheld;
         let selected =
             matches!(&covers, Covers::Range { conditions, .. } if !conditions.is_empty());
         if selected {
@@ -166,7 +169,9 @@ impl<'a> Replay<'a> {
         } else if matches!(covers, Covers::Range { from, to, .. } if from > to.min(checkpoint.size - 1))
         {
             format!("a range that has records in it: they end at {}", checkpoint.size - 1)
-        } else if report.decisions == 0 && (governance.sparse || !self.unread.is_empty()) {
+        } else if report.decisions == 0
+            && (governance.sparse || report.erased + report.withheld > 0)
+        {
             "any decision to recompute: each is withheld or erased".into()
         } else {
             return Ok(());
@@ -196,8 +201,12 @@ impl<'a> Replay<'a> {
             (Event::Decision(_), None) => self.unread.push(id),
             (Event::Act(signed) | Event::Restored(signed), _) => {
                 self.report.acts += 1;
-                if let Act::Erase { records } = signed.act() {
+                if let Act::Erase { records, old } = signed.act() {
                     self.erased.extend(records);
+                    if let Some(old) = old {
+                        self.aged +=
+                            self.unread.extract_if(.., |id| old.covers(*id)).count() as u64;
+                    }
                 }
             }
             (Event::Claim(claim), _) => {

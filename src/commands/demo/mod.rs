@@ -39,7 +39,8 @@ impl Demo {
         let scratch = tempfile::tempdir().map_err(system)?;
         let (home, project) =
             (Home(scratch.path().join("home")), Project { folder: scratch.path().into() });
-        let ledger = found(&home, "founder", None, charter(&project).await?, true).await?;
+        let ledger = home.new_ledger(None)?;
+        found(&home, &ledger, "founder", None, charter(&project).await?, true).await?;
         let desk = Desk::here(&home, ledger.clone(), None).await?;
         let enclosure = super::run::enclosure(&home, &project, &ledger, desk.require_local()?.0)?;
         let surfaces = Surfaces::new(enclosure.into(), project.launcher(None)?);

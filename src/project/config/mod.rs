@@ -108,6 +108,8 @@ type Tables<T> = BTreeMap<Spanned<String>, T>;
 #[serde(default, deny_unknown_fields)]
 struct File {
     name: String,
+    /// It is no part of the charter: see `place`.
+    store: Option<String>,
     approvals: Approvals,
     ratification: Ratification,
     clock: Clock,
@@ -182,6 +184,7 @@ impl Config {
     pub fn charter(&self, founder: &str, pins: &Pins, policy: PolicyFiles) -> Result<Charter> {
         let File {
             name,
+            store: _,
             approvals,
             ratification,
             clock,

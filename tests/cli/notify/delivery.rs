@@ -119,7 +119,9 @@ fn a_restored_ledger_is_followed_from_its_alarm() {
     let mut desk = desk_with(&receiver("ops", &hook.url, ""));
     let (database, backup) = (desk.project.database(), desk.project.outside("backup"));
     desk.held(json!({ "amount": 101 }));
-    rusqlite::Connection::open(&database).unwrap().execute("VACUUM INTO ?", [&backup]).unwrap();
+    hook.until_count(1);
+    eventually(|| (desk.project.list(&["notify", "status"])[0]["waiting"] == 0).then_some(()));
+    desk.project.ok(&["backup", &backup]);
     let lost = [102, 103].map(|amount| desk.held(json!({ "amount": amount })));
     hook.until_count(3);
     desk.server.child.kill().and_then(|()| desk.server.child.wait()).unwrap();

@@ -94,3 +94,15 @@ fn require(program: &str, remedy: &str) -> Result<()> {
     ensure!(is_among(&path(), program), "`{program}` is not on PATH: {remedy}");
     Ok(())
 }
+
+/// Installs a package for the whole machine.
+pub fn debian(package: &str) -> Result<()> {
+    require("apt-get", "these tests need Debian or a system like it")?;
+    [&["update"][..], &["install", "--no-install-recommends", package]].iter().try_for_each(
+        |words| {
+            let mut apt =
+                Command::new(if rustix::process::geteuid().is_root() { "env" } else { "sudo" });
+            apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(*words).run()
+        },
+    )
+}

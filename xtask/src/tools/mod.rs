@@ -51,6 +51,21 @@ pub fn opa() -> Result<PathBuf> {
     Ok(conda("opa", OPA)?.join("opa"))
 }
 
+/// The folder of the programs of Debian's package, which is installed if it is missing.
+pub fn postgres() -> Result<PathBuf> {
+    let find = || {
+        let versions = fs::read_dir("/usr/lib/postgresql").ok()?.flatten();
+        versions
+            .map(|version| version.path().join("bin"))
+            .filter(|bin| bin.join("initdb").exists())
+            .max()
+    };
+    if find().is_none() {
+        install::debian("postgresql")?;
+    }
+    find().context("Debian's `postgresql` has no `initdb`")
+}
+
 pub fn wrk() -> Result<PathBuf> {
     Ok(conda("wrk", WRK)?.join("wrk"))
 }

@@ -124,19 +124,22 @@ impl Governance {
             Act::Refuse(refusal) => {
                 authority.refusals.refuse(at.id, refusal, &by, &authority.people)?
             }
-            Act::Withdraw { refusal_id, channel } => authority.refusals.withdraw(
-                refusal_id,
-                channel.as_deref(),
-                &by,
-                &authority.people,
-            )?,
+            Act::Withdraw { refusal_id, channel } => {
+                authority.refusals.withdraw(
+                    refusal_id,
+                    channel.as_deref(),
+                    &by,
+                    &authority.people,
+                )?;
+                authority.refusals.changed = Some(at.id);
+            }
             Act::EnterStasis { target, note } => {
                 let enrolled =
                     authority.people.get(&by).is_some_and(|person| !person.roles.is_empty());
                 require(enrolled, || Rejection::NotYours("someone with a role".into()))?;
                 self.enter_stasis(at, target.clone(), StasisCause::Person, Some(by), note, time);
             }
-            Act::ExitStasis { stasis } => self.exit_stasis(*stasis, &by, time)?,
+            Act::ExitStasis { stasis } => self.exit_stasis(at, *stasis, &by, time)?,
             Act::Resolve { decision, result } => {
                 let open = activity
                     .open
@@ -171,13 +174,18 @@ impl Governance {
                 }
                 holders.iter().for_each(|holder| activity.trails.clear(holder));
             }
-            Act::Erase { records } => {
+            Act::Erase { records, old } => {
                 authority.people.require(&by, Role::Ratifier)?;
-                require(records.last().is_some_and(|last| *last < at.id), || {
-                    Rejection::Invalid("only earlier records can be erased")
-                })?;
+                let end = records.last().map(|id| id.saturating_add(1));
+                require(
+                    end.max(old.as_ref().map(|old| old.before)).is_some_and(|end| end <= at.id),
+                    || Rejection::Invalid("only earlier records can be erased"),
+                )?;
                 // No one can be shown, or approve, arguments that are gone.
-                records.iter().for_each(|id| drop(activity.holds.end(*id)));
+                let pending = activity.holds.pending(time).map(|(id, _)| id);
+                let aged =
+                    Vec::from_iter(pending.filter(|id| old.iter().any(|old| old.covers(*id))));
+                records.iter().chain(&aged).for_each(|id| drop(activity.holds.end(*id)));
             }
         }
         Ok(())
@@ -238,7 +246,13 @@ impl Governance {
             .insert(at.id, Stasis { hash: at.hash, target, cause, by, note: note.into(), since });
     }
 
-    fn exit_stasis(&mut self, link: Link, by: &str, time: Millis) -> Result<(), Rejection> {
+    fn exit_stasis(
+        &mut self,
+        at: Link,
+        link: Link,
+        by: &str,
+        time: Millis,
+    ) -> Result<(), Rejection> {
         self.authority.people.require(by, Role::Ratifier)?;
         let stasis = self.authority.stases.get(&link.id).filter(|stasis| stasis.hash == link.hash);
         match stasis.ok_or_else(|| Rejection::Missing(format!("stasis {}", link.id)))?.cause {
@@ -253,7 +267,10 @@ impl Governance {
                 self.authority.invitations.clear();
             }
             // Moving the clock must not be a way past the delay.
-            StasisCause::Clock => self.authority.people.cancel_recoveries(|_| true),
+            StasisCause::Clock => {
+                self.authority.people.cancel_recoveries(|_| true);
+                self.authority.clock_accepted = Some(at.id);
+            }
             StasisCause::Person | StasisCause::Integrity | StasisCause::WriteFailure => {}
         }
         self.authority.stases.remove(&link.id);

@@ -1,6 +1,6 @@
 use lychgate_core::*;
 use lychgate_gate::GateError;
-use lychgate_store::{Sqlite, Store};
+use lychgate_store::{Changes, StoreError};
 use serde_json::json;
 
 use crate::rig::{Fault, Rig, refusal};
@@ -30,6 +30,17 @@ async fn nothing_runs_unrecorded_however_commits_fail() {
         assert_eq!(rig.gate.story(id).await.unwrap().decision.ruling.verdict, Verdict::Allow);
     }
     rig.assert_verifies().await;
+}
+
+#[tokio::test]
+async fn a_commit_whose_result_is_unknown_is_resolved_by_reading_the_head() {
+    let rig = Rig::new().await;
+    for (fault, id) in [(Fault::Lost, None), (Fault::LandedButFailed, Some(3))] {
+        rig.disk.lock().faults = [fault].into();
+        let reply = rig.call("tool", "pay", json!({ "amount": 1 })).await;
+        assert_eq!(reply.ok().map(|reply| reply.decision), id);
+        assert_eq!(*rig.effects.performed.lock(), Vec::from_iter(id));
+    }
 }
 
 #[tokio::test]
@@ -69,7 +80,7 @@ async fn the_last_of_the_disk_is_for_people() {
 #[tokio::test]
 async fn a_call_whose_outcome_was_never_recorded_becomes_unknown_at_its_deadline() {
     let rig = Rig::new().await;
-    rig.disk.lock().faults = [Fault::LandedButFailed].into();
+    rig.disk.lock().faults = [Fault::LandedButFailed, Fault::Lost].into();
     rig.call("tool", "pay", json!({ "amount": 1 })).await.unwrap_err();
     rig.stases().await;
     rig.pass(70_000);
@@ -82,23 +93,21 @@ async fn start_up_reads_a_snapshot_and_passes_over_a_doctored_one() {
     for n in 0..100 {
         rig.act(refusal(&format!("r{n}"), "tool", Some(&format!("c-{n}")))).await.unwrap();
     }
+    let mut store = rig.store();
     let mut rows_at_start = || {
         rig.disk.lock().rows_read = 0;
         rig.gate = rig.another_gate();
-        (rig.disk.lock().rows_read, rig.folder.path().join("ledger.db"))
+        rig.disk.lock().rows_read
     };
-    let (rows, path) = rows_at_start();
+    let rows = rows_at_start();
     assert!(rows < 50, "{rows}");
 
-    let mut store = Sqlite::open(&path).unwrap();
-    let snapshot = String::from_utf8(store.value("authority snapshot").unwrap().unwrap()).unwrap();
-    store.lock().unwrap();
-    store
-        .set_value("authority snapshot", snapshot.replace("\"c-1\"", "\"c-x\"").as_bytes())
-        .unwrap();
-    store.commit().unwrap();
-    store.unlock();
-    assert_eq!(rows_at_start().0, 103);
+    let name = store.value_names().unwrap().into_iter().find(|name| name.starts_with("authority"));
+    let name = name.unwrap();
+    let snapshot = String::from_utf8(store.value(&name).unwrap().unwrap()).unwrap();
+    let doctored = Changes::value(&name, snapshot.replace("\"c-1\"", "\"c-x\""));
+    store.change(|_, _| Ok::<_, StoreError>(doctored)).unwrap();
+    assert!(rows_at_start() >= 103);
     assert_eq!(
         rig.call("tool", "pay", json!({ "amount": 1, "who": "c-1" })).await.unwrap().reason,
         Reason::Refused

@@ -2,7 +2,11 @@
 
 #![expect(clippy::unwrap_used, clippy::indexing_slicing, reason = "a test fails by panicking")]
 
+#[path = "../../../../tests/postgres/schema.rs"]
+mod schema;
+
 mod faults;
+mod fleet;
 mod forgery;
 mod properties;
 mod rig;

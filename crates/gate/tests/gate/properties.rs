@@ -112,7 +112,7 @@ async fn take(rig: &mut Rig, step: &Step) {
         }),
         Step::Exit => rig.stases().await.pop().map(|(stasis, _)| Act::ExitStasis { stasis }),
         Step::Revoke(id) => Some(Act::Revoke { id }),
-        Step::Erase(id) => Some(Act::Erase { records: [id].into() }),
+        Step::Erase(id) => Some(Act::Erase { records: [id].into(), old: None }),
     };
     if let Some(act) = act {
         let _ = rig.act(act).await;
@@ -121,10 +121,7 @@ async fn take(rig: &mut Rig, step: &Step) {
 
 /// The verdict that each possible call would get now. Nothing is recorded.
 async fn verdicts(rig: &Rig) -> Vec<(Verdict, Reason)> {
-    let key = lychgate_store::Store::value(
-        &mut lychgate_store::Sqlite::open(&rig.folder.path().join("ledger.db")).unwrap(),
-        "tag key",
-    );
+    let key = rig.store().value("tag key");
     let key = aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA256, &key.unwrap().unwrap());
     let actor = rig.agent.as_ref().unwrap().actor().clone();
     let all = rig.gate.read(move |governance, now| {

@@ -10,7 +10,9 @@ use lychgate_gate::{
     Accepted, Caller, Clock, Gate, GateError, KeyFile, Keyring, Options, Pass, Permit, Reply,
     Token, Wait, statement,
 };
-use lychgate_store::{Payloads, Row, Sqlite, Store, StoreError};
+use lychgate_store::{
+    Address, Changes, Payloads, Postgres, Row, Scrubbed, Sqlite, Store, StoreError, Turn, copy,
+};
 use lychgate_verify::{Report, Request, verify};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -52,7 +54,7 @@ pub struct Disk {
     pub rows_read: usize,
 }
 
-struct Faulty(Sqlite, Arc<Mutex<Disk>>);
+struct Faulty(Box<dyn Store>, Arc<Mutex<Disk>>);
 
 macro_rules! unchanged {
     ($($name:ident($($arg:ident: $kind:ty),*) -> $result:ty;)*) => {
@@ -62,28 +64,32 @@ macro_rules! unchanged {
 
 impl Store for Faulty {
     unchanged! {
-        lock() -> ();
-        append(rows: &[Row]) -> ();
-        set_key(key: &[u8], id: u64) -> ();
-        set_value(name: &str, value: &[u8]) -> ();
-        erase_payload(id: u64) -> ();
+        freeze() -> ();
         size() -> u64;
         following(id: u64) -> Vec<u64>;
         keyed(prefix: &[u8]) -> Vec<u64>;
         value(name: &str) -> Option<Vec<u8>>;
-        scrub() -> bool;
-        add_order(target: &str, id: u64, expires_at: u64) -> ();
+        scrub() -> Scrubbed;
+        keys_after(key: &[u8]) -> Vec<(Vec<u8>, u64)>;
+        orders_after(order: &lychgate_store::Order) -> Vec<lychgate_store::Order>;
+        value_names() -> Vec<String>;
+        take_post(post: u32) -> bool;
         followed(ids: std::ops::Range<u64>) -> Vec<u64>;
         orders(target: &str, after: u64, time: u64, max: usize) -> Vec<u64>;
     }
 
-    fn commit(&mut self) -> Result<(), StoreError> {
+    /// The time is left to the fake clock.
+    fn lock(&mut self) -> Result<Turn, StoreError> {
+        Ok(Turn { time: None, has_room: !self.1.lock().is_full, ..self.0.lock()? })
+    }
+
+    fn commit(&mut self, changes: &Changes) -> Result<(), StoreError> {
         let failed = Err(StoreError::Unavailable("injected".into()));
         let fault = self.1.lock().faults.pop_front();
         match fault.unwrap_or(Fault::None) {
-            Fault::None => self.0.commit(),
+            Fault::None => self.0.commit(changes),
             Fault::Lost => failed,
-            Fault::LandedButFailed => self.0.commit().and(failed),
+            Fault::LandedButFailed => self.0.commit(changes).and(failed),
         }
     }
 
@@ -91,8 +97,8 @@ impl Store for Faulty {
         self.0.page(ids, payloads).inspect(|rows| self.1.lock().rows_read += rows.len())
     }
 
-    fn has_room(&mut self) -> Result<bool, StoreError> {
-        Ok(!self.1.lock().is_full)
+    fn leave_post(&mut self) {
+        self.0.leave_post();
     }
 
     fn unlock(&mut self) {
@@ -142,6 +148,7 @@ pub struct Rig {
     pub key: KeyFile,
     pub root: Digest,
     pub agent: Option<Caller>,
+    store: Mutex<Box<dyn Store>>,
 }
 
 impl Rig {
@@ -149,12 +156,27 @@ impl Rig {
     pub async fn new() -> Self {
         let (folder, disk) = (tempfile::tempdir().unwrap(), Arc::default());
         let clock = Arc::new(FakeClock(Mutex::new((0, 20_000 * DAY_MS, HOUR))));
-        Sqlite::create(&folder.path().join("ledger.db")).unwrap();
+        let store: Box<dyn Store> = match crate::schema::fresh() {
+            Some(url) => {
+                Box::new(Postgres::create(&Address::parse(&url, folder.path()).unwrap()).unwrap())
+            }
+            None => Box::new(Sqlite::create(&folder.path().join("ledger.db")).unwrap()),
+        };
         let effects =
             Effects { performed: Mutex::default(), delay: Mutex::default(), clock: clock.clone() };
-        let (gate, key) = (open(folder.path(), &clock, &disk), KeyFile::generate().unwrap());
-        let mut rig =
-            Self { folder, clock, disk, effects, gate, key, root: Digest::ZERO, agent: None };
+        let (gate, key) =
+            (open(&*store, folder.path(), &clock, &disk), KeyFile::generate().unwrap());
+        let mut rig = Self {
+            folder,
+            clock,
+            disk,
+            effects,
+            gate,
+            key,
+            root: Digest::ZERO,
+            agent: None,
+            store: store.into(),
+        };
 
         let (key, gate) = (rig.key.public().clone(), rig.keyring().generate().unwrap());
         rig.root = rig
@@ -186,7 +208,33 @@ impl Rig {
     }
 
     pub fn another_gate(&self) -> Gate {
-        open(self.folder.path(), &self.clock, &self.disk)
+        self.gate_in("")
+    }
+
+    /// A gate with its keys and anchor in a folder of its own.
+    pub fn gate_in(&self, name: &str) -> Gate {
+        open(&**self.store.lock(), &self.folder.path().join(name), &self.clock, &self.disk)
+    }
+
+    pub fn store(&self) -> Box<dyn Store> {
+        self.store.lock().connect().unwrap()
+    }
+
+    pub fn backup(&self) -> std::path::PathBuf {
+        let path = self.folder.path().join("backup.db");
+        let mut backup = Sqlite::create(&path).unwrap();
+        copy::<StoreError>(&mut *self.store(), &mut backup, "backup", |_, _| {}, |_| Ok(()))
+            .unwrap();
+        path
+    }
+
+    /// Under any gates that are running.
+    pub fn restore(&self, backup: &std::path::Path) {
+        let (mut backup, mut store) = (Sqlite::open(backup).unwrap(), self.store());
+        store
+            .change(|_, _| Ok::<_, StoreError>(Changes { clears_all: true, ..Changes::default() }))
+            .unwrap();
+        copy::<StoreError>(&mut backup, &mut *store, "restore", |_, _| {}, |_| Ok(())).unwrap();
     }
 
     pub fn pass(&self, ms: Millis) {
@@ -278,13 +326,18 @@ pub fn approval(hold: Link, grant: Option<GrantTerms>) -> Act {
     Act::Approve(Approval { hold, witnessing: None, grant })
 }
 
-fn open(folder: &std::path::Path, clock: &Arc<FakeClock>, disk: &Arc<Mutex<Disk>>) -> Gate {
-    let store = Box::new(Faulty(Sqlite::open(&folder.join("ledger.db")).unwrap(), disk.clone()));
+fn open(
+    store: &dyn Store,
+    folder: &std::path::Path,
+    clock: &Arc<FakeClock>,
+    disk: &Arc<Mutex<Disk>>,
+) -> Gate {
+    let store = Box::new(Faulty(store.connect().unwrap(), disk.clone()));
     let (keyring, anchor) = (Keyring::new(folder.join("keys")), folder.join("anchor"));
     Gate::open(Options { store, keyring, anchor, clock: clock.clone() }).unwrap()
 }
 
-fn charter() -> Charter {
+pub fn charter() -> Charter {
     let terms = Operation {
         idempotent: false,
         state: None,

@@ -8,7 +8,7 @@ use lychgate_gate::{Archive, Clock, SystemClock};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::cursor::CursorFile;
+use super::cursor::Post;
 use super::message::Message;
 use super::scan::Scan;
 use super::sender::{Failure, Fault, Sender};
@@ -32,7 +32,7 @@ pub enum Signal {
 pub struct Courier {
     pub sender: Sender,
     pub archive: Archive,
-    pub file: CursorFile,
+    pub post: Post,
     /// The record that put the sender's charter in force.
     pub ratification: Id,
     pub signal: watch::Receiver<Signal>,
@@ -76,6 +76,7 @@ impl Courier {
             let is_last =
                 *self.signal.borrow() != Signal::Work || self.signal.has_changed().is_err();
             let done = self.round(&mut memory).await;
+            self.archive.leave_post();
             if let Err(error) = &done {
                 self.warn(&mut memory, error.to_string());
             }
@@ -88,8 +89,10 @@ impl Courier {
 
     /// Sends all that is due, unless another process is doing so.
     async fn round(&mut self, memory: &mut Memory) -> Result<(), Box<dyn std::error::Error>> {
-        let Some(_turn) = self.file.take_turn()? else { return Ok(()) };
-        let mut saved = self.file.read()?;
+        if !self.post.take(&mut self.archive)? {
+            return Ok(());
+        }
+        let mut saved = self.post.read(&mut self.archive)?;
         let mut cursor = saved.clone();
         let scan = match &memory.scan {
             Some(scan) => scan.clone(),
@@ -106,7 +109,7 @@ impl Courier {
         loop {
             let has_more = scan.advance(&mut self.archive, &mut cursor, SystemClock.wall())?;
             if cursor != saved {
-                self.file.write(&cursor)?;
+                self.post.write(&mut self.archive, &cursor)?;
                 saved.clone_from(&cursor);
             }
             let cue = match cursor.outbox.due(SystemClock.wall()) {
@@ -127,7 +130,9 @@ impl Courier {
                 Ok(()) => cursor.outbox.delivered(cue),
                 Err(Failure { fault: Fault::Unready, why, .. }) => {
                     cursor.outbox.note(why.clone());
-                    (cursor != saved).then(|| self.file.write(&cursor)).transpose()?;
+                    (cursor != saved)
+                        .then(|| self.post.write(&mut self.archive, &cursor))
+                        .transpose()?;
                     return Err(why.into());
                 }
                 Err(failure) => {

@@ -1,11 +1,9 @@
-//! How far one receiver has got, in a file that every gate on the ledger shares.
+//! How far one receiver has got, kept beside the ledger where every gate finds it.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
-use std::path::PathBuf;
 
-use lychgate_core::{Digest, Id, Millis};
+use lychgate_core::{Digest, Id, Millis, airlock};
+use lychgate_gate::{Archive, GateError};
 use serde::{Deserialize, Serialize};
 
 use super::outbox::Outbox;
@@ -24,49 +22,26 @@ pub struct Cursor {
     pub outbox: Outbox,
 }
 
-/// The path, without an extension.
-pub struct CursorFile(pub PathBuf);
+/// The job of notifying one receiver, which one courier at a time has.
+pub struct Post(String);
 
-impl CursorFile {
-    /// The turn lasts while the file is open. `None` if another courier has it.
-    pub fn take_turn(&self) -> io::Result<Option<File>> {
-        let open = || File::options().create(true).append(true).open(self.0.with_extension("lock"));
-        let file = open()
-            .or_else(|_| {
-                // Another process may make the folder first, and opening tells what else is wrong.
-                let _ = self.0.parent().map(fs::create_dir);
-                open()
-            })
-            .map_err(|error| self.at(&error))?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(file)),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(self.at(&error)),
-        }
+impl Post {
+    pub fn of(receiver: &str) -> Self {
+        Self(format!("notify {receiver}"))
+    }
+
+    /// `false` if another courier has it.
+    pub fn take(&self, archive: &mut Archive) -> Result<bool, GateError> {
+        archive.take_post(&self.0)
     }
 
     /// One that is missing or damaged starts again, which repeats messages but loses none.
-    pub fn read(&self) -> io::Result<Cursor> {
-        match fs::read(self.0.with_extension("json")) {
-            Ok(bytes) => Ok(serde_json::from_slice(&bytes).unwrap_or_default()),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Cursor::default()),
-            Err(error) => Err(self.at(&error)),
-        }
+    pub fn read(&self, archive: &mut Archive) -> Result<Cursor, GateError> {
+        Ok(serde_json::from_slice(&archive.memo(&self.0)?.unwrap_or_default()).unwrap_or_default())
     }
 
-    /// Only during a turn.
-    pub fn write(&self, cursor: &Cursor) -> io::Result<()> {
-        let fresh = self.0.with_extension("new");
-        let replace = || {
-            let mut file = File::create(&fresh)?;
-            file.write_all(&serde_json::to_vec(cursor)?)?;
-            file.sync_data()?;
-            fs::rename(&fresh, self.0.with_extension("json"))
-        };
-        replace().map_err(|error| self.at(&error))
-    }
-
-    fn at(&self, error: &io::Error) -> io::Error {
-        io::Error::new(error.kind(), format!("its cursor, {}: {error}", self.0.display()))
+    /// Only while it is taken.
+    pub fn write(&self, archive: &mut Archive, cursor: &Cursor) -> Result<(), GateError> {
+        archive.leave_memo(&self.0, airlock::to_bytes(cursor))
     }
 }

@@ -12,20 +12,19 @@ mod sender;
 mod slack;
 
 use std::fs::File;
-use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lychgate_core::{Charter, Digest, Id, Link};
+use lychgate_core::{Charter, Id, Link};
 use lychgate_gate::GateError;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use self::courier::{Courier, FLUSH_TIME_MAX, Signal};
-use self::cursor::CursorFile;
+use self::cursor::Post;
 use self::message::Message;
 pub use self::outbox::Backlog;
 use self::sender::Sender;
@@ -39,7 +38,7 @@ const POLL: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub struct Notifier {
     pub proxy: Arc<Proxy>,
-    /// Where the cursors are kept.
+    /// Where this machine's consoles are listed.
     pub folder: PathBuf,
 }
 
@@ -84,8 +83,10 @@ impl Notifier {
     }
 
     /// What is waiting, and the first record that no gate has looked at for it.
-    pub fn backlog(&self, name: &str) -> io::Result<(Backlog, Id)> {
-        self.cursor(name).read().map(|cursor| (cursor.outbox.backlog(), cursor.next))
+    pub async fn backlog(&self, name: &str) -> Result<(Backlog, Id), GateError> {
+        let post = Post::of(name);
+        let cursor = self.proxy.gate.look_up(move |archive| post.read(archive)).await?;
+        Ok((cursor.outbox.backlog(), cursor.next))
     }
 
     fn consoles(&self, host: Host) -> Doors {
@@ -93,11 +94,6 @@ impl Notifier {
             Host::Console => "consoles",
             Host::Serve => "servers",
         }))
-    }
-
-    /// By digest, since some file systems take two names that differ in case for one.
-    fn cursor(&self, name: &str) -> CursorFile {
-        CursorFile(self.folder.join(format!("{:.16}", Digest::of(name.as_bytes()).to_string())))
     }
 
     async fn follow(self, mut finished: oneshot::Receiver<()>) {
@@ -142,9 +138,9 @@ impl Notifier {
     ) -> Result<(), GateError> {
         for sender in charter.notify.keys().filter_map(|name| Sender::new(self, charter, name)) {
             let archive = self.proxy.gate.look_up(|archive| archive.connect()).await?;
-            let (name, file) = (sender.name.clone(), self.cursor(&sender.name));
+            let (name, post) = (sender.name.clone(), Post::of(&sender.name));
             let courier =
-                Courier { sender, archive, file, ratification, signal: signal.subscribe() };
+                Courier { sender, archive, post, ratification, signal: signal.subscribe() };
             if let Err(error) = courier.start() {
                 tracing::warn!("`{name}` will not be notified by this process: {error}");
             }

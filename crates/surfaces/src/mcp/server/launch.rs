@@ -103,6 +103,8 @@ impl Launcher {
             .process_group(group.id.as_raw_nonzero().get())
             .env_remove("LYCHGATE_TOKEN")
             .env_remove("LYCHGATE_CLIENT_SECRET")
+            .env_remove("LYCHGATE_STORE")
+            .env_remove("PGPASSWORD")
             .envs(env)
             // It may have left the group.
             .kill_on_drop(true);

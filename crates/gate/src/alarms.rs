@@ -1,0 +1,105 @@
+//! Why a gate enters stasis by itself: a restore, a clock that jumps, or a ledger that fails.
+
+use lychgate_core::{Act, Event, Governance, Hex, Millis, Signed, Stamp, StasisCause, TimeSource};
+use lychgate_store::StoreError;
+
+use crate::GateError;
+use crate::anchor::{Anchor, Mark, Moment};
+use crate::batch::Batch;
+
+/// Writes that fail for this long, with no pause of half of it, put the gate in stasis.
+const FAILING_MS_MAX: Millis = 30_000;
+
+/// The store's clock if it has one, so that all its gates read the same.
+pub fn reading(store: Option<Millis>, wall: Millis) -> Stamp {
+    let source = store.map_or(TimeSource::System, |_| TimeSource::Database);
+    Stamp { ms: store.unwrap_or(wall), source, error_ms: 1 }
+}
+
+/// A batch's time, and whether the clock has jumped.
+pub fn time(
+    governance: &Governance,
+    clock: Stamp,
+    earlier: Option<Moment>,
+    (boot, elapsed): (Hex<8>, Millis),
+) -> (Stamp, bool) {
+    let (authority, last) = (&governance.authority, governance.activity.time);
+    let step = authority.charter.settings.clock_step_ms;
+    // What elapsed time predicts, or what another gate has since taken the time to be.
+    let expected = earlier
+        .filter(|then| {
+            then.boot == boot && authority.clock_accepted.is_none_or(|id| id < then.size)
+        })
+        .map(|then| last.max(then.time + elapsed.saturating_sub(then.elapsed)));
+    // Across a reboot nothing measures how long the machine was off, so only a step back shows.
+    let has_jumped = last.saturating_sub(clock.ms) > step
+        || expected.is_some_and(|time| time.abs_diff(clock.ms) > step);
+    let (source, reading) = if has_jumped || authority.has_stasis(StasisCause::Clock) {
+        (TimeSource::Elapsed, expected.unwrap_or(last))
+    } else {
+        (clock.source, clock.ms)
+    };
+    let ms = reading.max(last);
+    (Stamp { ms, source, error_ms: ms - reading + 1 }, has_jumped)
+}
+
+/// Enters stasis for each cause, ahead of every job. `restored` is the anchor, if the ledger lacks
+/// its checkpoint.
+pub fn raise(
+    batch: &mut Batch<'_>,
+    mark: &Mark,
+    restored: Option<&Anchor>,
+    has_jumped: bool,
+) -> Result<(), GateError> {
+    for cause in mark.owed.into_iter().chain(has_jumped.then_some(StasisCause::Clock)) {
+        if !batch.governance().authority.has_stasis(cause) {
+            enter(batch, cause)?;
+        }
+    }
+    let Some(anchor) = restored else { return Ok(()) };
+    let authority = &batch.governance().authority;
+    let is_lost = |signed: &Signed| matches!(signed.act(), Act::Refuse(refusal) if authority.refusals.find(&refusal.refusal_id).is_none());
+    let lost = Vec::from_iter(anchor.refusals()?.into_iter().filter(is_lost));
+    // A gate with another anchor may have noticed first.
+    let is_known = authority.restored_at > mark.time;
+    if !is_known || !(lost.is_empty() || authority.has_stasis(StasisCause::Restored)) {
+        enter(batch, StasisCause::Restored)?;
+    }
+    for refusal in lost {
+        // The fold turns away one that is for another ledger.
+        let _ = batch.append(Event::Restored(Box::new(refusal)), None);
+    }
+    Ok(())
+}
+
+/// A ledger that cannot be written cannot record its own stasis, so it is owed until it can.
+pub fn owe(anchor: &Anchor, error: &GateError, now: Millis) {
+    let mut mark = anchor.read();
+    let before = mark.clone();
+    let cause = if let GateError::Store(cause) = error { Some(&**cause) } else { None };
+    match (error, cause) {
+        (GateError::Integrity(_), _) | (_, Some(StoreError::Damaged(_))) => {
+            mark.owed = Some(StasisCause::Integrity)
+        }
+        (GateError::DiskFull, _) | (_, Some(StoreError::Unavailable(_))) => {
+            let unbroken =
+                mark.failing.filter(|(_, last)| now.abs_diff(*last) <= FAILING_MS_MAX / 2);
+            let (since, _) = *mark.failing.insert((unbroken.map_or(now, |(since, _)| since), now));
+            let has_lasted = now.saturating_sub(since) >= FAILING_MS_MAX;
+            mark.owed = mark.owed.or(has_lasted.then_some(StasisCause::WriteFailure));
+        }
+        _ => {}
+    }
+    if mark != before {
+        anchor.write(&mark);
+    }
+    let told = |mark: &Mark| (mark.owed, mark.failing.map(|(since, _)| since));
+    if told(&mark) != told(&before) {
+        tracing::error!("{error}");
+    }
+}
+
+fn enter(batch: &mut Batch<'_>, cause: StasisCause) -> Result<(), GateError> {
+    tracing::error!("entering stasis: {cause}");
+    batch.append(Event::Alarm { cause }, None).map(drop)
+}
