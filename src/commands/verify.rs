@@ -33,9 +33,9 @@ pub struct Verify {
     /// Require it to extend what you saw before: an export, a receipt, a `--json` report or a bare checkpoint
     #[arg(long, value_name = "CHECKPOINT")]
     since: Option<PathBuf>,
-    /// For a receipt signed after the gate's key was rotated: the newer key
+    /// For a receipt that the ledger's first gate key did not sign: a later one. It may be repeated
     #[arg(long, value_name = "KEY")]
-    gate_key: Option<GateKey>,
+    gate_key: Vec<GateKey>,
     #[command(flatten)]
     format: Format,
 }
@@ -51,7 +51,8 @@ impl Verify {
             conditions: vec![],
         });
         let since = self.since.as_deref().map(|path| checkpoint_in(path, self.root)).transpose()?;
-        let request = Request { root: self.root, covers: asked, gate_key: self.gate_key, since };
+        let request =
+            Request { root: self.root, covers: asked, gate_keys: self.gate_key.clone(), since };
         let report = verify(BufReader::with_capacity(1 << 18, bar.wrap_read(file)), &request)
             .map_err(at(&self.file))?;
         drop(bar);

@@ -109,7 +109,7 @@ fn an_export_of_a_range_withholds_the_rest_and_supports_only_that_range() {
 }
 
 #[test]
-fn erasure_leaves_no_copy_on_disk_and_the_budgets_as_they_were() {
+fn erasure_leaves_no_copy_in_sqlite_and_the_budgets_as_they_were() {
     let desk = history();
     let project = &desk.project;
     desk.refund(json!({ "amount": 4, "who": "ann-canary", "long": "ann-canary ".repeat(9_000) }));
@@ -156,4 +156,44 @@ fn an_agents_text_stays_text_in_a_terminal_and_a_spreadsheet() {
         );
     }
     assert!(desk.project.ok(&["log", "--csv"]).contains(r#","'=cmd|x","\u{1b}[2J\u{a}@a;=b","#));
+}
+
+#[test]
+fn old_payloads_are_erased_by_age_except_while_they_are_in_use() {
+    let desk = Desk::new(&format!("{DESK}[memory.notes]"), ASK_OVER_100);
+    let (project, worker) =
+        (&desk.project, desk.project.ok(&["token", "create", "--adapter", "billing"]));
+    let note = |text| {
+        desk.server.propose(&desk.token, "notes", "write", json!({ "name": "n", "content": text }))
+    };
+    let left = || {
+        let args = project.list(&["log"]).into_iter().map(|mut line| line["args"].take());
+        Vec::from_iter(args.filter_map(|args| args.get("amount").or(args.get("content")).cloned()))
+    };
+    let erase = |age| {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+        project.ok(&["erase", "--older-than", age, "--yes"])
+    };
+    // More than one turn's worth.
+    for _ in 0..1_100 {
+        desk.server.propose(&desk.token, "billing", "nothing", json!({ "amount": 0 }));
+    }
+    let held = desk.held(json!({ "amount": 101 }));
+    desk.refund(json!({ "amount": 1 }));
+    for text in ["first", "second"] {
+        note(text);
+    }
+    assert_eq!((erase("1h"), left().len()), ("No record is that old.".into(), 1_104));
+    erase("1ms");
+    assert_eq!(left(), [json!(101), json!(1), json!("second")]);
+
+    project.ok(&["reject", &held]);
+    let order = &desk.server.call("POST", "/v1/orders/claim", &worker, &json!({})).1["orders"][0];
+    let report = json!({ "outcome": "done", "lease": order["lease"], "hashes": order["hashes"] });
+    desk.server.call("POST", &format!("/v1/orders/{}/outcome", order["id"]), &worker, &report);
+    erase("1ms");
+    desk.refund(json!({ "amount": 2 }));
+    assert_eq!(left(), [json!("second"), json!(2)]);
+    let report = project.verified(&[]);
+    assert_eq!([&report["decisions"], &report["erased"], &report["withheld"]], [2, 1_103, 0]);
 }

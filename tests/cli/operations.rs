@@ -20,11 +20,7 @@ fn follow(project: &Project, more: &[&str]) -> (Child, impl Iterator<Item = Valu
 
 fn restore(desk: &mut Desk, backup: &str) {
     desk.server.child.kill().and_then(|()| desk.server.child.wait()).unwrap();
-    let database = desk.project.database();
-    for ending in ["db-wal", "db-shm"] {
-        let _ = std::fs::remove_file(database.with_extension(ending));
-    }
-    std::fs::rename(backup, database).unwrap();
+    desk.project.restore(backup);
     desk.server = desk.project.serve();
 }
 
@@ -71,6 +67,7 @@ fn a_follower_resumes_after_its_cursor_and_is_told_of_a_restore() {
     let (mut second, lines) = follow(&desk.project, &["--after", &cursor]);
     assert_eq!(Vec::from_iter(lines.take(2).map(|line| line["args"]["amount"].clone())), [500, 2]);
     assert!(second.wait().unwrap().success());
+    assert!(desk.project.fails(&["log", "--where", "verdict=denied"]).contains("allow, deny"));
     first.kill().and_then(|()| first.wait()).unwrap();
 
     restore(&mut desk, &backup);

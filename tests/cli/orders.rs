@@ -277,18 +277,12 @@ fn an_approved_refund_is_one_order_however_often_it_is_retried() {
 #[test]
 fn after_a_restore_an_order_that_was_open_is_unknown_and_not_offered() {
     let mut desk = Desk::new(DESK, ASK_OVER_100);
-    let (token, backup) = (desk.worker("billing").1, desk.project.outside("backup"));
+    let token = desk.worker("billing").1;
     let id = desk.order(json!({ "amount": 1 }));
-    rusqlite::Connection::open(desk.project.database())
-        .unwrap()
-        .execute("VACUUM INTO ?", [&backup])
-        .unwrap();
+    let backup = desk.project.backup();
     assert_eq!(Worker(&desk.server, token.clone()).ids(), [&*id]);
     desk.server.child.kill().and_then(|()| desk.server.child.wait()).unwrap();
-    ["db-wal", "db-shm"]
-        .iter()
-        .for_each(|end| std::fs::remove_file(desk.project.database().with_extension(end)).unwrap());
-    std::fs::copy(&backup, desk.project.database()).unwrap();
+    desk.project.restore(&backup);
     desk.server = desk.project.serve();
     desk.project.ok(&["stasis", "exit", "--yes"]);
     assert_eq!(

@@ -16,7 +16,7 @@ fn a_refusal_outlasts_everything_and_stops_the_servers_write() {
         |path: &str, ask: bool| project.mcp().call("write", json!({ "path": path, "ask": ask }));
     let held = write("/hr/pay", true)["_meta"]["lychgate"]["pending"].to_string();
     project.ok(&["approve", &held, "--for", "1h", "--yes"]);
-    let backup = std::fs::read(project.database()).unwrap();
+    let backup = project.backup();
 
     let (server, token) = (project.serve(), project.token("bot"));
     project.ok(&[
@@ -67,7 +67,7 @@ fn a_refusal_outlasts_everything_and_stops_the_servers_write() {
     project.ok(&["people", "remove", "ann", "--yes"]);
     blocked();
 
-    std::fs::write(project.database(), backup).unwrap();
+    project.restore(&backup);
     assert_eq!(ruling(&write("/pub/a", false)), "deny:stasis");
     assert_eq!(project.list(&["stasis", "status"])[0]["cause"], "restored");
     project.ok(&["stasis", "exit", "--yes"]);
@@ -226,7 +226,7 @@ fn a_refusal_signed_offline_is_carried_by_anyone_and_earns_a_receipt() {
 #[test]
 fn a_restored_refusal_blocks_even_if_its_bearer_was_lost_with_the_backup() {
     let project = Project::new(DESK, ASK_OVER_100);
-    let (token, backup) = (project.token("bot"), std::fs::read(project.database()).unwrap());
+    let (token, backup) = (project.token("bot"), project.backup());
     let ann = project.enrol("ann", &["--role", "bearer"]);
     project.write(
         "lychgate.toml",
@@ -234,7 +234,7 @@ fn a_restored_refusal_blocks_even_if_its_bearer_was_lost_with_the_backup() {
     );
     project.ok(&["ratify", "--yes"]);
     project.ok(&["refuse", "--target", "billing", "--operation", "refund", "--yes", "--key", &ann]);
-    std::fs::write(project.database(), backup).unwrap();
+    project.restore(&backup);
     project.ok(&["stasis", "exit", "--yes"]);
     let act = |operation| ruling(&project.serve().propose(&token, "billing", operation, json!({})));
     assert_eq!([act("refund"), act("look")], ["hold:refused", "allow:policy"]);

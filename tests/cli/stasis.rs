@@ -51,7 +51,7 @@ fn kills_and_interrupts_cause_no_stasis_and_lose_no_reply() {
 }
 
 #[test]
-fn a_doctored_database_stops_the_gate_and_a_repaired_one_starts_in_stasis() {
+fn a_doctored_sqlite_file_stops_the_gate_and_a_repaired_one_starts_in_stasis() {
     let Desk { project, token, .. } = Desk::new(DESK, ASK_OVER_100);
     let edit = |from: &str, to: &str| {
         let sql = "UPDATE records SET record = CAST(replace(CAST(record AS TEXT), ?, ?) AS BLOB) WHERE id = 3";
@@ -68,7 +68,7 @@ fn a_doctored_database_stops_the_gate_and_a_repaired_one_starts_in_stasis() {
 }
 
 #[test]
-fn a_backup_moved_into_place_under_a_running_gate_is_noticed() {
+fn a_sqlite_file_moved_into_place_under_a_running_gate_is_noticed() {
     let desk = Desk::new(DESK, ASK_OVER_100);
     let (database, backup) = (desk.project.database(), desk.project.outside("backup.db"));
     rusqlite::Connection::open(&database).unwrap().execute("VACUUM INTO ?", [&backup]).unwrap();

@@ -86,6 +86,26 @@ impl Project {
         ledger.unwrap().path().join("ledger.db")
     }
 
+    /// The path of a new backup.
+    pub fn backup(&self) -> String {
+        let path = self.outside("backup.db");
+        self.ok(&["backup", &path]);
+        path
+    }
+
+    /// As the docs say to, with the gates stopped.
+    pub fn restore(&self, backup: &str) {
+        if let Some(store) = &self.store {
+            schema::empty(store);
+            self.ok(&["migrate", "--from", backup, "--yes"]);
+        } else {
+            for ending in ["db-wal", "db-shm"] {
+                let _ = std::fs::remove_file(self.database().with_extension(ending));
+            }
+            std::fs::copy(backup, self.database()).unwrap();
+        }
+    }
+
     pub fn command(&self, args: &[&str]) -> Command {
         self.command_of(BINARY, args)
     }

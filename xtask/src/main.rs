@@ -5,6 +5,8 @@ mod bench;
 #[path = "../../tests/postgres/cluster.rs"]
 mod cluster;
 mod process;
+#[path = "../../tests/postgres/relay.rs"]
+mod relay;
 mod tools;
 mod workspace;
 

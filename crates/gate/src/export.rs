@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, Write};
 use std::str::FromStr;
 
-use lychgate_core::{Event, FORMAT, Id, Record, Source};
+use lychgate_core::{Event, FORMAT, Id, Reason, Record, Source, Verdict};
 use lychgate_store::{Changes, Row, Store};
 use lychgate_verify::Receipt;
 use lychgate_verify::export::{Covers, Header, Line, Lines};
@@ -14,7 +14,6 @@ use crate::{Archive, Entry, GateError};
 
 /// Of an export, in one commit.
 const IMPORT_BYTES_MAX: usize = 8 << 20;
-
 const ROWS_PER_STRETCH: usize = 16_384;
 
 /// `FIELD=VALUE`, on a decision or a run.
@@ -203,6 +202,11 @@ impl FromStr for Condition {
                 || field.starts_with("args.")
                 || field.starts_with("run.")
         };
+        match text.split_once('=') {
+            Some(("verdict", word)) => word.parse::<Verdict>().map(drop)?,
+            Some(("reason", word)) => word.parse::<Reason>().map(drop)?,
+            _ => {}
+        }
         match text.split_once('=') {
             Some((field, value)) if known(field) => Ok(Self { field: field.into(), value: value.into() }),
             _ => Err("expected FIELD=VALUE, where FIELD is agent, target, operation, verdict, reason, run, args.NAME or run.NAME".into()),

@@ -22,6 +22,7 @@ use crate::{Clock, GateError, Keyring, Options, alarms, snapshot};
 
 /// How often to look for other gates' records while anything is waiting for news.
 const POLL: Duration = Duration::from_millis(20);
+const POLL_WHILE_FAILING: Duration = Duration::from_millis(500);
 /// After this long without a look, it may be far behind, and catches up before it takes the lock.
 const STALE: Duration = Duration::from_millis(100);
 /// How long to try to learn whether a commit landed. Its permits would not last much longer.
@@ -78,12 +79,24 @@ impl Sequencer {
     }
 
     fn run(mut self) {
-        while self.shared.queue.wait((self.shared.news.receiver_count() > 0).then_some(POLL)) {
+        let mut pause = POLL;
+        while self.shared.queue.wait((self.shared.news.receiver_count() > 0).then_some(pause)) {
             let is_idle = self.shared.queue.is_empty();
-            let needs_turn = (is_idle || self.chain.is_none() || self.looked.elapsed() > STALE)
-                && self.follow().unwrap_or(true);
-            if needs_turn || !is_idle {
-                self.turn();
+            let is_behind = is_idle || self.chain.is_none() || self.looked.elapsed() > STALE;
+            let followed = if is_behind { self.follow() } else { Ok(false) };
+            pause = if followed.is_ok() { POLL } else { POLL_WHILE_FAILING };
+            match followed {
+                Ok(false) if is_idle => {}
+                // The lock would not help, and other gates would wait while this one tried again.
+                Err(error) if error.is_unreachable() || matches!(error, GateError::TooOld(_)) => {
+                    let error = self.note_failure(error);
+                    self.shared
+                        .queue
+                        .take()
+                        .into_iter()
+                        .for_each(|job| job.finish(Err(error.clone())));
+                }
+                Ok(_) | Err(_) => self.turn(),
             }
         }
         // Freeing a large state takes a while, and a command that is ending need not wait for it.
@@ -95,7 +108,7 @@ impl Sequencer {
     /// whether there is something to record: that the ledger has been restored.
     fn follow(&mut self) -> Result<bool, GateError> {
         let size = self.store.size()?;
-        self.looked = Instant::now();
+        (self.looked, self.is_cut_off) = (Instant::now(), false);
         if self.chain.as_ref().is_some_and(|chain| chain.tree.size() == size) {
             return Ok(false);
         }

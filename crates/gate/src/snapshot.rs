@@ -111,6 +111,9 @@ fn read(store: &mut dyn Store, keyring: &Keyring) -> Result<Option<(Chain, GateK
     // Each link's hash is bound by the next, and the last by the signed snapshot.
     let links =
         archive::chain(store, governance.authority.head.map_or(0, |known| known.id + 1), head);
+    if let Some(error) = links.as_ref().err().filter(|error| error.is_unreachable()) {
+        return Err(error.clone());
+    }
     let follows = links.is_ok_and(|links| {
         links
             .iter()

@@ -29,15 +29,15 @@ pub struct Request {
     pub root: Digest,
     /// What must be recomputed, if not just what the export says that it covers.
     pub covers: Option<Covers>,
-    /// A later gate key, known from an export, for checking a receipt.
-    pub gate_key: Option<GateKey>,
+    /// Later gate keys, known from an export, for checking a receipt.
+    pub gate_keys: Vec<GateKey>,
     /// What they saw before, which the export must extend.
     pub since: Option<Checkpoint>,
 }
 
 impl Request {
     pub fn new(root: Digest) -> Self {
-        Self { root, covers: None, gate_key: None, since: None }
+        Self { root, covers: None, gate_keys: Vec::new(), since: None }
     }
 }
 

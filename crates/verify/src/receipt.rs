@@ -43,7 +43,7 @@ impl Receipt {
             }
             _ => None,
         };
-        Checkpoint::open(&self.checkpoint, first_key.iter().chain(&request.gate_key)).map_err(|_| {
+        Checkpoint::open(&self.checkpoint, first_key.iter().chain(&request.gate_keys)).map_err(|_| {
             Fault::Missing("the key that signed it, which is not the ledger's first: give a later one with `--gate-key` (`lychgate root --gate-keys` prints them)".into())
         })?;
         (report.receipt, report.records) = (Some(record.id), 1);

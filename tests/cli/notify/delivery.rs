@@ -117,18 +117,14 @@ fn what_a_short_command_records_is_sent_by_any_gate_then_or_later() {
 fn a_restored_ledger_is_followed_from_its_alarm() {
     let hook = Hook::new();
     let mut desk = desk_with(&receiver("ops", &hook.url, ""));
-    let (database, backup) = (desk.project.database(), desk.project.outside("backup"));
     desk.held(json!({ "amount": 101 }));
     hook.until_count(1);
     eventually(|| (desk.project.list(&["notify", "status"])[0]["waiting"] == 0).then_some(()));
-    desk.project.ok(&["backup", &backup]);
+    let backup = desk.project.backup();
     let lost = [102, 103].map(|amount| desk.held(json!({ "amount": amount })));
     hook.until_count(3);
     desk.server.child.kill().and_then(|()| desk.server.child.wait()).unwrap();
-    for end in ["db-wal", "db-shm"] {
-        std::fs::remove_file(database.with_extension(end)).unwrap();
-    }
-    std::fs::copy(&backup, &database).unwrap();
+    desk.project.restore(&backup);
     desk.server = desk.project.serve();
     let posts = hook.until_kind("stasis.entered");
     assert_eq!((posts.len(), &posts[3].body["data"]["cause"]), (4, &json!("restored")));

@@ -85,6 +85,14 @@ impl Desk {
         Ok(desk)
     }
 
+    /// One more on the same ledger, and the same load for it.
+    pub fn another_gate(&self, bench: &Bench) -> Result<(Gate, Load)> {
+        let gate = self.project.serve()?;
+        let bodies = Vec::from_iter(self.cases.iter().map(|case| case.intent.clone()));
+        let load = Load::new(bench, &gate.endpoint("/v1/intents", Some(&self.token)), &bodies)?;
+        Ok((gate, load))
+    }
+
     /// A gate that is fast because it denies everything must not be measured.
     pub fn check_verdicts(&self) -> Result<()> {
         self.cases.iter().try_for_each(|case| self.decide(case).map(drop))

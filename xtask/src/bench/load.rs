@@ -18,7 +18,7 @@ use crate::process::{Run, Running};
 pub const CONNECTIONS: u64 = 64;
 /// The script that [`arguments`] expects in wrk's folder: its name and text.
 pub const SCRIPT: (&str, &str) = ("cycle.lua", include_str!("cycle.lua"));
-const BACKGROUND_TIME_MAX: Duration = Duration::from_secs(600);
+const BACKGROUND_TIME_MAX: Duration = Duration::from_secs(3_600);
 
 pub struct Load {
     wrk: PathBuf,
@@ -69,6 +69,22 @@ impl Load {
             .current_dir(&self.files)
             .start()
     }
+}
+
+/// One round of full load, divided among several endpoints. Its times are the worst of theirs.
+pub fn together(loads: &[&Load]) -> Result<Round> {
+    let share = |n: usize| (CONNECTIONS + n as u64) / loads.len() as u64;
+    let started = loads.iter().enumerate().map(|(n, load)| load.start(share(n), load.round));
+    let running = started.collect::<Result<Vec<_>>>()?;
+    let rounds = running.into_iter().map(|wrk| Round::parse(&wrk.finish()?));
+    let sum = |all: Round, one: Round| Round {
+        requests: all.requests + one.requests,
+        median_ms: all.median_ms.max(one.median_ms),
+        p99_ms: all.p99_ms.max(one.p99_ms),
+        seconds: all.seconds.max(one.seconds),
+        ..all
+    };
+    rounds.collect::<Result<Vec<_>>>()?.into_iter().reduce(sum).context("there is no load")
 }
 
 /// wrk's arguments, up to the URL.

@@ -15,9 +15,11 @@ mod load;
 mod mcp;
 mod opa;
 mod orders;
+mod postgres;
 mod project;
 mod proxy;
 mod push;
+mod scale;
 mod staging;
 mod table;
 mod web;
@@ -37,11 +39,14 @@ use crate::{tools, workspace};
 
 type Section = fn(&Bench, &mut Table) -> Result<()>;
 
-const SECTIONS: [(&str, Section); 10] = [
+const SECTIONS: [(&str, Section); 13] = [
     ("decisions", decisions::run),
     ("authority", authority::run),
     ("orders", orders::run),
     ("history", history::run),
+    ("postgres", postgres::run),
+    ("scale", scale::on_sqlite),
+    ("scale-postgres", scale::on_postgres),
     ("mcp", mcp::run),
     ("claims", claims::run),
     ("launch", launch::run),
