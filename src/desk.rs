@@ -47,7 +47,7 @@ impl Reach {
         let desk = match &self.server {
             None => Desk::here(&home, Project::find()?.ledger(&home)?, self.key.clone()).await?,
             Some(url) => {
-                let remote = Remote::new(url);
+                let remote = Remote::new(url)?;
                 let (identity, key_path) = (
                     remote.get("/v1/ledger")?,
                     self.key.clone().unwrap_or_else(|| home.default_key()),

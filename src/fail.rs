@@ -24,9 +24,12 @@ pub fn at<E: Display>(path: &Path) -> impl FnOnce(E) -> Report {
 
 pub fn report(error: &Report) -> ExitCode {
     let code = error.code().map(|code| code.to_string()).unwrap_or_default();
-    note!("error[{code}]: {}", Visible(&error.to_string()));
-    if let Some(help) = error.help().map(|help| help.to_string()).filter(|help| !help.is_empty()) {
-        note!("  help: {}", Visible(&help));
+    let help = error.help().map(|help| help.to_string()).filter(|help| !help.is_empty());
+    if crate::logs::are_json() {
+        tracing::error!(code, help, "{error}");
+    } else {
+        note!("error[{code}]: {}", Visible(&error.to_string()));
+        help.inspect(|help| note!("  help: {}", Visible(help)));
     }
     ExitCode::from(if code == "usage" { 2 } else { 1 })
 }

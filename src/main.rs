@@ -8,6 +8,7 @@ mod desk;
 mod fail;
 mod home;
 mod key;
+mod logs;
 mod project;
 mod remote;
 mod replay;
@@ -22,6 +23,7 @@ use tokio::runtime::Builder;
 
 use crate::commands::{Command, Ending};
 use crate::fail::Result;
+use crate::logs::LogFormat;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -38,11 +40,11 @@ struct Cli {
 fn main() -> ExitCode {
     lychgate_sandbox::enter_if_child();
     let Cli { command } = Cli::parse();
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .with_max_level(tracing::Level::WARN)
-        .init();
+    logs::start(if let Command::Serve(serve) = &command {
+        serve.log_format
+    } else {
+        LogFormat::Text
+    });
     run(command).unwrap_or_else(|error| fail::report(&error))
 }
 

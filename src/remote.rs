@@ -1,16 +1,19 @@
 //! A gate on another machine, through its people's door.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use lychgate_core::Millis;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use ureq::http::Uri;
 use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::fail::{Result, fail};
 
 const REPLY_BYTES_MAX: u64 = 1 << 30;
+const ALLOW_PLAIN_HTTP: &str = "LYCHGATE_ALLOW_PLAIN_HTTP";
 
 pub struct Remote {
     url: String,
@@ -18,8 +21,9 @@ pub struct Remote {
 }
 
 impl Remote {
-    pub fn new(url: &str) -> Self {
-        Self { url: url.trim_end_matches('/').into(), client: client(url) }
+    pub fn new(url: &str) -> Result<Self> {
+        require_private(url)?;
+        Ok(Self { url: url.trim_end_matches('/').into(), client: client(url) })
     }
 
     pub fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
@@ -54,11 +58,13 @@ impl Remote {
             help: String,
         }
         let unusable = |why: &dyn std::fmt::Display| {
-            fail(
-                "server",
-                format!("no usable answer from {}: {why}", self.url),
-                "check the address, and that `lychgate serve` runs there",
-            )
+            let why = why.to_string();
+            let help = if why.contains("UnknownIssuer") {
+                "to trust a private authority, set SSL_CERT_FILE to its certificate"
+            } else {
+                "check the address, and that `lychgate serve` runs there"
+            };
+            fail("server", format!("no usable answer from {}: {why}", self.url), help)
         };
         let mut response = response.map_err(|error| unusable(&error))?;
         let body = response
@@ -73,6 +79,39 @@ impl Remote {
         let Failure { code, error, help } =
             serde_json::from_slice(&body).map_err(|_| unusable(&response.status()))?;
         Err(fail(&lychgate_core::Visible(&code).to_string(), error, help))
+    }
+}
+
+/// Call this before using a gate's address: credentials must not cross a network in the clear.
+pub fn require_private(url: &str) -> Result {
+    let is_allowed =
+        std::env::var_os(ALLOW_PLAIN_HTTP).is_some_and(|told| told == "1" || told == "true");
+    check_address(url, is_allowed)
+}
+
+fn check_address(url: &str, allows_plain_http: bool) -> Result {
+    // The client's own parser, so that the host that is checked is the one that is reached.
+    let uri = Uri::try_from(url).unwrap_or_default();
+    let is_loopback = |host: &str| {
+        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+        host.eq_ignore_ascii_case("localhost")
+            || address.is_ok_and(|ip| ip.to_canonical().is_loopback())
+    };
+    match (uri.scheme_str(), uri.host()) {
+        (Some("https"), Some(_)) => Ok(()),
+        (Some("http"), Some(host)) if allows_plain_http || is_loopback(host) => Ok(()),
+        (Some("http"), Some(host)) => Err(fail(
+            "plain-http",
+            format!("{host} may be another machine, and http:// is not encrypted"),
+            format!(
+                "use https://, or set {ALLOW_PLAIN_HTTP}=1 if something else protects the way there"
+            ),
+        )),
+        _ => Err(fail(
+            "server",
+            format!("`{url}` is not a gate's address"),
+            "write it as https://HOST:PORT",
+        )),
     }
 }
 
@@ -95,4 +134,29 @@ pub fn client(url: &str) -> ureq::Agent {
 pub fn date(headers: &ureq::http::HeaderMap) -> Option<Millis> {
     let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(headers.get("date")?);
     date.ok()?.as_millisecond().try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::check_address;
+
+    #[test]
+    fn plain_http_goes_only_to_loopback_unless_it_is_allowed() {
+        for (url, unless_told, if_told) in [
+            ("https://gate.example", true, true),
+            ("http://localhost:7450/", true, true),
+            ("http://127.9.9.9", true, true),
+            ("http://[::1]:7450", true, true),
+            ("http://gate.example", false, true),
+            ("HTTP://gate.example", false, true),
+            ("http://localhost.example", false, true),
+            ("http://localhost@gate.example", false, true),
+            ("http://192.0.2.1:7450", false, true),
+            ("localhost:7450", false, false),
+            ("ftp://localhost", false, false),
+        ] {
+            let passes = [false, true].map(|told| check_address(url, told).is_ok());
+            assert_eq!(passes, [unless_told, if_told], "{url}");
+        }
+    }
 }

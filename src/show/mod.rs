@@ -7,10 +7,7 @@ macro_rules! out {
 
 /// A line of commentary, on standard error.
 macro_rules! note {
-    ($($part:tt)*) => {{
-        use std::io::Write;
-        let _ = writeln!(std::io::stderr(), $($part)*);
-    }};
+    ($($part:tt)*) => { $crate::logs::note(format_args!($($part)*)) };
 }
 
 pub mod changes;

@@ -22,6 +22,8 @@ macro_rules! words {
         }
 
         impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
             pub fn word(self) -> &'static str {
                 match self { $(Self::$variant => $word),* }
             }

@@ -52,6 +52,7 @@ impl Gate {
             Ok(accepted)
         })
         .await
+        .inspect(|accepted| accepted.decisions.iter().for_each(|(_, made)| self.count(made)))
     }
 }
 

@@ -33,6 +33,7 @@ mod state;
 mod story;
 mod topics;
 mod viewer;
+mod vitals;
 mod waiting;
 
 use std::path::PathBuf;
@@ -63,6 +64,7 @@ pub use signer::{KeyFile, statement};
 pub use state::{Providers, Read};
 pub use story::{Progress, Status, Story};
 pub use viewer::Viewer;
+pub use vitals::Workload;
 
 use crate::batch::Batch;
 use crate::queue::Lane;
@@ -85,6 +87,7 @@ struct Inner {
     archive: Mutex<Archive>,
     callers: caller::Cache,
     waiters: waiting::Waiters,
+    vitals: vitals::Vitals,
     config: Mutex<origins::Config>,
     providers: parking_lot::RwLock<Option<std::sync::Weak<dyn Providers>>>,
     stops: tokio::sync::broadcast::Sender<(Reply, Box<lychgate_core::Decision>)>,
@@ -102,6 +105,7 @@ impl Gate {
             archive,
             callers,
             waiters,
+            vitals: vitals::Vitals::default(),
             config,
             providers,
             stops: tokio::sync::broadcast::Sender::new(64),

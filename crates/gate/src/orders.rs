@@ -92,7 +92,8 @@ impl Gate {
                     look(batch, worker, max.min(ORDERS_PER_CLAIM_MAX))
                 })
                 .await?;
-            if !look.orders.is_empty() || (Instant::now() >= until && look.again_in != Some(0)) {
+            let is_over = Instant::now() >= until || self.is_leaving();
+            if !look.orders.is_empty() || (is_over && look.again_in != Some(0)) {
                 return Ok(look.orders);
             }
             // Having begun to listen, look once more for what came just before.

@@ -219,6 +219,9 @@ impl Gate {
                 Ok(Hearing { result: docket.hear(batch, waiting_on)?, docket, at: batch.elapsed })
             });
             let heard = heard.await?;
+            if let Heard::Decided { decision, .. } = &heard.result {
+                self.count(decision);
+            }
             let (Heard::NeedsState(now), Ok(intent)) = (&heard.result, &heard.docket.proposal)
             else {
                 return Ok(heard);

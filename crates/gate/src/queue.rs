@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
-use crate::GateError;
 use crate::batch::Batch;
+use crate::{GateError, Workload};
 
 const AGENT_JOBS_MAX: usize = 8_192;
 const BATCH_JOBS_MAX: usize = 512;
@@ -41,6 +41,9 @@ struct State {
     first: VecDeque<Box<dyn Job>>,
     agent: VecDeque<Box<dyn Job>>,
     closed: bool,
+    totals: Workload,
+    /// When the batch that is being decided was taken.
+    taken: Option<Instant>,
 }
 
 struct Task<T, W> {
@@ -64,7 +67,10 @@ impl Queue {
             _ if state.closed => return Err(GateError::Stopped),
             Lane::First | Lane::Follow => state.first.push_back(job),
             Lane::Agent if state.agent.len() < AGENT_JOBS_MAX => state.agent.push_back(job),
-            Lane::Agent => return Err(GateError::Busy),
+            Lane::Agent => {
+                state.totals.refused += 1;
+                return Err(GateError::Busy);
+            }
         }
         drop(state);
         self.ready.notify_one();
@@ -74,6 +80,9 @@ impl Queue {
     /// Waits for work, or for `patience` to run out. `false` once it is closed and empty.
     pub fn wait(&self, patience: Option<Duration>) -> bool {
         let mut state = self.state.lock();
+        if let Some(taken) = state.taken.take() {
+            state.totals.busy += taken.elapsed();
+        }
         if state.is_empty() && !state.closed {
             match patience {
                 Some(patience) => drop(self.ready.wait_for(&mut state, patience)),
@@ -93,7 +102,19 @@ impl Queue {
         let state = &mut *self.state.lock();
         let first = state.first.len().min(BATCH_JOBS_MAX);
         let agent = state.agent.len().min(BATCH_JOBS_MAX - first / 2);
+        state.totals.batches += 1;
+        state.totals.jobs += (first + agent) as u64;
+        state.taken = Some(Instant::now());
         state.first.drain(..first).chain(state.agent.drain(..agent)).collect()
+    }
+
+    pub fn workload(&self) -> Workload {
+        let state = self.state.lock();
+        Workload {
+            waiting_first: state.first.len(),
+            waiting_agent: state.agent.len(),
+            ..state.totals
+        }
     }
 
     pub fn close(&self) {

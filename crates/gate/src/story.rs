@@ -186,7 +186,7 @@ impl Gate {
             let undecided = story.status == Status::Pending
                 || (story.status == Status::Approved
                     && story.decision.kind.is_some_and(|kind| kind.is_detached()));
-            if !undecided || timeout_at(until, news.changed()).await.is_err() {
+            if !undecided || self.is_leaving() || timeout_at(until, news.changed()).await.is_err() {
                 return self
                     .deliver(caller, Reply { repeat: is_later, ..Reply::of_story(&story) })
                     .await;
@@ -223,7 +223,8 @@ impl Gate {
             });
             let (now, has_worker) = looked.await?;
             let story = self.look_up(move |archive| archive.story(id, now, None)).await?;
-            if story.outcome.is_some() || !has_worker || Instant::now() >= until {
+            let is_over = Instant::now() >= until || self.is_leaving();
+            if story.outcome.is_some() || !has_worker || is_over {
                 return self
                     .deliver(caller, Reply { repeat: reply.repeat, ..Reply::of_story(&story) })
                     .await;

@@ -34,6 +34,7 @@ impl Gate {
             let held_on = docket.known_state();
             let heard = self.hear(surface, caller, docket.proposal, Some(item), held_on).await?;
             docket = match heard.result {
+                Heard::StillHeld if self.is_leaving() => return Ok(None),
                 Heard::StillHeld => heard.docket,
                 Heard::ItemEnded => return Ok(None),
                 _ => return Ok(Some(heard)),

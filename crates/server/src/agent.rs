@@ -69,6 +69,7 @@ pub async fn propose(doors: State, request: Request) -> Result<Response, Failure
         };
         tokio::spawn(call).await.map_err(|_| GateError::Stopped)??
     };
+    crate::trace::note_decision(&parts.extensions, &reply);
     let (result, error) = match output {
         None if reply.reason == Reason::Malformed => {
             return Ok(http::json(StatusCode::BAD_REQUEST, &reply));

@@ -12,6 +12,10 @@ use miette::Diagnostic;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::listen::Unread;
+
+/// The code of every refusal for load.
+const BUSY: &str = "busy";
 const WAIT_SECONDS_MAX: f64 = 3_600.0;
 /// How much of a body that is too large is read and dropped, so that its sender sees the reply.
 const DISCARD_BYTES_MAX: usize = 256 << 20;
@@ -41,6 +45,10 @@ impl Failure {
 
     pub fn no_route() -> Self {
         Self::new(StatusCode::NOT_FOUND, "not-found", "there is no such path")
+    }
+
+    pub fn busy() -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, BUSY, Unread::NoRoom)
     }
 
     /// For people, who unlike agents are given the remedy.
@@ -87,10 +95,16 @@ impl Failure {
         let mut response = json(self.status, body);
         if matches!(
             self.status,
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND
+            StatusCode::UNAUTHORIZED
+                | StatusCode::FORBIDDEN
+                | StatusCode::NOT_FOUND
+                | StatusCode::REQUEST_TIMEOUT
         ) {
             // The request's body may be unread, and then the connection cannot be used again.
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        if self.code == BUSY {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }
         if self.status == StatusCode::UNAUTHORIZED {
             response
@@ -137,7 +151,13 @@ pub async fn agent(gate: &Gate, headers: &HeaderMap) -> Result<Caller, Failure> 
 pub async fn bytes(mut body: Body, limit: usize) -> Result<Vec<u8>, Failure> {
     let (mut kept, mut seen) = (Vec::new(), 0);
     while let Some(frame) = body.frame().await {
-        let data = frame.map_err(Failure::bad_request)?.into_data().unwrap_or_default();
+        let data = match frame {
+            Ok(frame) => frame.into_data().unwrap_or_default(),
+            Err(error) => {
+                drop(kept);
+                return Err(Box::pin(unread(error, body)).await);
+            }
+        };
         kept.extend_from_slice(data.get(..limit + 1 - kept.len()).unwrap_or(&data));
         seen += data.len();
         if seen > limit + DISCARD_BYTES_MAX {
@@ -145,6 +165,28 @@ pub async fn bytes(mut body: Body, limit: usize) -> Result<Vec<u8>, Failure> {
         }
     }
     Ok(kept)
+}
+
+/// Reads a body and keeps none of it. A sender that is cut off may never see the reply.
+pub async fn discard(mut body: Body) {
+    let mut seen = 0;
+    while seen <= DISCARD_BYTES_MAX
+        && let Some(Ok(frame)) = body.frame().await
+    {
+        seen += frame.data_ref().map_or(0, |data| data.len());
+    }
+}
+
+async fn unread(error: axum::Error, rest: Body) -> Failure {
+    match error.into_inner().downcast::<Unread>().map(|cause| *cause) {
+        Ok(Unread::NoRoom) => {
+            discard(rest).await;
+            Failure::busy()
+        }
+        Ok(late @ Unread::Late) => Failure::new(StatusCode::REQUEST_TIMEOUT, "too-slow", late),
+        Ok(Unread::Broken(error)) => Failure::bad_request(error),
+        Err(error) => Failure::bad_request(error),
+    }
 }
 
 /// A small JSON body, through the airlock. An empty one stands for `{}`.

@@ -3,11 +3,16 @@
 mod adapter;
 mod agent;
 pub mod console;
+mod door;
 mod http;
+mod listen;
 mod mcp;
+mod monitor;
 mod people;
 mod runs;
+mod serving;
 mod speech;
+mod trace;
 pub mod words;
 
 use std::io;
@@ -21,8 +26,11 @@ use lychgate_surfaces::Surfaces;
 use lychgate_surfaces::mcp::Front;
 use tokio::net::TcpListener;
 
-use crate::console::{Console, Source};
+use crate::console::Console;
+pub use door::Door;
+pub use listen::{Certificate, CertificateError, Limits};
 pub use people::{ReadPass, Submitted};
+pub use serving::{Entrance, Options, serve, serve_agent_door};
 
 const OPENAPI: &str = include_str!("../openapi.json");
 
@@ -33,38 +41,38 @@ struct Doors {
 
 type State = axum::extract::State<Arc<Doors>>;
 
-/// Serves every door until `stop` completes and the requests in flight have their answers.
-pub async fn serve(
-    listener: TcpListener,
-    surfaces: Surfaces,
-    stop: impl Future<Output = ()> + Send + 'static,
-) -> io::Result<()> {
-    let console =
-        Console::new(Source::live(surfaces.enclosure.changes()), listener.local_addr()?.port());
-    let router = agent_door()
-        .merge(console.routes())
-        .route("/v1/runs", post(runs::open))
-        .route("/v1/orders/claim", post(adapter::claim))
-        .route("/v1/orders/{id}/outcome", post(adapter::outcome))
-        .route("/v1/ledger", get(people::identity))
-        .route("/v1/openapi.json", get(async || http::json_bytes(StatusCode::OK, OPENAPI.into())))
-        .route("/v1/acts", post(people::submit))
-        .route("/v1/queries", post(people::query));
-    tokio::select! {
-        served = listen(listener, router, surfaces.clone(), stop) => served,
-        never = surfaces.resume_orders() => match never {},
-    }
-}
-
 /// Serves the console, and no door.
 pub async fn serve_console(listener: TcpListener, console: Arc<Console>) -> io::Result<()> {
     axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), console.routes::<()>())
         .await
 }
 
-/// Serves all that a sandbox may reach.
-pub async fn serve_agent_door(listener: TcpListener, surfaces: Surfaces) -> io::Result<()> {
-    listen(listener, agent_door(), surfaces, std::future::pending()).await
+/// The paths of the doors that share one address, without the console's and the monitor's.
+fn routes(doors: &[Door]) -> Router<Arc<Doors>> {
+    let [agent, adapter, people] =
+        [Door::Agent, Door::Adapter, Door::People].map(|door| doors.contains(&door));
+    let mut router = if agent { agent_door() } else { Router::new() };
+    if adapter {
+        router = router
+            .route("/v1/runs", post(runs::open))
+            .route("/v1/orders/claim", post(adapter::claim))
+            .route("/v1/orders/{id}/outcome", post(adapter::outcome));
+    }
+    if adapter && !agent {
+        router = router.route("/v1/runs/{id}", delete(runs::end));
+    }
+    if people {
+        router = router
+            .route("/v1/acts", post(people::submit))
+            .route("/v1/queries", post(people::query));
+    }
+    if adapter || people {
+        router = router.route("/v1/ledger", get(people::identity)).route(
+            "/v1/openapi.json",
+            get(async || http::json_bytes(StatusCode::OK, OPENAPI.into())),
+        );
+    }
+    router
 }
 
 fn agent_door() -> Router<Arc<Doors>> {
@@ -76,22 +84,4 @@ fn agent_door() -> Router<Arc<Doors>> {
         .route("/v1/tokens", post(runs::open_sub_agent))
         .route("/v1/runs/{id}", delete(runs::end))
         .merge(speech::routes())
-}
-
-async fn listen(
-    listener: TcpListener,
-    router: Router<Arc<Doors>>,
-    surfaces: Surfaces,
-    stop: impl Future<Output = ()> + Send + 'static,
-) -> io::Result<()> {
-    let mcp = Front::new(surfaces.clone());
-    let doors = Doors { mcp: mcp.clone(), surfaces };
-    let stop = async move {
-        stop.await;
-        mcp.close();
-    };
-    let router = router.fallback(async || http::Failure::no_route()).with_state(doors.into());
-    // A reply is one small write, which must not wait for an acknowledgement.
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    axum::serve(listener, router.into_make_service()).with_graceful_shutdown(stop).await
 }

@@ -12,11 +12,16 @@ use lychgate_gate::{Accepted, Clock, Gate, GateError, SystemClock};
 use lychgate_surfaces::files::{Changes, Note};
 use lychgate_verify::Receipt;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
 use crate::State;
 use crate::http::{self, Failure};
 
-const ACT_BYTES_MAX: usize = 64 << 20;
+pub const ACT_BYTES_MAX: usize = 64 << 20;
+const SMALL_ACT_BYTES_MAX: usize = 16 << 10;
+
+/// Larger statements are parsed one at a time.
+static LARGE_ACTS: Semaphore = Semaphore::const_new(1);
 
 /// A signed request to read for a few minutes. It cannot be mistaken for an act.
 #[derive(Serialize, Deserialize)]
@@ -98,7 +103,13 @@ pub async fn submit(doors: State, headers: HeaderMap, body: Body) -> Result<Resp
         return Err(Failure::wrong_door());
     }
     let bytes = http::bytes(body, ACT_BYTES_MAX).await?;
-    let read = tokio::task::spawn_blocking(move || lychgate_core::Draft::parse(&bytes)?.signed());
+    // The work goes on if its sender leaves, and then nothing else would bound its memory.
+    let turn =
+        if bytes.len() > SMALL_ACT_BYTES_MAX { LARGE_ACTS.acquire().await.ok() } else { None };
+    let read = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        lychgate_core::Draft::parse(&bytes)?.signed()
+    });
     let signed =
         read.await.map_err(|_| GateError::Stopped)?.map_err(|e| Failure::with_help(e.into()))?;
     let submitted =

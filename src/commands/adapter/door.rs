@@ -52,6 +52,7 @@ struct Answer {
 impl<'a> Door<'a> {
     /// `None` if the worker was stopped first.
     pub fn open(options: &GateOptions, stop: &'a Stop) -> Result<Option<Self>> {
+        remote::require_private(options.server.as_str())?;
         let remedy = "set it to what `lychgate token create --adapter TARGET` prints";
         let mut door = Self {
             url: options.server.as_str().trim_end_matches('/').into(),

@@ -33,7 +33,7 @@ pub async fn guard(console: State, mut request: Request, next: Next) -> Response
                 .map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned())
         });
     let host = host.unwrap_or_default();
-    let local = format!("http://localhost:{}", console.port);
+    let local = console.local_origin();
     let is_it = |origin: &String| {
         origin.split_once("://").is_some_and(|(_, own)| own.eq_ignore_ascii_case(&host))
     };

@@ -30,6 +30,7 @@ pub use self::source::{Export, Source};
 
 pub struct Console {
     source: Source,
+    scheme: &'static str,
     port: u16,
     sessions: Sessions,
 }
@@ -51,12 +52,24 @@ type State = axum::extract::State<Arc<Console>>;
 impl Console {
     /// `port` is the one that it is served on.
     pub fn new(source: Source, port: u16) -> Arc<Self> {
-        Arc::new(Self { source, port, sessions: Sessions::new() })
+        Arc::new(Self { source, scheme: "http", port, sessions: Sessions::new() })
+    }
+
+    pub(crate) fn over_tls(source: Source, port: u16) -> Arc<Self> {
+        Arc::new(Self { source, scheme: "https", port, sessions: Sessions::new() })
+    }
+
+    /// Its origin on this machine, as a browser writes it.
+    fn local_origin(&self) -> String {
+        match (self.scheme, self.port) {
+            ("http", 80) | ("https", 443) => format!("{}://localhost", self.scheme),
+            (scheme, port) => format!("{scheme}://localhost:{port}"),
+        }
     }
 
     /// A link that works once, and ends any made before it.
     pub fn link(&self, guest: Guest) -> String {
-        format!("http://localhost:{}/console/enter#{}", self.port, self.sessions.admit_once(guest))
+        format!("{}/console/enter#{}", self.local_origin(), self.sessions.admit_once(guest))
     }
 
     pub(crate) fn routes<S: Clone + Send + Sync + 'static>(self: Arc<Self>) -> Router<S> {
