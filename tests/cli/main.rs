@@ -38,6 +38,7 @@ mod refusals;
 mod replay;
 mod run;
 mod secrets;
+mod serving;
 mod speech;
 mod stasis;
 mod state;

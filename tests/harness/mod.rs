@@ -5,6 +5,7 @@ pub mod forge;
 pub mod github;
 pub mod login;
 pub mod model;
+pub mod serving;
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};

@@ -22,6 +22,7 @@ mod raw;
 mod sandbox;
 mod sdk;
 mod servers;
+mod serving;
 mod speech;
 mod ssh;
 mod tools;

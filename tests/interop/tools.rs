@@ -20,6 +20,15 @@ pub fn examples_program(name: &str) -> PathBuf {
     installed("EXAMPLES_VENV").join("bin").join(name)
 }
 
+/// From the environment that has OTLP's definitions and Kubernetes's schemas.
+pub fn serving_program(name: &str) -> PathBuf {
+    installed("SERVING_VENV").join("bin").join(name)
+}
+
+pub fn prometheus() -> PathBuf {
+    installed("PROMETHEUS")
+}
+
 pub fn node_modules() -> PathBuf {
     installed("NODE_MODULES")
 }

@@ -51,6 +51,8 @@ fn interop(filter: &[String]) -> Result<()> {
         .env("OPA", tools::opa()?)
         .env("PYTHON_VENV", tools::python_venv()?)
         .env("EXAMPLES_VENV", tools::examples_venv()?)
+        .env("SERVING_VENV", tools::serving_venv()?)
+        .env("PROMETHEUS", tools::prometheus()?)
         .env("NODE_MODULES", tools::node_modules()?)
         .env("DEVELOPER_PATH", tools::developer_path()?)
         .env("CONFORMANCE_NODE", tools::conformance_node()?)

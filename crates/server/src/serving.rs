@@ -125,11 +125,15 @@ impl Entrance {
         load: Arc<Load>,
     ) -> io::Result<Hall> {
         let certificate = options.certificate.clone().filter(|_| !self.is_monitor());
+        let gate = surfaces.gate.clone();
         Ok(Hall {
             doors: self.doors.clone(),
             tls: certificate.map(Certificate::acceptor).transpose().map_err(io::Error::other)?,
             tracer: options.tracer.clone(),
-            gate: surfaces.gate.clone(),
+            settle: Box::new(move || {
+                let gate = gate.clone();
+                Box::pin(async move { drop(gate.read(|_, _| ()).await) })
+            }),
             roster: Default::default(),
             router,
             load,

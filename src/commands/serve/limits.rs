@@ -11,6 +11,7 @@ const FILES_PER_CONNECTION: usize = 8;
 /// For the ledger, MCP servers and the monitor.
 const FILES_RESERVED: usize = 512;
 const CONNECTIONS_MIN: usize = 16;
+const CONNECTIONS_AMPLE: usize = 256;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Limits, for each door")]
@@ -36,7 +37,9 @@ impl Bounds {
         let files = raise_file_limit(wanted);
         let room = files.saturating_sub(FILES_RESERVED) / FILES_PER_CONNECTION;
         let connections = self.max_connections.min(room.max(CONNECTIONS_MIN));
-        if connections < self.max_connections {
+        // No one need hear that the default shrank a little.
+        let is_chosen = self.max_connections != Limits::default().connections;
+        if connections < self.max_connections && (is_chosen || connections < CONNECTIONS_AMPLE) {
             note!(
                 "note: each door takes {connections} connections, since only {files} files may be open; \
                  {} need `ulimit -n {wanted}`",

@@ -35,6 +35,8 @@ const PYTHON_CLIENTS: &str = "requests==2.34.2\nhttpx==0.29.0\nopenai-agents==0.
 const PYTHON_PEERS: &str = include_str!("../../../tests/interop/peers/requirements.txt");
 const REFUND_DESK: &str = include_str!("../../../examples/refund-desk/requirements.txt");
 const EXAMPLE_CHECKS: &str = "mypy==2.5.0\nopenapi-spec-validator==0.9.0";
+const SERVING_CHECKS: &str = "kubernetes-validate==1.37.0\nopentelemetry-proto==1.45.2";
+const PROMETHEUS: &str = "prometheus=2.34.0";
 const NODE_PEERS: &str = include_str!("../../../tests/interop/peers/package.json");
 
 /// Programs that are tested as the system has them, each with the package that stands in if not.
@@ -88,6 +90,14 @@ pub fn python_venv() -> Result<PathBuf> {
 
 pub fn examples_venv() -> Result<PathBuf> {
     venv("examples", "python3", &format!("{REFUND_DESK}{EXAMPLE_CHECKS}"))
+}
+
+pub fn serving_venv() -> Result<PathBuf> {
+    venv("serving", "python3", SERVING_CHECKS)
+}
+
+pub fn prometheus() -> Result<PathBuf> {
+    Ok(conda("prometheus", PROMETHEUS)?.join("prometheus"))
 }
 
 pub fn node_modules() -> Result<PathBuf> {

@@ -74,11 +74,11 @@ impl Drop for Turn<'_> {
             return Self::give_back(self.seat, self.door);
         }
         // Its client has left, but its job may still be in the sequencer's first lane, which has
-        // no bound of its own. So it counts until a job behind that one has been through.
+        // no bound but this one.
         let (seat, door) = (self.seat.clone(), self.door);
         if let Ok(runtime) = Handle::try_current() {
             runtime.spawn(async move {
-                let _ = seat.hall.gate.read(|_, _| ()).await;
+                (seat.hall.settle)().await;
                 Turn::give_back(&seat, door);
             });
         }

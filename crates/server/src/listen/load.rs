@@ -123,7 +123,7 @@ impl DoorLoad {
     /// Its total of seconds, and the requests in each bucket by that bucket's upper end.
     pub fn durations(&self) -> (f64, Vec<(f64, u64)>) {
         let seconds = |micros| micros as f64 / 1e6;
-        let ends = DURATION_MICROS.into_iter().map(seconds).chain([f64::MAX]);
+        let ends = DURATION_MICROS.into_iter().map(seconds).chain([f64::INFINITY]);
         let counts = self.durations.iter().map(|count| count.load(Relaxed));
         (seconds(self.micros.load(Relaxed)), ends.zip(counts).collect())
     }

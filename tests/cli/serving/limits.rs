@@ -1,0 +1,103 @@
+//! What a full door answers, and that the other doors go on.
+
+use super::{PROPOSE, lock, parsed, refund, serve, verdict};
+use crate::harness::serving::{ANY_PORT, Answer, Serving};
+use crate::harness::{BINARY, Project, eventually};
+use crate::{ASK_OVER_100, DESK};
+
+fn load(door: &str, limit: &str) -> String {
+    format!(r#"load{{door="{door}",limit="{limit}"}}"#)
+}
+
+#[track_caller]
+fn assert_busy(answer: &Answer) {
+    assert_eq!((answer.status, parsed(answer)["code"].as_str()), (429, Some("busy")));
+    assert!(answer.head.contains("retry-after: 1\r\n"), "{answer:?}");
+}
+
+fn refuse(project: &Project, gate: &Serving) {
+    project.ok(&["refuse", "--target", "billing", "--yes", "--server", &gate.urls["first"]]);
+}
+
+#[test]
+fn agents_who_fill_their_door_get_429_and_a_refusal_still_enters_at_the_same_address() {
+    for (flag, limit) in [("--max-requests", "requests"), ("--max-connections", "connections")] {
+        let (project, gate, token) = serve(&[flag, "3"]);
+        let waiting = [501, 502, 503].map(|amount| {
+            gate.connect("first").send("POST /v1/intents?wait=600", &token, &refund(amount))
+        });
+        gate.await_metric("pending_holds", 3);
+        assert_busy(&gate.ask("first", PROPOSE, &token, &refund(1)));
+        let refusals = format!(r#"load_refusals_total{{door="agent",limit="{limit}"}}"#);
+        assert_eq!(gate.metric(&refusals), Some(1.0));
+        assert!(project.list(&["log", "--where", "args.amount=1"]).is_empty());
+
+        refuse(&project, &gate);
+        drop(waiting);
+        gate.await_metric(&load("agent", limit), 0);
+        assert_eq!(verdict(&gate.ask("first", PROPOSE, &token, &refund(1))), "hold:refused");
+    }
+}
+
+#[test]
+fn silent_connections_give_way_to_a_person_even_when_few_files_may_be_open() {
+    let project = Project::new(DESK, ASK_OVER_100);
+    let script = r#"ulimit -n 640 && exec "$0" serve --listen "$1" --monitor-listen "$1""#;
+    let gate =
+        Serving::start(&project, &mut project.command_of("sh", &["-c", script, BINARY, ANY_PORT]));
+    assert!(gate.log().contains("each door takes 16 connections"), "{}", gate.log());
+    let mut silent = Vec::from_iter((0..100).map(|_| gate.connect("first")));
+    gate.await_metric(r#"connections_dropped_total{cause="crowded_out"}"#, 36);
+    refuse(&project, &gate);
+    assert_eq!(silent.remove(0).rest(), "");
+    assert_eq!(silent.pop().unwrap().send("GET /v1/ledger", "", "").answer().status, 200);
+}
+
+#[test]
+fn large_unsigned_statements_are_bounded_and_keep_out_no_refusal() {
+    let (project, gate, _) = serve(&["--max-buffered-mib", "64"]);
+    let (large, part) = (64 << 20, " ".repeat(1 << 20));
+    let stalled =
+        gate.connect("first").head("POST /v1/acts", "", large).write(&vec![b' '; large - 1]);
+    gate.await_metric(&load("people", "body_bytes"), (64 << 20) - 1 - (16 << 10));
+    assert_busy(&gate.ask("first", "POST /v1/acts", "", &part));
+    refuse(&project, &gate);
+    drop(stalled);
+    gate.await_metric(&load("people", "body_bytes"), 0);
+    assert_eq!(gate.ask("first", "POST /v1/acts", "", &part).status, 403);
+}
+
+#[test]
+fn a_query_whose_sender_has_left_counts_until_the_sequencer_has_been_through_it() {
+    let (project, gate, _) = serve(&["--max-requests", "3"]);
+    let locked = lock(&project);
+    for _ in 0..3 {
+        let asking = gate.connect("first").send("POST /v1/queries", "", "{}");
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        drop(asking);
+    }
+    assert_busy(&gate.ask("first", "POST /v1/queries", "", "{}"));
+    drop(locked);
+    eventually(|| (gate.ask("first", "POST /v1/queries", "", "{}").status == 401).then_some(()));
+}
+
+#[test]
+fn a_slow_head_or_body_is_cut_off_but_a_long_wait_is_not() {
+    let (project, gate, token) = serve(&["--read-timeout", "600ms"]);
+    let mut waiting = gate.connect("first").send("POST /v1/intents?wait=4", &token, &refund(500));
+    let slow_head = gate.connect("first").write(b"POST /v1/intents HTTP/1.1\r\n");
+    let body = refund(1);
+    let mut slow_body =
+        gate.connect("first").head(PROPOSE, &token, body.len() + 1).write(body.as_bytes());
+    let mut idle = gate.connect("first").send("GET /v1/ledger", "", "");
+    assert_eq!(idle.answer().status, 200);
+
+    assert_eq!(slow_head.rest(), "");
+    assert_eq!(slow_body.answer().status, 408);
+    let mut idle = idle.send("GET /v1/ledger", "", "");
+    assert_eq!(idle.answer().status, 200);
+    assert_eq!(idle.rest(), "");
+    assert_eq!(verdict(&waiting.answer()), "hold:needs_approval");
+    assert_eq!(gate.metric(r#"connections_dropped_total{cause="too_slow"}"#), Some(2.0));
+    assert!(project.list(&["log", "--where", "args.amount=1"]).is_empty());
+}
