@@ -148,7 +148,8 @@ fn the_console_takes_only_its_https_origins_and_sets_a_secure_cookie() {
     }
     let invited = project.ok(&["people", "invite", "ann", "--role", "approver", "--yes"]);
     let secret = invited.split('#').nth(1).unwrap().split_whitespace().next().unwrap();
-    let public = BASE64.encode(KeyPair::generate().unwrap().subject_public_key_info());
+    let public = BASE64
+        .encode(KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap().subject_public_key_info());
     let body = serde_json::json!({ "secret": secret, "public": public }).to_string();
     let joined = post("join", "gate.test", "https://gate.test", &body);
     assert_eq!(joined.status(), 200, "{:?}", joined.into_body().read_to_string());
