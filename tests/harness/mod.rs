@@ -7,6 +7,7 @@ pub mod login;
 pub mod model;
 #[path = "../postgres/schema.rs"]
 mod schema;
+pub mod serving;
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};

@@ -30,6 +30,7 @@ fn a_gate_that_is_cut_off_releases_nothing_and_stops_no_other() {
     is_cut.store(true, SeqCst);
     let (status, reply) = fleet.refund(&far, 1);
     assert_eq!((status, &reply["code"]), (503, &json!("ledger-unreachable")));
+    assert_eq!([&far, &near].map(|gate| gate.send("GET", "/readyz", &[], b"").0), [503, 200]);
     assert_eq!(fleet.ruling(&near), "allow:policy");
     fleet.project.ok(&["refuse", "--target", "billing", "--yes"]);
     is_cut.store(false, SeqCst);

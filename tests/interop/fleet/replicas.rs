@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{BILLING, Fleet, failure};
-use crate::harness::{Project, eventually, ruling};
+use super::{BILLING, Fleet, failure, signal};
+use crate::harness::{Project, Server, eventually, ruling};
 
 #[test]
 fn a_waiter_on_one_gate_wakes_when_a_person_approves_on_another() {
@@ -99,4 +100,29 @@ fn a_restore_under_running_gates_causes_one_stasis_and_keeps_a_refusal_that_neit
     fleet.project.ok(&["stasis", "exit", "--yes"]);
     assert_eq!(gates.each_ref().map(|gate| fleet.ruling(gate)), ["hold:refused"; 2]);
     fleet.project.verified(&[]);
+}
+
+#[test]
+fn gates_are_replaced_one_at_a_time_and_no_decision_is_lost_or_left_unanswered() {
+    let fleet = Fleet::new();
+    let start = |name| {
+        let mut command = fleet.replica(name);
+        command.args(["--drain-delay", "2s"]);
+        Server::start(command)
+    };
+    let names = ["first", "second", "third"];
+    let (mut gates, mut answered) = (names.map(start), 0);
+    for (n, name) in names.into_iter().enumerate() {
+        signal(&gates[n], Signal::TERM);
+        // As a load balancer would, this goes on using a gate until it says that it is not ready.
+        let mut ready = Vec::from_iter(&gates);
+        while ready.len() == gates.len() {
+            ready.retain(|gate| gate.send("GET", "/readyz", &[], b"").0 == 200);
+            answered += gates.iter().filter(|gate| fleet.ruling(gate) == "allow:policy").count();
+            assert_eq!(answered % 3, 0);
+        }
+        assert!(gates[n].child.wait().unwrap().success());
+        gates[n] = start(name);
+    }
+    assert_eq!(fleet.project.verified(&[])["decisions"], answered);
 }

@@ -105,6 +105,8 @@ impl Launcher {
             .env_remove("LYCHGATE_CLIENT_SECRET")
             .env_remove("LYCHGATE_STORE")
             .env_remove("PGPASSWORD")
+            .env_remove("OTEL_EXPORTER_OTLP_HEADERS")
+            .env_remove("OTEL_EXPORTER_OTLP_TRACES_HEADERS")
             .envs(env)
             // It may have left the group.
             .kill_on_drop(true);
