@@ -5,13 +5,24 @@ use std::collections::BTreeSet;
 use lychgate_core::Id;
 use lychgate_surfaces::files::Note;
 
+use super::run::remote::Outpost;
 use crate::fail::{Result, fail};
 use crate::home::Home;
 use crate::project::Project;
 use crate::show::{self, Format};
 
+#[derive(clap::Args)]
+#[command(arg_required_else_help = true)]
+pub struct Changes {
+    #[command(subcommand)]
+    deed: Deed,
+    /// For this folder's runs under the gate at this address, with the token in LYCHGATE_TOKEN
+    #[arg(long, global = true, env = "LYCHGATE_SERVER", value_name = "URL")]
+    server: Option<String>,
+}
+
 #[derive(clap::Subcommand)]
-pub enum Changes {
+enum Deed {
     /// Show what the agent has changed that has not reached the workspace
     Show {
         /// Show this decision's changes instead, even if they were applied
@@ -51,29 +62,34 @@ pub enum Changes {
 
 /// These commands ask nothing, and an approval is never implied. Scripts pass it all the same.
 #[derive(clap::Args)]
-pub struct Needless {
+struct Needless {
     #[arg(long, short, hide = true)]
     yes: bool,
 }
 
 impl Changes {
     pub async fn run(self) -> Result {
-        let (home, project) = (Home::find()?, Project::find()?);
-        let ledger = project.ledger(&home)?;
-        let changes = super::run::enclosure(&home, &project, &ledger, &ledger.gate()?)?.changes();
-        let notes = match self {
-            Self::Show { id, ignored, format } => {
+        let changes = match self.server.filter(|server| !server.is_empty()) {
+            Some(server) => Outpost::connect(&server).await?.changes(),
+            None => {
+                let (home, project) = (Home::find()?, Project::find()?);
+                let ledger = project.ledger(&home)?;
+                super::run::enclosure(&home, &project, &ledger, &ledger.gate()?)?.changes()
+            }
+        };
+        let notes = match self.deed {
+            Deed::Show { id, ignored, format } => {
                 show::changes::list(&changes.show(id, ignored).await?, format);
                 return Ok(());
             }
-            Self::Apply { ignored, .. } => {
+            Deed::Apply { ignored, .. } => {
                 let notes = changes.apply(ignored).await?;
                 if notes.is_empty() {
                     note!("Nothing is staged.");
                 }
                 notes
             }
-            Self::Discard { id, ignored, .. } => {
+            Deed::Discard { id, ignored, .. } => {
                 let (count, notes) = changes.discard(id, ignored).await?;
                 let more = if ignored && !notes.contains(&Note::InUse) {
                     ", and those to ignored files"
@@ -83,7 +99,7 @@ impl Changes {
                 out!("Discarded the changes to {}{more}.", show::changes::files(count));
                 notes
             }
-            Self::Undo { id, .. } => changes.undo(id).await?,
+            Deed::Undo { id, .. } => changes.undo(id).await?,
         };
         show::changes::lines(&notes).iter().for_each(|line| out!("{line}"));
         require_no_problem(&notes)

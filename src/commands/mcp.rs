@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 use lychgate_gate::{LOCAL_AGENT, Memory, NewRun, Pass};
 use lychgate_surfaces::enclosure::{DOOR_MCP, INSIDE};
 use lychgate_surfaces::mcp::serve_stdio;
+use lychgate_surfaces::remote::{Link, To};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
+use tokio::io::AsyncWriteExt;
 
+use super::run::remote::link as link_to;
 use super::serve::{DRAIN_TIME_MAX, stop_signal, surfaces};
 use super::{pair, pairs};
 use crate::fail::{Result, at, fail, system};
@@ -29,12 +32,19 @@ pub struct Mcp {
     /// Act in this token's run instead of opening one
     #[arg(long, env = "LYCHGATE_TOKEN", hide_env_values = true, conflicts_with_all = ["agent", "task", "attributes"])]
     token: Option<String>,
+    /// Join the gate at this address, with an agent's token in LYCHGATE_TOKEN
+    #[arg(long, env = "LYCHGATE_SERVER", value_name = "URL", conflicts_with_all = ["project", "agent", "task", "attributes"])]
+    server: Option<String>,
 }
 
 impl Mcp {
     pub async fn run(self) -> Result {
         if is_in_sandbox() {
             return join_the_gate().await.map_err(system);
+        }
+        if let Some(server) = self.server.as_ref().filter(|server| !server.is_empty()) {
+            let link = self.token.map(|token| Link::new(server, &token)).transpose()?;
+            return join_from_afar(&link.map_or_else(|| link_to(server, "agent"), Ok)?).await;
         }
         if let Some(folder) = &self.project {
             std::env::set_current_dir(folder).map_err(at(folder))?;
@@ -107,4 +117,30 @@ async fn join_the_gate() -> std::io::Result<()> {
     let (mut replies, mut requests) = gate.into_split();
     tokio::spawn(async move { tokio::io::copy(&mut tokio::io::stdin(), &mut requests).await });
     tokio::io::copy(&mut replies, &mut tokio::io::stdout()).await.map(drop)
+}
+
+/// It never connects twice: the client alone knows whether a call without an answer is safe to repeat.
+async fn join_from_afar(link: &Link) -> Result {
+    let (mut replies, mut requests) = tokio::io::split(link.open(To::Mcp).await?);
+    let (mut input, mut output, mut is_done) = (tokio::io::stdin(), tokio::io::stdout(), false);
+    let send = async {
+        is_done = tokio::io::copy(&mut input, &mut requests).await.is_ok();
+        let _ = requests.shutdown().await;
+        deserted().await;
+    };
+    let received = tokio::select! {
+        received = tokio::io::copy(&mut replies, &mut output) => received,
+        () = send => return Ok(()),
+        () = stop_signal()? => return Ok(()),
+    };
+    let _ = output.flush().await;
+    match received {
+        Ok(_) if is_done => Ok(()),
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(fail(
+            "server",
+            "the gate has gone away, or the token has ended",
+            "nothing was sent twice; a call with no answer may have been performed, and `lychgate log` says",
+        )),
+    }
 }

@@ -54,7 +54,6 @@ pub enum Command {
     /// Run an agent in a sandbox whose only way out is the gate
     Run(run::Run),
     /// Show, apply, discard or undo the agent's changes to the workspace
-    #[command(subcommand)]
     Changes(changes::Changes),
     /// Check that this machine can run the sandbox, and say how to fix it if not
     Doctor(doctor::Doctor),

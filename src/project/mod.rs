@@ -13,7 +13,7 @@ mod starter;
 use std::path::{Path, PathBuf};
 
 use lychgate_gate::Gate;
-use lychgate_surfaces::files::Changes;
+use lychgate_surfaces::files::{Changes, Judge};
 use lychgate_surfaces::mcp::Launcher;
 
 pub use self::policy::PolicyFiles;
@@ -61,8 +61,8 @@ impl Project {
 
     /// Enough of its staged changes to act on a person's answer.
     pub fn changes(&self, ledger: &Ledger, gate: &Gate) -> Changes {
-        let (gate, workspace, folder) = (gate.clone(), self.folder.clone(), ledger.changes());
-        Changes { gate, workspace, folder, secret: Vec::new(), proxy: None }
+        let (workspace, folder) = (self.folder.clone(), ledger.changes());
+        Changes { judge: Judge::Here(gate.clone(), None), workspace, folder, secret: Vec::new() }
     }
 
     pub fn launcher(&self, ledger: Option<&Ledger>) -> Result<Launcher> {

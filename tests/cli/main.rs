@@ -35,6 +35,7 @@ mod policy;
 mod project;
 mod proxy;
 mod refusals;
+mod remote;
 mod replay;
 mod run;
 mod secrets;

@@ -222,6 +222,8 @@ impl SandboxGrants {
     pub const CHANGES: &str = "changes";
     pub const APPLY: &str = "apply";
     pub const APPLY_IGNORED: &str = "apply_ignored";
+    /// The argument of either that names the other machine on whose word the rest stands.
+    pub const ATTESTED_BY: &str = "attested_by";
 }
 
 impl Default for AdapterTarget {

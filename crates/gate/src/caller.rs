@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lychgate_core::{
-    Actor, Attributes, Delegation, Digest, Event, Governance, Holder, Id, Labels, Millis,
+    Actor, Attributes, Delegation, Digest, Event, Governance, Hex, Holder, Id, Labels, Millis,
     Rejection, Run, RunPayload, RunTerms, Scope, airlock,
 };
 use parking_lot::RwLock;
@@ -57,6 +57,8 @@ pub struct NewRun {
 pub enum Memory {
     /// The project's private home and workspace.
     Home,
+    /// A private home and workspace on another machine, by a name that only their host knows.
+    RemoteHome(Hex<16>),
     /// The conversation of an MCP client, which outlasts its connection.
     Client,
 }
@@ -75,6 +77,11 @@ impl Caller {
 
     pub fn actor(&self) -> &Actor {
         &self.actor
+    }
+
+    /// Its run, or for a sub-agent the run that it is part of.
+    pub fn root(&self) -> Id {
+        self.root
     }
 }
 
@@ -143,6 +150,9 @@ impl Gate {
             let attributes = Some(Actor::seal(&payload.attributes_salt, &payload.attributes));
             let memory = run.memory.map(|memory| match memory {
                 Memory::Home => "home".into(),
+                Memory::RemoteHome(name) => {
+                    format!("home:{}", batch.tagger.tag_of(&("home", name)))
+                }
                 Memory::Client if payload.attributes.is_empty() => format!("mcp:{agent}"),
                 Memory::Client => {
                     format!("mcp:{agent}:{}", batch.tagger.tag_of(&("memory", &payload.attributes)))

@@ -15,6 +15,7 @@ mod detached;
 mod docket;
 mod error;
 mod export;
+mod hosting;
 mod keyring;
 mod notes;
 mod orders;

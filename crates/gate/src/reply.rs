@@ -3,12 +3,12 @@
 use lychgate_core::{
     Answer, Decision, Drift, Event, Fate, Id, Kind, Outcome, Reason, SpeechTarget, Verdict,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::docket::Docket;
 use crate::{Entry, Progress, Status, Story};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reply {
     pub verdict: Verdict,
     pub reason: Reason,
@@ -28,7 +28,7 @@ pub struct Reply {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<serde_json::Value>,
     /// This is an earlier decision. Nothing was released this time.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub repeat: bool,
 }
 

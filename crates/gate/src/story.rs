@@ -5,7 +5,7 @@ use std::time::Duration;
 use lychgate_core::{
     Act, Decision, Delegation, Event, Fate, Id, Millis, Outcome, Payload, Ruling, Verdict,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 use crate::acts::reopen;
@@ -13,7 +13,7 @@ use crate::queue::Lane;
 use crate::topics::Topic;
 use crate::{Archive, Caller, Entry, Gate, GateError, Reply};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Denied,
@@ -31,7 +31,7 @@ pub enum Status {
 }
 
 /// How far an order has got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Progress {
     Queued,

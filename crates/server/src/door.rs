@@ -14,7 +14,7 @@ pub enum Door {
 }
 
 /// How a path starts, its door, and what a trace calls it. The first row that fits wins.
-const PATHS: [(&str, Door, &str); 17] = [
+const PATHS: [(&str, Door, &str); 19] = [
     ("/v1/intents", Door::Agent, "/v1/intents"),
     ("/mcp", Door::Agent, "/mcp"),
     ("/v1/orders/claim", Door::Adapter, "/v1/orders/claim"),
@@ -22,6 +22,8 @@ const PATHS: [(&str, Door, &str); 17] = [
     ("/v1/decisions/", Door::Agent, "/v1/decisions/{id}"),
     ("/v1/state", Door::Agent, "/v1/state"),
     ("/v1/tokens", Door::Agent, "/v1/tokens"),
+    ("/v1/tunnel", Door::Agent, "/v1/tunnel"),
+    ("/v1/proxy/", Door::Agent, "/v1/proxy/*"),
     ("/speech/", Door::Agent, "/speech/*"),
     ("/v1/runs/", Door::Agent, "/v1/runs/{id}"),
     ("/v1/runs", Door::Adapter, "/v1/runs"),

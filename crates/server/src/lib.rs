@@ -13,6 +13,7 @@ mod runs;
 mod serving;
 mod speech;
 mod trace;
+mod tunnel;
 pub mod words;
 
 use std::io;

@@ -105,6 +105,11 @@ impl Entrance {
         monitor: Option<&Arc<Monitor>>,
     ) -> io::Result<Router> {
         let mut router = routes(&self.doors);
+        // A sandbox's own door has no monitor, and no use for a tunnel.
+        if self.doors.contains(&Door::Agent) && monitor.is_some() {
+            lychgate_surfaces::remote::keep_alive(&self.listener)?;
+            router = router.merge(crate::tunnel::routes());
+        }
         if self.doors.contains(&Door::People) {
             let console =
                 if options.certificate.is_some() { Console::over_tls } else { Console::new };

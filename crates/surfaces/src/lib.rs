@@ -9,6 +9,7 @@ pub mod mcp;
 pub mod memory;
 pub mod notify;
 mod paths;
+pub mod remote;
 mod results;
 pub mod speech;
 mod state;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use lychgate_core::{
     Act, Assessment, Case, Charter, Decision, Digest, Event, Governance, Id, Kind, Link, Payload,
-    Reason, Record, Rejection, Rulebook, Ruling, decide, order_text,
+    Reason, Record, Rejection, Rulebook, Ruling, SandboxGrants, decide, order_text,
 };
 use lychgate_ledger::{Checkpoint, Frontier, leaf_hash, root_from_proof};
 use rayon::prelude::*;
@@ -15,6 +15,7 @@ use crate::report::{Fault, ensure};
 use crate::tags::TagBook;
 use crate::{ALL_RECORDS, Report, Request};
 
+const OTHER_MACHINES: &str = "launches and file changes on other machines";
 const UNREAD_CLAIMS: &str = "the claims of orders whose payloads are not here";
 
 pub struct Replay<'a> {
@@ -260,6 +261,11 @@ impl<'a> Replay<'a> {
                 )));
             }
         };
+        let is_remote = matches!(recorded.kind, Some(Kind::Sandbox | Kind::Files))
+            && action.is_some_and(|(it, ..)| it.args().get(SandboxGrants::ATTESTED_BY).is_some());
+        if is_remote && !self.report.attested.contains(&OTHER_MACHINES) {
+            self.report.attested.push(OTHER_MACHINES);
+        }
         if self.governance.sparse {
             self.governance.assume(recorded, time);
         }

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
 
-use lychgate_core::{Charter, Endpoint, SecretSource};
-use lychgate_surfaces::enclosure::INSIDE;
+use lychgate_surfaces::enclosure::{Briefing, INSIDE, OPENAI_KEY};
 use serde_json::json;
 
 /// Each would be a request to a host that no one listed, and so a question for a person.
@@ -28,17 +27,14 @@ const CODEX: [&str; 4] = [
     "check_for_update_on_startup=false",
     "analytics.enabled=false",
 ];
-const OPENAI_KEY: &str = "OPENAI_API_KEY";
 
 /// The command with the gate's options ahead of the user's own, which can override them.
 pub fn adapt(
     mut command: Vec<OsString>,
-    charter: &Charter,
+    briefing: &Briefing,
 ) -> (Vec<OsString>, BTreeMap<String, String>) {
     let program = format!("{INSIDE}/bin/lychgate");
-    let has_tools = charter
-        .surfaces()
-        .any(|(name, target, operation, _)| target.endpoint.tool_name(name, operation).is_some());
+    let has_tools = briefing.has_tools;
     let options = match command.first().and_then(|first| Path::new(first).file_name()?.to_str()) {
         Some("claude") if has_tools => {
             vec![format!(
@@ -48,7 +44,7 @@ pub fn adapt(
         }
         Some("codex") => {
             let mut settings = Vec::from(CODEX.map(String::from));
-            settings.extend(codex_provider(charter).into_iter().flatten());
+            settings.extend(codex_provider(briefing).into_iter().flatten());
             settings.extend(has_tools.then(|| format!("mcp_servers.lychgate={{command={},args=[\"mcp\"],default_tools_approval_mode=\"approve\"}}", json!(program))));
             settings.into_iter().flat_map(|setting| ["-c".into(), setting]).collect()
         }
@@ -59,17 +55,8 @@ pub fn adapt(
 }
 
 /// Codex reads the key's variable only for a provider that names it. With no key, it logs in itself.
-fn codex_provider(charter: &Charter) -> Option<[String; 2]> {
-    let site = charter.targets.values().find_map(|target| {
-        let Endpoint::Model(model) = &target.endpoint else { return None };
-        let secret = model.secret.as_ref()?;
-        let is_set = match &secret.source {
-            SecretSource::Env(name) => std::env::var_os(name).is_some_and(|key| !key.is_empty()),
-            SecretSource::File(_) | SecretSource::Command(_) => true,
-        };
-        model.sites.first().filter(|_| is_set && secret.variable.as_deref() == Some(OPENAI_KEY))
-    })?;
-    let table =
-        format!("name=\"Lychgate\",base_url={},env_key=\"{OPENAI_KEY}\"", json!(site.to_string()));
+fn codex_provider(briefing: &Briefing) -> Option<[String; 2]> {
+    let url = briefing.openai_url.as_ref()?;
+    let table = format!("name=\"Lychgate\",base_url={},env_key=\"{OPENAI_KEY}\"", json!(url));
     Some([format!("model_providers.lychgate={{{table}}}"), "model_provider=\"lychgate\"".into()])
 }

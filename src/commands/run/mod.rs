@@ -2,6 +2,7 @@
 
 mod agents;
 mod notices;
+pub mod remote;
 pub mod staging;
 
 use std::ffi::OsString;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 
 use lychgate_core::Visible;
 use lychgate_gate::{Caller, Gate, LOCAL_AGENT, Memory, NewRun, Token};
-use lychgate_surfaces::enclosure::{Enclosure, LaunchError, Occupant, Role, Running};
+use lychgate_surfaces::enclosure::{Briefing, Enclosure, LaunchError, Occupant, Role, Running};
 use lychgate_surfaces::git::Mirrors;
 use lychgate_surfaces::http::{Authority, Proxy};
 use lychgate_surfaces::mcp::{Launcher, serve_stdio};
@@ -40,13 +41,19 @@ pub struct Run {
     /// Act as this agent, which needs a delegation from `lychgate delegate --agent NAME`
     #[arg(long, default_value = LOCAL_AGENT, value_name = "NAME")]
     agent: String,
+    /// Work on this folder under the gate at this address, with an application's token in LYCHGATE_TOKEN
+    #[arg(long, env = "LYCHGATE_SERVER", value_name = "URL", conflicts_with = "agent")]
+    server: Option<String>,
     /// The agent and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
 impl Run {
-    pub async fn run(self) -> Result<Ending> {
+    pub async fn run(mut self) -> Result<Ending> {
+        if let Some(server) = self.server.take().filter(|server| !server.is_empty()) {
+            return Box::pin(remote::run(self, &server)).await;
+        }
         let (home, project) = (Home::find()?, Project::find()?);
         let ledger = project.ledger(&home)?;
         let (gate, token) = (ledger.gate()?, Token::generate());
@@ -58,6 +65,7 @@ impl Run {
         };
         let caller = gate.open_local_run(&self.agent, run, Some(&token)).await?;
         let mut enclosure = enclosure(&home, &project, &ledger, &gate)?;
+        let briefing = Briefing::new(&enclosure.proxy, &gate.charter(), |_| true);
         let session = staging::begin(&mut enclosure, &caller).await?;
         let enclosure = Arc::new(enclosure);
         let launcher = Launcher {
@@ -67,35 +75,19 @@ impl Run {
         let surfaces = Surfaces::new(enclosure.clone(), launcher);
         let notifying = super::notify::start(&surfaces.enclosure, None)?;
 
-        let (command, mut env) = agents::adapt(self.command, &gate.charter());
-        env.insert("LYCHGATE_TOKEN".into(), token.reveal().into());
-        let shown = command.iter().map(|word| word.to_string_lossy().into()).collect();
-        let occupant = Occupant {
-            role: Role::Agent,
-            command,
-            shown,
-            folder: std::env::current_dir().map_err(system)?,
-            env,
-        };
-        // The terminal sends the first two to the agent as well, which alone decides what they mean.
-        let [_interrupt, _quit, terminate, hang_up] = [
-            SignalKind::interrupt(),
-            SignalKind::quit(),
-            SignalKind::terminate(),
-            SignalKind::hangup(),
-        ]
-        .map(signal);
-        let (passed_on, notices) = (
-            [terminate.map_err(system)?, hang_up.map_err(system)?],
-            notices::Notices::watch(&gate, &project),
-        );
-
-        lychgate_sandbox::HELD_WHILE_STOPPED
-            .get_or_init(|| || Box::new((files::between_turns(), lychgate_store::between_turns())));
+        let (occupant, (_ignored, passed_on)) =
+            (occupant(self.command, &briefing, token.reveal())?, signals()?);
+        let notices = notices::Notices::watch(&gate, &project);
         let status = match enclosure.launch(&caller, &occupant).await {
-            Ok(running) => {
-                staging::during(session.as_ref(), attend(running, &surfaces, &caller, passed_on))
-                    .await
+            Ok(mut running) => {
+                let mut doors = JoinSet::new();
+                if let Ok([http, mcp]) =
+                    <[TcpListener; 2]>::try_from(std::mem::take(&mut running.doors))
+                {
+                    doors.spawn(lychgate_server::serve_agent_door(http, surfaces.clone()));
+                    doors.spawn(serve_mcp(mcp, surfaces.clone(), caller.clone()));
+                }
+                staging::during(session.as_ref(), attend(running, passed_on)).await
             }
             Err(error) => Err(error),
         };
@@ -105,21 +97,13 @@ impl Run {
         }
         let ended = gate.end_run(caller.actor().run, caller.actor().run).await;
         notifying.finish().await;
-        match status {
-            Ok(status) => {
-                notices.sum_up();
-                if let Err(error) = ended {
-                    fail::report(&error.into());
-                }
-                Ok(Ending::Like(status))
-            }
-            // As a shell would.
-            Err(LaunchError::Sandbox(error)) if error.is_not_found() => {
+        if status.is_ok() {
+            notices.sum_up();
+            if let Err(error) = ended {
                 fail::report(&error.into());
-                Ok(Ending::Code(ExitCode::from(127)))
             }
-            Err(error) => Err(error.into()),
         }
+        conclude(status)
     }
 }
 
@@ -155,19 +139,44 @@ pub fn enclosure(
     })
 }
 
-/// Serves the agent door until the agent exits.
+fn occupant(command: Vec<OsString>, briefing: &Briefing, token: &str) -> Result<Occupant> {
+    let (command, mut env) = agents::adapt(command, briefing);
+    env.insert("LYCHGATE_TOKEN".into(), token.into());
+    let shown = command.iter().map(|word| word.to_string_lossy().into()).collect();
+    let folder = std::env::current_dir().map_err(system)?;
+    Ok(Occupant { role: Role::Agent, command, shown, folder, env })
+}
+
+/// Those to ignore, and those to pass on. The terminal sends the first to the agent as well, which
+/// alone decides what they mean.
+fn signals() -> Result<([Signal; 2], [Signal; 2])> {
+    lychgate_sandbox::HELD_WHILE_STOPPED
+        .get_or_init(|| || Box::new((files::between_turns(), lychgate_store::between_turns())));
+    let catch = |kind| signal(kind).map_err(system);
+    Ok((
+        [catch(SignalKind::interrupt())?, catch(SignalKind::quit())?],
+        [catch(SignalKind::terminate())?, catch(SignalKind::hangup())?],
+    ))
+}
+
+fn conclude(status: std::result::Result<ExitStatus, LaunchError>) -> Result<Ending> {
+    match status {
+        Ok(status) => Ok(Ending::Like(status)),
+        // As a shell would.
+        Err(LaunchError::Sandbox(error)) if error.is_not_found() => {
+            fail::report(&error.into());
+            Ok(Ending::Code(ExitCode::from(127)))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Passes signals on until the agent exits.
 async fn attend(
-    mut running: Running,
-    surfaces: &Surfaces,
-    caller: &Caller,
+    running: Running,
     signals: [Signal; 2],
 ) -> std::result::Result<ExitStatus, LaunchError> {
     running.warnings.iter().for_each(|warning| note!("lychgate: {}", Visible(warning)));
-    let mut doors = JoinSet::new();
-    if let Ok([http, mcp]) = <[TcpListener; 2]>::try_from(std::mem::take(&mut running.doors)) {
-        doors.spawn(lychgate_server::serve_agent_door(http, surfaces.clone()));
-        doors.spawn(serve_mcp(mcp, surfaces.clone(), caller.clone()));
-    }
     let ([mut terminate, mut hang_up], mut exited) = (signals, std::pin::pin!(running.wait()));
     loop {
         tokio::select! {

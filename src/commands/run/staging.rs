@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use lychgate_core::Workspace;
 use lychgate_gate::Caller;
 use lychgate_surfaces::enclosure::Enclosure;
-use lychgate_surfaces::files::{Note, Session};
+use lychgate_surfaces::files::{Changes, Note, Proposer, Session};
 
 use crate::fail::Result;
 use crate::show;
@@ -17,7 +17,19 @@ const FILES_WORTH_PROGRESS_MIN: usize = 2_000;
 
 /// `None` if the workspace is live.
 pub async fn begin(enclosure: &mut Enclosure, caller: &Caller) -> Result<Option<Session>> {
-    if enclosure.gate.charter().sandbox().workspace == Workspace::Live {
+    let proposer = Proposer::Here(enclosure.gate.clone(), caller.clone());
+    let workspace = enclosure.gate.charter().sandbox().workspace;
+    let session = stage(enclosure.changes(), proposer, workspace).await?;
+    enclosure.staged = session.as_ref().map(|session| session.staged.clone());
+    Ok(session)
+}
+
+pub async fn stage(
+    changes: Changes,
+    proposer: Proposer,
+    workspace: Workspace,
+) -> Result<Option<Session>> {
+    if workspace == Workspace::Live {
         return Ok(None);
     }
     let style = ProgressStyle::with_template(
@@ -36,13 +48,12 @@ pub async fn begin(enclosure: &mut Enclosure, caller: &Caller) -> Result<Option<
             state.set_pos(done as u64);
         }),
     };
-    let staged = enclosure.changes().stage(caller, progress).await;
+    let staged = changes.stage(&proposer, progress).await;
     if bar.length().is_some() {
         bar.finish_and_clear();
     }
     let (session, notes) = staged?;
     tell(&notes, true);
-    enclosure.staged = Some(session.staged.clone());
     Ok(Some(session))
 }
 

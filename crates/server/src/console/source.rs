@@ -41,7 +41,7 @@ impl Source {
     }
 
     pub(super) fn gate(&self) -> Option<&Gate> {
-        self.changes().map(|changes| &changes.gate)
+        self.changes()?.judge.gate()
     }
 
     pub(super) fn export(&self) -> Option<&Export> {
@@ -64,7 +64,7 @@ impl Source {
         look: impl FnOnce(&Governance, Millis) -> T + Send + 'static,
     ) -> Result<T, GateError> {
         match &self.kind {
-            Kind::Live(changes) => changes.gate.read(look).await,
+            Kind::Live(_) => self.gate().ok_or(GateError::Stopped)?.read(look).await,
             Kind::Export(export) => Ok(look(&export.governance, export.governance.activity.time)),
         }
     }
@@ -82,7 +82,9 @@ impl Source {
 
     pub(super) async fn archive(&self) -> Result<Archive, GateError> {
         match &self.kind {
-            Kind::Live(changes) => changes.gate.look_up(|archive| archive.connect()).await,
+            Kind::Live(_) => {
+                self.gate().ok_or(GateError::Stopped)?.look_up(|archive| archive.connect()).await
+            }
             Kind::Export(export) => export.archive.lock().connect(),
         }
     }

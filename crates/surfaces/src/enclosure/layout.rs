@@ -5,30 +5,29 @@ use std::path::PathBuf;
 use lychgate_core::SandboxGrants;
 use lychgate_sandbox::{Layout, Staged, find_program};
 
-use super::{Enclosure, Occupant, Role};
+use super::{Bounds, Occupant, Premises, Role};
 use crate::host_path;
-use crate::http::Lines;
 
 pub fn layout(
-    enclosure: &Enclosure,
+    premises: &Premises,
     occupant: &Occupant,
     grants: &SandboxGrants,
-    lines: &Lines,
+    bounds: &Bounds,
 ) -> std::io::Result<Layout> {
-    let (workspace, private_home) = (enclosure.workspace.clone(), enclosure.home(&occupant.role));
+    let (workspace, private_home) = (premises.workspace.clone(), premises.home.clone());
     std::fs::create_dir_all(&private_home)?;
     let staged = match &occupant.role {
         Role::Command(cell) => {
             let copies = [(workspace.canonicalize()?, cell.files.clone())].into();
             Some(Staged { copies, ..Staged::default() })
         }
-        Role::Agent | Role::Server { .. } => enclosure.staged.clone(),
+        Role::Agent | Role::Server { .. } => premises.staged.clone(),
     };
-    let mut secret: Vec<_> = enclosure
+    let mut secret: Vec<_> = premises
         .secret
         .iter()
         .cloned()
-        .chain(crate::secret_files(&workspace, &lines.charter))
+        .chain(bounds.secret_files.iter().map(|path| host_path(&workspace, path)))
         .collect();
     // A stage leaves these out at any depth. A live workspace is not walked.
     if staged.is_none() {
@@ -38,9 +37,7 @@ pub fn layout(
             crate::files::is_environment_file(path) && path.is_file() && !granted.contains(path)
         }));
     }
-    let roots = lines
-        .charter
-        .settings
+    let roots = bounds
         .roots
         .iter()
         .map(|path| host_path(&workspace, path))
@@ -53,7 +50,7 @@ pub fn layout(
         matches!(occupant.role, Role::Server { .. }) && path.is_absolute() && path.is_file()
     });
     Ok(Layout {
-        protected: enclosure.protected.iter().cloned().chain(roots).collect(),
+        protected: premises.protected.iter().cloned().chain(roots).collect(),
         read: grants.read.iter().map(|path| host_path(&workspace, path)).collect(),
         programs: program.into_iter().chain(scripts).collect(),
         workspace,

@@ -1,5 +1,7 @@
 //! Starting a program in a sandbox whose only way out is the gate. The launch is itself a decision.
 
+mod briefing;
+mod hosted;
 mod layout;
 mod plan;
 mod wiring;
@@ -10,17 +12,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use lychgate_core::airlock::Malformed;
+use lychgate_core::airlock::{self, Malformed};
 use lychgate_core::{Charter, Drift, Outcome, Proposal, Scope, Visible};
 use lychgate_gate::{Called, Caller, Gate, GateError, Permit, Released, Reply, Surface, Wait};
 use lychgate_sandbox::{Sandbox, SandboxError, Staged, Stdio};
 use parking_lot::Mutex;
 
-pub(crate) use self::plan::Plan;
+pub use self::briefing::{Bounds, Briefing, OPENAI_KEY};
+use self::plan::Listener;
 pub use self::plan::{DOOR_HTTP, DOOR_MCP, INSIDE, PROXY};
+pub(crate) use self::plan::{Plan, SECRET_IN_COMMAND};
 pub use self::wiring::Running;
-use crate::files::Changes;
+use crate::files::{Changes, Judge};
 use crate::http::Proxy;
+use crate::remote::RemoteError;
 
 /// What every sandbox of one project shares.
 pub struct Enclosure {
@@ -36,6 +41,16 @@ pub struct Enclosure {
     /// Never to be seen from inside.
     pub secret: Vec<PathBuf>,
     /// What stands in for the workspace, unless that is live.
+    pub staged: Option<Staged>,
+}
+
+/// The places on this machine that one sandbox is made from. See [`Enclosure`] for each.
+pub struct Premises {
+    pub workspace: PathBuf,
+    /// The occupant's private home.
+    pub home: PathBuf,
+    pub protected: Vec<PathBuf>,
+    pub secret: Vec<PathBuf>,
     pub staged: Option<Staged>,
 }
 
@@ -76,6 +91,9 @@ pub enum LaunchError {
     #[error(transparent)]
     #[diagnostic(transparent)]
     Sandbox(#[from] SandboxError),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Remote(#[from] RemoteError),
     #[error("the launch got {} ({}), as decision {}", .0.verdict, .0.reason, .0.decision)]
     #[diagnostic(code("launch-not-allowed"), help("{}", remedy(_0)))]
     NotAllowed(Box<Reply>),
@@ -109,7 +127,7 @@ impl Enclosure {
         match (output, launch.plan.into_inner()) {
             (Some(started), _) => {
                 let (sandbox, plan) = started?;
-                Ok(wiring::connect(self, caller, sandbox, plan)?)
+                Ok(self.connect(caller, sandbox, plan)?)
             }
             (None, Some(Err(error))) => Err(error),
             (None, _) => Err(LaunchError::NotAllowed(reply.into())),
@@ -126,7 +144,7 @@ impl Enclosure {
         stderr: std::fs::File,
     ) -> Result<Running, LaunchError> {
         let sandbox = plan.start(occupant, Stdio::Piped { stderr }).await?;
-        Ok(wiring::connect(self, caller, sandbox, plan)?)
+        Ok(self.connect(caller, sandbox, plan)?)
     }
 
     /// A part of `run` that reaches `own`, and those of `hosts` that the run does.
@@ -145,22 +163,34 @@ impl Enclosure {
     }
 
     pub fn changes(&self) -> Changes {
-        let (gate, workspace, secret) =
-            (self.gate.clone(), self.workspace.clone(), self.secret.clone());
         Changes {
-            gate,
-            workspace,
+            judge: Judge::Here(self.gate.clone(), Some(self.proxy.clone())),
+            workspace: self.workspace.clone(),
             folder: self.changes.clone(),
-            secret,
-            proxy: Some(self.proxy.clone()),
+            secret: self.secret.clone(),
         }
     }
 
-    fn home(&self, role: &Role) -> PathBuf {
-        match role {
-            Role::Agent => self.homes.join("agent"),
-            Role::Server { name, .. } => self.homes.join(format!("server-{name}")),
-            Role::Command(cell) => cell.home.clone(),
+    fn connect(&self, caller: &Caller, sandbox: Sandbox, plan: Plan) -> std::io::Result<Running> {
+        wiring::connect(sandbox, plan, &self.proxy.doors, |listener, _, kind| match kind {
+            Listener::Proxy(entrance) => {
+                Ok(self.proxy.clone().serve(listener, entrance, caller.clone()))
+            }
+            Listener::Door | Listener::Port => Err(listener),
+        })
+    }
+
+    fn premises(&self, role: &Role) -> Premises {
+        Premises {
+            workspace: self.workspace.clone(),
+            home: match role {
+                Role::Agent => self.homes.join("agent"),
+                Role::Server { name, .. } => self.homes.join(format!("server-{name}")),
+                Role::Command(cell) => cell.home.clone(),
+            },
+            protected: self.protected.clone(),
+            secret: self.secret.clone(),
+            staged: self.staged.clone(),
         }
     }
 
@@ -175,11 +205,14 @@ impl Surface for Launch<'_> {
 
     /// The scope comes from the charter, so the proposal is made here.
     async fn observe(&self, charter: &Arc<Charter>, _: Proposal) -> (Proposal, Option<Drift>) {
-        let plan = Plan::new(self.enclosure, self.occupant, charter).await;
+        let Self { enclosure, occupant, .. } = self;
+        let (plan, lines) =
+            (Plan::new(enclosure, occupant, charter).await, enclosure.proxy.lines(charter));
+        let leaks = |args: &_| lines.leaks(&airlock::to_bytes(args));
         let proposal = plan
             .as_ref()
             .map_err(|error| Malformed::new(error, b""))
-            .and_then(|plan| plan.proposal.clone());
+            .and_then(|plan| plan.propose(&enclosure.premises(&occupant.role), occupant, leaks));
         *self.plan.lock() = Some(plan);
         (proposal, None)
     }
@@ -207,6 +240,7 @@ impl Surface for Launch<'_> {
 fn remedy(reply: &Reply) -> String {
     match reply.reason {
         lychgate_core::Reason::NoRule => r#"add `allow contains "launch" if input.action.kind == "sandbox"` to the policy, and ratify"#.into(),
+        lychgate_core::Reason::NoAuthority => "its token or delegation must be in force, and reach the target `sandbox`".into(),
         _ => Visible(&reply.next).to_string(),
     }
 }

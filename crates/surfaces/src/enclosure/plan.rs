@@ -5,15 +5,15 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
-use lychgate_core::airlock::{self, Malformed};
-use lychgate_core::{Charter, Intent, Kind, Proposal, SandboxGrants, SecretSource};
+use lychgate_core::airlock::Malformed;
+use lychgate_core::{Charter, Intent, Proposal, SandboxGrants};
 use lychgate_sandbox::{Mount, Sandbox, Spec, Stdio, View, view};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::layout::layout;
-use super::{Cell, Enclosure, LaunchError, Occupant, Role};
+use super::{Briefing, Cell, Enclosure, LaunchError, Occupant, Premises, Role};
 use crate::git;
-use crate::http::{Entrance, Lines};
+use crate::http::Entrance;
 
 /// The gate's folder inside a sandbox.
 pub const INSIDE: &str = "/run/lychgate";
@@ -25,6 +25,9 @@ pub const PROXY: SocketAddr = SocketAddr::new(GATE, 17_449);
 pub const DOOR_HTTP: SocketAddr = SocketAddr::new(GATE, 17_450);
 /// MCP in the framing of standard input and output, which `lychgate mcp` joins to its own.
 pub const DOOR_MCP: SocketAddr = SocketAddr::new(GATE, 17_451);
+
+pub const SECRET_IN_COMMAND: &str =
+    "the command holds a secret's real value; let the shell inside expand its variable";
 
 const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
 const TRUST_VARIABLES: [&str; 9] = [
@@ -48,7 +51,6 @@ pub enum Listener {
 }
 
 pub struct Plan {
-    pub proposal: Proposal,
     pub listeners: BTreeMap<SocketAddr, Listener>,
     pub publish: BTreeSet<u16>,
     /// For the operator.
@@ -74,21 +76,34 @@ impl Plan {
                 SandboxGrants { read: read.clone(), ports: ports.clone(), ..least }
             }
         };
+        let mut briefing = Briefing::new(&enclosure.proxy, charter, |name| match &occupant.role {
+            Role::Agent => true,
+            Role::Server { targets, .. } | Role::Command(Cell { targets, .. }) => {
+                targets.contains(name)
+            }
+        });
+        // Every name leads to the gate, so that a request beyond the occupant's reach is recorded.
         let lines = enclosure.proxy.lines(charter);
-        let identity = git_identity(&enclosure.workspace, grants.git_identity);
-        let view = view(&layout(enclosure, occupant, &grants, &lines)?)?;
+        briefing
+            .sites
+            .extend(lines.by_target.values().flat_map(|line| super::briefing::sites(line)));
+        Self::within(&enclosure.premises(&occupant.role), occupant, &briefing, grants).await
+    }
+
+    pub(super) async fn within(
+        premises: &Premises,
+        occupant: &Occupant,
+        briefing: &Briefing,
+        grants: SandboxGrants,
+    ) -> Result<Self, LaunchError> {
+        let identity = git_identity(&premises.workspace, grants.git_identity);
+        let view = view(&layout(premises, occupant, &grants, &briefing.bounds)?)?;
         let (listeners, publish) = (BTreeMap::new(), grants.publish.clone());
-        let mut plan = Self {
-            proposal: Err(Malformed::unread()),
-            listeners,
-            publish,
-            warnings: Vec::new(),
-            view,
-            processes: grants.processes,
-        };
+        let mut plan =
+            Self { listeners, publish, warnings: Vec::new(), view, processes: grants.processes };
         if let Role::Command(cell) = &occupant.role {
             plan.add_grants(&grants);
-            plan.add_cell(enclosure, occupant, cell, &lines)?;
+            plan.add_cell(premises, occupant, cell, briefing)?;
             return Ok(plan);
         }
         plan.view
@@ -97,22 +112,26 @@ impl Plan {
         plan.add_grants(&grants);
         let mut settings = identity.await;
         if matches!(occupant.role, Role::Agent) {
-            settings.extend(git::reroute(charter, &enclosure.workspace, &mut plan.view.mounts));
+            settings.extend(git::reroute(
+                &briefing.remotes,
+                &premises.workspace,
+                &mut plan.view.mounts,
+            ));
             plan.view
                 .env
                 .extend(git::SSH_VARIABLES.map(|(name, value)| (name.into(), value.into())));
         }
         plan.configure_git(settings);
         plan.view.env.extend(occupant.env.clone());
-        plan.add_proxy(enclosure, &lines);
-        plan.add_placeholders(&lines, &occupant.role);
+        plan.add_proxy(briefing);
+        plan.add_placeholders(briefing, &occupant.role);
         if matches!(occupant.role, Role::Agent) {
             plan.add_door()?;
             let repository =
-                enclosure.workspace.ancestors().find(|folder| folder.join(".git").exists());
-            plan.warnings.extend(repository.filter(|top| *top != enclosure.workspace).map(|top| {
+                premises.workspace.ancestors().find(|folder| folder.join(".git").exists());
+            plan.warnings.extend(repository.filter(|top| *top != premises.workspace).map(|top| {
                 format!(
-                    "git will not see the repository in {}; for that, run `lychgate init` there",
+                    "git will not see the repository in {}; for that, run `lychgate init` there, or with `--server` start there",
                     top.display()
                 )
             }));
@@ -122,12 +141,15 @@ impl Plan {
                     .into(),
             );
         }
-        plan.proposal = plan.propose(enclosure, occupant, &lines);
         Ok(plan)
     }
 
     pub fn exclusions(&self) -> &[String] {
         &self.view.exclusions
+    }
+
+    pub(super) fn exclude(&mut self, what: &str) {
+        self.view.exclusions.push(what.into());
     }
 
     pub(super) async fn start(
@@ -150,13 +172,13 @@ impl Plan {
 
     fn add_cell(
         &mut self,
-        enclosure: &Enclosure,
+        premises: &Premises,
         occupant: &Occupant,
         cell: &Cell,
-        lines: &Lines,
+        briefing: &Briefing,
     ) -> std::io::Result<()> {
         // Otherwise a frozen file could stand in for a program that the command names.
-        let workspace = enclosure.workspace.canonicalize()?;
+        let workspace = premises.workspace.canonicalize()?;
         let is_outside = |folder: &&str| {
             Path::new(folder).canonicalize().is_ok_and(|real| !real.starts_with(&workspace))
                 && folder.starts_with('/')
@@ -176,8 +198,8 @@ impl Plan {
             let (to, text) = ("/etc/hosts".into(), LOCAL_NAMES.into());
             self.view.mounts.push(Mount::Text { to, text, executable: false });
         } else {
-            self.add_proxy(enclosure, lines);
-            self.add_placeholders(lines, &occupant.role);
+            self.add_proxy(briefing);
+            self.add_placeholders(briefing, &occupant.role);
         }
         Ok(())
     }
@@ -215,27 +237,21 @@ impl Plan {
     }
 
     /// Most clients follow the proxy variables. For the rest, a target's name leads to the gate.
-    fn add_proxy(&mut self, enclosure: &Enclosure, lines: &Lines) {
+    fn add_proxy(&mut self, briefing: &Briefing) {
         let direct = Listener::Proxy(Entrance::Direct);
         let mut hosts = format!("{LOCAL_NAMES}{GATE} gate.lychgate\n");
         self.listeners.extend([80, 443].map(|port| (SocketAddr::new(GATE, port), direct)));
-        for site in lines
-            .by_target
-            .values()
-            .flat_map(|line| &line.target.sites)
-            .filter(|site| !site.is_catch_all())
-        {
-            let address =
-                match (site.host.as_str(), site.host.trim_matches(['[', ']']).parse::<IpAddr>()) {
-                    ("localhost", _) => LOCAL,
-                    (_, Ok(address)) if address.is_loopback() => address,
-                    (_, Ok(_)) => continue,
-                    (name, Err(_)) => {
-                        hosts += &format!("{GATE} {name}\n");
-                        GATE
-                    }
-                };
-            self.listeners.insert(SocketAddr::new(address, site.port), direct);
+        for (host, port) in &briefing.sites {
+            let address = match (host.as_str(), host.trim_matches(['[', ']']).parse::<IpAddr>()) {
+                ("localhost", _) => LOCAL,
+                (_, Ok(address)) if address.is_loopback() => address,
+                (_, Ok(_)) => continue,
+                (name, Err(_)) => {
+                    hosts += &format!("{GATE} {name}\n");
+                    GATE
+                }
+            };
+            self.listeners.insert(SocketAddr::new(address, *port), direct);
         }
         self.listeners.insert(PROXY, Listener::Proxy(Entrance::Proxy));
         let [trust, names] = ["ca.pem", "names.js"].map(|name| format!("{INSIDE}/{name}"));
@@ -252,7 +268,7 @@ impl Plan {
         env.insert("NODE_OPTIONS".into(), options.trim_end().into());
         for (to, text) in [
             ("/etc/hosts", &*hosts),
-            (&trust, enclosure.proxy.authority.certificate()),
+            (&trust, &briefing.certificate),
             (&names, include_str!("names.js")),
         ] {
             self.view.mounts.push(Mount::Text {
@@ -263,49 +279,14 @@ impl Plan {
         }
     }
 
-    fn add_placeholders(&mut self, lines: &Lines, role: &Role) {
-        let reached = |name: &String| match role {
-            Role::Agent => true,
-            Role::Server { targets, .. } | Role::Command(Cell { targets, .. }) => {
-                targets.contains(name)
-            }
-        };
-        for source in lines.charter.secret_sources() {
-            // Even where a grant names it, a secret's own variable never carries the real value.
-            if let (SecretSource::Env(variable), Role::Agent) = (source, role) {
-                self.view.env.remove(variable);
-            }
+    fn add_placeholders(&mut self, briefing: &Briefing, role: &Role) {
+        // Even where a grant names it, a secret's own variable never carries the real value.
+        if matches!(role, Role::Agent) {
+            self.view.env.retain(|name, _| !briefing.bounds.secret_variables.contains(name));
         }
-        for (name, line) in lines.by_target.iter().filter(|(name, _)| reached(name)) {
-            self.view.env.extend(line.target.env.clone());
-            let own_login = format!(
-                "`{name}` is reached with the agent's own login, which the gate does not hold"
-            );
-            let is_model = lines
-                .charter
-                .targets
-                .get(name)
-                .is_some_and(|target| target.endpoint.kind() == Kind::Model);
-            self.view
-                .exclusions
-                .extend((is_model && line.target.secret.is_none()).then(|| own_login.clone()));
-            let Some((secret, placeholder)) =
-                line.target.secret.as_ref().zip(line.placeholder.clone())
-            else {
-                continue;
-            };
-            let is_missing = line.known().is_none()
-                && (line.runs_from_workspace()
-                    || !matches!(secret.source, SecretSource::Command(_)));
-            if is_missing && secret.own_login {
-                self.view.exclusions.push(own_login);
-                continue;
-            }
-            self.warnings.extend(is_missing.then(|| {
-                format!("the secret of `{name}` is not set, or comes by a link or script in the workspace, so its requests go without one")
-            }));
-            self.view.env.extend(secret.variable.clone().map(|variable| (variable, placeholder)));
-        }
+        self.view.env.extend(briefing.variables.clone());
+        self.view.exclusions.extend(briefing.exclusions.iter().cloned());
+        self.warnings.extend(briefing.warnings.iter().cloned());
     }
 
     fn add_door(&mut self) -> std::io::Result<()> {
@@ -320,7 +301,13 @@ impl Plan {
         Ok(())
     }
 
-    fn propose(&self, enclosure: &Enclosure, occupant: &Occupant, lines: &Lines) -> Proposal {
+    /// `leaks` says whether the arguments hold a secret, which must not reach the ledger.
+    pub(super) fn propose(
+        &self,
+        premises: &Premises,
+        occupant: &Occupant,
+        leaks: impl Fn(&Value) -> bool,
+    ) -> Proposal {
         let (mut read, mut write, mut hidden) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         for mount in &self.view.mounts {
             let list = match mount {
@@ -340,7 +327,7 @@ impl Plan {
             .filter(|(_, kind)| **kind == Listener::Port)
             .map(|(address, _)| address.port());
         let mut args = json!({
-            "command": occupant.shown, "workspace": enclosure.workspace.to_string_lossy(), "read": read, "write": write,
+            "command": occupant.shown, "workspace": premises.workspace.to_string_lossy(), "read": read, "write": write,
             "hidden": hidden, "env": Vec::from_iter(self.view.env.keys()), "ports": Vec::from_iter(ports), "publish": self.publish,
             "processes": self.processes, "exclusions": self.view.exclusions,
         });
@@ -349,11 +336,8 @@ impl Plan {
         {
             args.extend([("server".into(), json!(name)), ("targets".into(), json!(targets))]);
         }
-        if lines.leaks(&airlock::to_bytes(&args)) {
-            return Err(Malformed::new(
-                "the command holds a secret's real value; let the shell inside expand its variable",
-                b"",
-            ));
+        if leaks(&args) {
+            return Err(Malformed::new(SECRET_IN_COMMAND, b""));
         }
         Intent::new(SandboxGrants::TARGET, SandboxGrants::LAUNCH, Some(args), b"")
     }

@@ -5,13 +5,11 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use lychgate_gate::Caller;
 use lychgate_sandbox::{Handle, Sandbox};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::Enclosure;
 use super::plan::{Listener, Plan};
 use crate::http::Doors;
 
@@ -20,7 +18,7 @@ const CONNECTIONS_PER_PORT_MAX: usize = 256;
 /// Dropping it ends everything inside.
 pub struct Running {
     pub handle: Arc<Handle>,
-    /// For an agent: the listeners at `DOOR_HTTP` and `DOOR_MCP`, for the caller to serve.
+    /// For an agent whose gate is here: the listeners at `DOOR_HTTP` and `DOOR_MCP`, for the caller to serve.
     pub doors: Vec<TcpListener>,
     /// For a server: its standard input and output.
     pub pipes: Option<(OwnedFd, OwnedFd)>,
@@ -28,25 +26,25 @@ pub struct Running {
     _tasks: JoinSet<io::Result<()>>,
 }
 
-pub fn connect(
-    enclosure: &Enclosure,
-    caller: &Caller,
+/// `serve` is given each listener that leads to the gate, and hands back those that it leaves as doors.
+pub fn connect<F: Future<Output = io::Result<()>> + Send + 'static>(
     sandbox: Sandbox,
     plan: Plan,
+    known: &Doors,
+    serve: impl Fn(TcpListener, SocketAddr, Listener) -> Result<F, TcpListener>,
 ) -> io::Result<Running> {
     let Sandbox { listeners, stdin, stdout, handle } = sandbox;
     let (handle, mut tasks, mut doors, mut warnings) =
         (Arc::new(handle), JoinSet::new(), Vec::new(), plan.warnings);
     for (listener, (address, kind)) in listeners.into_iter().zip(plan.listeners) {
-        let (listener, known) = (adopt(listener)?, enclosure.proxy.doors.clone());
-        match kind {
-            Listener::Door => doors.push(listener),
-            Listener::Proxy(entrance) => {
-                drop(tasks.spawn(enclosure.proxy.clone().serve(listener, entrance, caller.clone())))
-            }
-            Listener::Port => drop(
-                tasks.spawn(forward(listener, move || host_port(known.clone(), address.port()))),
-            ),
+        let (listener, known) = (adopt(listener)?, known.clone());
+        if kind == Listener::Port {
+            tasks.spawn(forward(listener, move || host_port(known.clone(), address.port())));
+            continue;
+        }
+        match serve(listener, address, kind) {
+            Ok(serving) => drop(tasks.spawn(serving)),
+            Err(door) => doors.push(door),
         }
     }
     for port in plan.publish {
@@ -81,13 +79,31 @@ async fn forward<F>(listener: TcpListener, dial: impl Fn() -> F) -> io::Result<(
 where
     F: Future<Output = io::Result<TcpStream>> + Send + 'static,
 {
+    each_connection(listener, move |mut near| {
+        let far = dial();
+        async move {
+            let mut far = far.await?;
+            far.set_nodelay(true)?;
+            tokio::io::copy_bidirectional(&mut near, &mut far).await.map(drop)
+        }
+    })
+    .await
+}
+
+pub async fn each_connection<F>(
+    listener: TcpListener,
+    serve: impl Fn(TcpStream) -> F,
+) -> io::Result<()>
+where
+    F: Future<Output = io::Result<()>> + Send + 'static,
+{
     let seats = Arc::new(Semaphore::new(CONNECTIONS_PER_PORT_MAX));
     while let Ok(seat) = seats.clone().acquire_owned().await {
-        let (mut near, far) = (crate::accept(&listener).await, dial());
+        let near = crate::accept(&listener).await;
+        let serving = serve(near);
         tokio::spawn(async move {
-            let (mut far, _seat) = (far.await?, seat);
-            far.set_nodelay(true)?;
-            tokio::io::copy_bidirectional(&mut near, &mut far).await
+            let _seat = seat;
+            serving.await
         });
     }
     Ok(())

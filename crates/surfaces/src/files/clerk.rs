@@ -1,25 +1,26 @@
-//! Taking a set through the gate. The real workspace is written only here, with a permit, and by
-//! a person's `undo`.
+//! Taking a set through the gate. The real workspace is written only here, with a permit or a
+//! remote gate's release, and by a person's `undo`.
 
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use lychgate_core::airlock::Malformed;
-use lychgate_core::{Charter, Drift, Intent, Outcome, Proposal, SandboxGrants, Verdict};
-use lychgate_gate::{Called, Caller, NewRun, Permit, Status, Surface, Wait};
+use lychgate_core::{Charter, Drift, Id, Intent, Outcome, Proposal, SandboxGrants};
+use lychgate_gate::{Permit, Status, Surface};
 use serde_json::Value;
 use tokio::runtime::Handle;
 
 use super::apply::{Applier, Landing};
 use super::hidden::Hidden;
+use super::judge::{Applied, Proposer};
 use super::side::{Place, Side};
 use super::stage::{Owner, Stage};
 use super::store::{Change, Set, Shelf, Store, fresh_name};
 use super::{Changes, ChangesError, Note, Result};
+use crate::remote::{Release, Ruled};
 
 /// One turn at the store, on a thread that may block.
 pub struct Clerk {
@@ -34,14 +35,14 @@ pub struct Clerk {
     _lock: File,
 }
 
-struct Applying<'a> {
+pub struct Applying<'a> {
     clerk: &'a Clerk,
-    set: &'a Set,
+    pub set: &'a Set,
 }
 
 impl Clerk {
     pub fn new(changes: Changes, runtime: Handle) -> Result<Self> {
-        let (store, charter) = (Store(changes.folder.clone()), changes.gate.charter());
+        let (store, bounds) = (Store(changes.folder.clone()), changes.judge.bounds());
         let workspace = changes.workspace.canonicalize().map_err(super::at(&changes.workspace))?;
         let place =
             Place { repository: lychgate_sandbox::outside_repository(&workspace)?, workspace };
@@ -52,16 +53,15 @@ impl Clerk {
         let named = |paths: &[String]| {
             Vec::from_iter(paths.iter().map(|path| crate::host_path(&place.workspace, path)))
         };
-        let secret =
-            changes.secret.iter().cloned().chain(crate::secret_files(&place.workspace, &charter));
+        let secret = changes.secret.iter().cloned().chain(named(&bounds.secret_files));
         let hidden = Hidden {
             secret: secret
                 .flat_map(within)
                 .chain(super::hidden::included_secrets(&place))
                 .collect(),
-            granted: named(&charter.sandbox().read).into_iter().flat_map(within).collect(),
+            granted: named(&bounds.grants.read).into_iter().flat_map(within).collect(),
         };
-        let protected = named(&charter.settings.roots).into_iter().flat_map(within).collect();
+        let protected = named(&bounds.roots).into_iter().flat_map(within).collect();
         let _lock = store.lock()?;
         let clerk = Self {
             changes,
@@ -76,7 +76,7 @@ impl Clerk {
         // A kill cut these short. What they changed can be undone, and the rest is still in its stage or waiting.
         for set in clerk.store.sets(Shelf::Applying)? {
             clerk.store.shift(&set, Shelf::Applying, Shelf::Applied)?;
-            clerk.wait(clerk.changes.gate.report(set.decision, Outcome::Failed))?;
+            clerk.wait(clerk.changes.judge.report_cut_short(set.decision))?;
         }
         Ok(clerk)
     }
@@ -107,40 +107,24 @@ impl Clerk {
     pub fn as_owner<T>(
         &mut self,
         owner: &Owner,
-        work: impl FnOnce(&mut Self, &Caller) -> Result<T>,
+        work: impl FnOnce(&mut Self, &Proposer) -> Result<T>,
     ) -> Result<T> {
-        let gate = self.changes.gate.clone();
-        let agent = if owner.agent.is_empty() { lychgate_gate::LOCAL_AGENT } else { &owner.agent };
-        let run = NewRun {
-            task: format!("apply the changes of run {}", owner.run),
-            attributes: owner.attributes.clone(),
-            memory: Some(lychgate_gate::Memory::Home),
-            ..NewRun::default()
-        };
-        let caller = self.wait(gate.open_local_run(agent, run, None))?;
-        let done = work(self, &caller);
-        self.wait(gate.end_run(caller.actor().run, caller.actor().run))?;
+        let proposer = self.wait(self.changes.judge.open_run(owner))?;
+        let done = work(self, &proposer);
+        self.wait(proposer.end())?;
         done
     }
 
     /// Gives what became of each change if the set was allowed. Otherwise it now waits.
-    pub fn propose(&mut self, caller: &Caller, set: &mut Set) -> Result<Option<Vec<Landing>>> {
+    pub fn propose(&mut self, caller: &Proposer, set: &mut Set) -> Result<Option<Vec<Landing>>> {
         set.nonce = fresh_name();
         let mut args: Value = serde_json::from_str(&set.args).map_err(io::Error::other)?;
         args.as_object_mut()
             .map(|args| set.id().map(|id| args.insert("id".into(), id.to_string().into())))
             .transpose()?;
-        let surface = Applying { clerk: self, set };
         let proposal = proposal(&set.operation, &args);
-        let call = self.changes.gate.call(
-            &surface,
-            caller,
-            proposal,
-            Wait::For(Duration::ZERO),
-            std::future::pending(),
-        );
-        let called = self.wait(call)?;
-        self.file(set, called)
+        let ruled = self.wait(caller.propose(Applying { clerk: self, set }, proposal))?;
+        self.file(set, ruled)
     }
 
     /// Applies the waiting sets that people have approved, and drops those that they have rejected.
@@ -148,11 +132,9 @@ impl Clerk {
     pub fn settle(&mut self) -> Result<Vec<(Set, bool)>> {
         let mut left = Vec::new();
         for mut set in self.store.sets(Shelf::Waiting)? {
-            let gate = &self.changes.gate;
-            let resumed =
-                self.wait(gate.resume(&Applying { clerk: self, set: &set }, set.decision))?;
-            if let Some(called) = resumed {
-                self.file(&mut set, called)?;
+            let applying = Applying { clerk: self, set: &set };
+            if let Some(ruled) = self.wait(self.changes.judge.resume(applying, set.decision))? {
+                self.file(&mut set, ruled)?;
                 continue;
             }
             match self.status(&set)? {
@@ -169,16 +151,12 @@ impl Clerk {
 
     /// `None` if a later decision has ended its item, or a restored ledger does not have it.
     pub fn status(&self, set: &Set) -> Result<Option<Status>> {
-        match self.wait(self.changes.gate.story(set.decision)) {
-            Ok(story) => Ok(story.decided_by.is_none().then_some(story.status)),
-            Err(lychgate_gate::GateError::NotFound(..)) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+        Ok(self.wait(self.changes.judge.standing(set.decision))?.and_then(|it| it.status))
     }
 
     /// Drops a waiting set, and its pending item with it.
     pub fn withdraw(&self, set: &Set) -> Result<()> {
-        self.wait(self.changes.gate.end_item(set.decision, SandboxGrants::CHANGES))?;
+        self.wait(self.changes.judge.withdraw(set.decision))?;
         Ok(self.store.remove(Shelf::Waiting, set)?)
     }
 
@@ -198,13 +176,12 @@ impl Clerk {
         }
     }
 
-    fn file(
-        &mut self,
-        set: &mut Set,
-        called: Called<io::Result<Vec<Landing>>>,
-    ) -> Result<Option<Vec<Landing>>> {
-        let Called { reply, output } = called;
-        set.decision = reply.pending.unwrap_or(reply.decision);
+    fn file(&mut self, set: &mut Set, ruled: Applied) -> Result<Option<Vec<Landing>>> {
+        let output;
+        (set.decision, output) = match ruled {
+            Ruled::Performed(decision, output) => (decision, Some(output)),
+            Ruled::Stopped(reply) => (reply.pending.unwrap_or(reply.decision), None),
+        };
         self.store.renew(set)?;
         let landings = output.transpose();
         match &landings {
@@ -230,10 +207,10 @@ impl Clerk {
             Ok(None) | Err(_) => self.store.put(Shelf::Waiting, set)?,
         }
         let landings = landings.map_err(ChangesError::from)?;
-        if let Some(landings) = landings.as_ref().filter(|_| reply.verdict == Verdict::Allow) {
+        if let Some(landings) = &landings {
             self.note_landings(&set.changes, landings);
             self.notes.insert(Note::Applied {
-                decision: reply.decision,
+                decision: set.decision,
                 files: files(&set.changes, landings),
             });
         }
@@ -267,25 +244,34 @@ impl Surface for Applying<'_> {
     }
 
     async fn perform(&self, permit: Permit) -> (Outcome, Self::Output) {
-        let landed = self.apply(permit);
+        self.conclude(permit.redeem().map(|released| {
+            let id = released.intent.args().get("id").and_then(Value::as_str);
+            (released.decision, id.unwrap_or_default().into())
+        }))
+    }
+}
+
+impl Applying<'_> {
+    pub fn on_release(&self, release: Release) -> (Outcome, io::Result<Vec<Landing>>) {
+        self.conclude(release.redeem())
+    }
+
+    /// `redeemed` has the decision and the id of the set that it judged.
+    fn conclude(&self, redeemed: Option<(Id, String)>) -> (Outcome, io::Result<Vec<Landing>>) {
+        let landed = self.apply(redeemed);
         let is_whole = |landings: &Vec<Landing>| {
             !landings.iter().any(|landing| matches!(landing, Landing::Failed(_)))
         };
         (if landed.as_ref().is_ok_and(is_whole) { Outcome::Done } else { Outcome::Failed }, landed)
     }
-}
 
-impl Applying<'_> {
-    fn apply(&self, permit: Permit) -> io::Result<Vec<Landing>> {
-        let released = permit.redeem().ok_or_else(|| io::Error::other(crate::EXPIRED))?;
+    fn apply(&self, redeemed: Option<(Id, String)>) -> io::Result<Vec<Landing>> {
+        let (decision, judged) = redeemed.ok_or_else(|| io::Error::other(crate::EXPIRED))?;
         // INVARIANT: the set on disk is the one that the decision names.
-        if released.intent.args().get("id").and_then(Value::as_str)
-            != Some(&self.set.id()?.to_string())
-        {
+        if judged != self.set.id()?.to_string() {
             return Err(io::Error::other("the saved changes are not the ones that were judged"));
         }
-        let (Clerk { store, .. }, mut set) =
-            (self.clerk, Set { decision: released.decision, ..self.set.clone() });
+        let (Clerk { store, .. }, mut set) = (self.clerk, Set { decision, ..self.set.clone() });
         // INVARIANT: what is replaced can be had back before anything is.
         store.put(Shelf::Applying, &set)?;
         let landings =

@@ -15,6 +15,7 @@ mod diff;
 mod hidden;
 mod ignore;
 mod ignored;
+mod judge;
 mod layers;
 mod pull;
 mod repository;
@@ -32,10 +33,9 @@ mod write;
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use lychgate_core::Id;
-use lychgate_gate::{Gate, GateError};
+use lychgate_gate::GateError;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -43,10 +43,11 @@ use self::clerk::Clerk;
 use self::describe::shown;
 pub(crate) use self::hidden::included_secrets;
 pub use self::hidden::is_environment_file;
+pub use self::judge::{Judge, Proposer};
 pub use self::review::Shown;
 pub use self::session::Session;
 use self::side::Side;
-use crate::http::Proxy;
+use crate::remote::RemoteError;
 
 /// The ledger shares the disk, and must not be crowded out.
 const FREE_BYTES_MIN: u64 = 256 << 20;
@@ -56,14 +57,12 @@ static TURN: Mutex<()> = Mutex::new(());
 /// One project's stages and sets of changes.
 #[derive(Clone)]
 pub struct Changes {
-    pub gate: Gate,
+    pub judge: Judge,
     pub workspace: PathBuf,
     /// Where they are kept.
     pub folder: PathBuf,
     /// Never to be seen from inside.
     pub secret: Vec<PathBuf>,
-    /// It knows the secrets that must stay out of diffs.
-    pub proxy: Option<Arc<Proxy>>,
 }
 
 /// Something that the person should know.
@@ -101,6 +100,9 @@ pub enum ChangesError {
     #[error(transparent)]
     #[diagnostic(transparent)]
     Gate(#[from] GateError),
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Remote(#[from] RemoteError),
     #[error(transparent)]
     #[diagnostic(transparent)]
     Sandbox(#[from] lychgate_sandbox::SandboxError),

@@ -202,13 +202,8 @@ impl Clerk {
             .iter()
             .filter(|set| run.is_none_or(|run| run == set.owner.run))
         {
-            let story = self.wait(self.changes.gate.story(set.decision));
-            let why =
-                story.map_or(String::new(), |story| match lychgate_gate::Reply::of_story(&story) {
-                    reply if reply.status == Status::Allowed => "it could not be written".into(),
-                    reply if reply.rules.is_empty() => reply.reason.to_string(),
-                    reply => reply.rules.join("; "),
-                });
+            let standing = self.wait(self.changes.judge.standing(set.decision));
+            let why = standing.ok().flatten().map(|it| it.why).unwrap_or_default();
             let paths = worth_showing(set);
             let paths = paths.map(|change| shown(&change.path)).collect();
             self.notes.insert(Note::Waiting {
@@ -246,7 +241,7 @@ impl Clerk {
         let is_whole = captured.problems.is_empty() && !captured.is_unsteady;
         self.as_owner(&stage.state.owner.clone(), |clerk, caller| {
             // It is a run of its own, to count and to undo.
-            (stage.state.owner.run, stage.state.deleted) = (caller.actor().run, 0);
+            (stage.state.owner.run, stage.state.deleted) = (caller.owner().run, 0);
             clerk.propose_all(stage, caller, SandboxGrants::APPLY_IGNORED, captured)
         })?;
         if is_whole {

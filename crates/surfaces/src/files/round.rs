@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use lychgate_core::{SandboxGrants, Verdict};
-use lychgate_gate::Caller;
+use lychgate_core::SandboxGrants;
 
 use super::Result;
 use super::apply::Landing;
@@ -14,6 +13,7 @@ use super::capture::{Captured, Wanted, capture};
 use super::clerk::{Clerk, proposal};
 use super::danger::Danger;
 use super::describe::{Account, Item};
+use super::judge::Proposer;
 use super::repository::{Part, top};
 use super::side::Stamp;
 use super::split::{split, with_folders};
@@ -76,7 +76,7 @@ impl Clerk {
     pub fn round(
         &mut self,
         stage: &mut Stage,
-        caller: &Caller,
+        caller: &Proposer,
         survey: Survey,
         pace: Option<&mut Pace>,
     ) -> Result<Ended> {
@@ -120,7 +120,7 @@ impl Clerk {
     pub fn catch_up(
         &mut self,
         stage: &mut Stage,
-        caller: &Caller,
+        caller: &Proposer,
         mut pace: Option<Pace>,
     ) -> Result<Ended> {
         let mut ended = Ended::Early;
@@ -147,7 +147,7 @@ impl Clerk {
 
     /// Proposes what an ended run has left. Whatever waits is in its set, so the copy can go back
     /// to what the real workspace has.
-    pub fn finish(&mut self, stage: &mut Stage, caller: &Caller) -> Result<()> {
+    pub fn finish(&mut self, stage: &mut Stage, caller: &Proposer) -> Result<()> {
         let ended = self.catch_up(stage, caller, None)?;
         let parked = std::mem::take(&mut stage.state.parked);
         if !parked.is_empty() {
@@ -199,22 +199,18 @@ impl Clerk {
     pub fn propose_all(
         &mut self,
         stage: &mut Stage,
-        caller: &Caller,
+        caller: &Proposer,
         operation: &str,
         captured: Captured,
     ) -> Result<bool> {
         self.notes.extend(captured.problems);
-        let (gate, danger) = (
-            self.changes.gate.clone(),
-            Danger::new(stage, &self.protected, captured.changes.iter().map(|(change, _)| change))?,
-        );
-        let lines = self.changes.proxy.as_ref().map(|proxy| proxy.lines(&gate.charter()));
-        let leaks = |text: &[u8]| lines.as_ref().is_some_and(|lines| lines.leaks(text));
+        let danger =
+            Danger::new(stage, &self.protected, captured.changes.iter().map(|(change, _)| change))?;
+        let leaks = |text: &[u8]| self.changes.judge.leaks(text);
         let account =
             Account::new(stage, captured.changes, &danger, &mut self.store.packs(), &leaks)?;
-        let foresee = |chosen: &[usize]| match proposal(operation, &account.args(chosen)) {
-            Ok(intent) => self.wait(gate.foresee(caller, intent)),
-            Err(_) => Ok((Verdict::Deny, lychgate_core::Reason::Malformed, Vec::new())),
+        let foresee = |chosen: &[usize]| {
+            self.wait(caller.foresee(operation, proposal(operation, &account.args(chosen))))
         };
         let mut has_conflict = false;
         for chosen in split(&account.items, foresee)? {

@@ -6,17 +6,17 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use lychgate_gate::Caller;
 use lychgate_sandbox::{Staged, Watch};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::base::Role;
 use super::clerk::Clerk;
+use super::judge::Proposer;
 use super::repository::Part;
 use super::round::{Ended, Pace};
-use super::stage::{Owner, Stage};
-use super::{Changes, Note, Result};
+use super::stage::Stage;
+use super::{Changes, ChangesError, Note, Result};
 
 /// So that a short command ends before anything is watched.
 const BEFORE_FIRST_ROUND: Duration = Duration::from_millis(300);
@@ -33,7 +33,7 @@ pub struct Session {
     /// What the run's sandboxes are to show.
     pub staged: Staged,
     changes: Changes,
-    caller: Caller,
+    caller: Proposer,
     work: Arc<Mutex<Work>>,
     _claim: File,
 }
@@ -49,17 +49,13 @@ impl Changes {
     /// Takes a free stage and brings it up to date. `progress` hears how many of how many files are copied.
     pub async fn stage(
         &self,
-        caller: &Caller,
+        caller: &Proposer,
         progress: impl Fn(usize, usize) + Send + Sync + 'static,
     ) -> Result<(Session, BTreeSet<Note>)> {
-        let actor = caller.actor();
-        let owner = Owner {
-            run: actor.run,
-            agent: actor.agent.clone(),
-            attributes: actor.attributes.clone(),
-        };
+        let owner = caller.owner();
         let ((stage, staged, _claim), notes) = self
             .turn(move |clerk| {
+                clerk.collect_answers()?;
                 let (mut stage, claim) = clerk.free_stage()?;
                 let staged = stage.begin(owner, &progress)?;
                 clerk.notes.append(&mut stage.trees.notes);
@@ -81,6 +77,15 @@ impl Changes {
 }
 
 impl Clerk {
+    /// Where the gate is here, whoever answers for a waiting set also acts on it. A gate elsewhere
+    /// cannot, so it is asked.
+    fn collect_answers(&mut self) -> Result<()> {
+        if self.changes.judge.gate().is_none() {
+            self.settle()?;
+        }
+        Ok(())
+    }
+
     /// What a killed run left in it is proposed first, under that run's own agent.
     fn free_stage(&mut self) -> Result<(Stage, File)> {
         let mut number = 0;
@@ -133,23 +138,32 @@ impl Session {
     /// Proposes all that is left, once nothing runs in the stage. Gives what the person should know.
     pub async fn finish(self) -> Result<BTreeSet<Note>> {
         let caller = self.caller.clone();
-        self.turn(move |clerk, work| {
-            // Whatever still cannot be read is found again.
-            work.notes.retain(|note| !matches!(note, Note::Problem(..)));
-            clerk.work_on(&mut work.stage, |clerk, stage| clerk.finish(stage, &caller))?;
-            clerk.note_waiting(Some(caller.actor().run))?;
-            if work
-                .notes
-                .iter()
-                .chain(&clerk.notes)
-                .any(|note| matches!(note, Note::Applied { .. }))
-            {
-                clerk.store.prune()?;
+        let finished = self
+            .turn(move |clerk, work| {
+                // Whatever still cannot be read is found again.
+                work.notes.retain(|note| !matches!(note, Note::Problem(..)));
+                clerk.collect_answers()?;
+                clerk.work_on(&mut work.stage, |clerk, stage| clerk.finish(stage, &caller))?;
+                clerk.note_waiting(Some(caller.owner().run))?;
+                if work
+                    .notes
+                    .iter()
+                    .chain(&clerk.notes)
+                    .any(|note| matches!(note, Note::Applied { .. }))
+                {
+                    clerk.store.prune()?;
+                }
+                Ok(())
+            })
+            .await;
+        let mut notes = std::mem::take(&mut self.work.lock().notes);
+        match finished {
+            Err(ChangesError::Remote(away)) => {
+                notes.extend([Note::Failed(away.to_string()), Note::Unfinished])
             }
-            Ok(())
-        })
-        .await?;
-        Ok(std::mem::take(&mut self.work.lock().notes))
+            finished => finished?,
+        }
+        Ok(notes)
     }
 
     async fn turn<T: Send + 'static>(
@@ -176,12 +190,14 @@ impl Work {
     fn round(
         &mut self,
         clerk: &mut Clerk,
-        caller: Option<&Caller>,
+        caller: Option<&Proposer>,
         watch: Option<&Watch>,
     ) -> Result<bool> {
         if self.stage.state.is_finished {
             return Ok(false);
         }
+        // The person's edits come in even while the gate is away.
+        let _ = clerk.collect_answers();
         let (is_early, is_changed) = clerk.work_on(&mut self.stage, |clerk, stage| {
             let is_early = if let Some(caller) = caller {
                 let survey = stage.trees.survey_both()?;

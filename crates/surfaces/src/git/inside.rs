@@ -5,8 +5,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use lychgate_core::Charter;
+use lychgate_core::GitTarget;
 use lychgate_sandbox::Mount;
+use serde::{Deserialize, Serialize};
 
 use super::address::stem;
 use super::{Address, GATE_HOST};
@@ -26,22 +27,39 @@ const STAND_IN: [(&str, &str); 4] = [
     ),
 ];
 
-/// Adds what remotes on this machine need to `mounts`, and gives git's settings for them.
+/// A remote that is a path on the gate's machine.
+#[derive(Serialize, Deserialize)]
+pub struct LocalRemote {
+    url: String,
+    /// What the gate knows it by.
+    place: String,
+}
+
+impl LocalRemote {
+    /// `folder` is the gate's project.
+    pub(crate) fn of(git: &GitTarget, folder: &Path) -> Option<Self> {
+        let address = Address::parse(&git.url).ok()?;
+        (matches!(address, Address::Local(_)) && !address.is_in(folder))
+            .then(|| Self { url: git.url.clone(), place: address.place_from(folder) })
+    }
+}
+
+/// Adds what such remotes need to `mounts`, and gives git's settings for them.
 pub fn reroute(
-    charter: &Charter,
+    remotes: &[LocalRemote],
     workspace: &Path,
     mounts: &mut Vec<Mount>,
 ) -> Vec<(String, String)> {
     let mut settings = Vec::new();
-    for git in charter.targets.values().filter_map(|target| target.endpoint.git()) {
-        let Ok(address) = Address::parse(&git.url) else { continue };
-        let Some(path) = address.path(workspace).filter(|_| !address.is_in(workspace)) else {
+    for LocalRemote { url, place } in remotes {
+        let Some(path) = Address::parse(url).ok().and_then(|address| address.path(workspace))
+        else {
             continue;
         };
-        let (place, relative) = (address.place_from(workspace), relative(workspace, &path));
+        let relative = relative(workspace, &path);
         let spellings =
             [&relative, &workspace.join(&relative), &path].map(|p| p.display().to_string());
-        let spellings = spellings.into_iter().chain([format!("file://{place}"), git.url.clone()]);
+        let spellings = spellings.into_iter().chain([format!("file://{place}"), url.clone()]);
         let key = format!("url.{GATE_HOST}:{place}.insteadOf");
         let stems = BTreeSet::from_iter(spellings.map(|spelling| stem(&spelling).to_owned()));
         settings.extend(stems.into_iter().map(|spelling| (key.clone(), spelling)));

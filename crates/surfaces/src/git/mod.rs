@@ -18,6 +18,7 @@ mod wire;
 
 pub use address::{Address, split_login};
 pub use bridge::bridge;
+pub use inside::LocalRemote;
 pub(crate) use inside::{SSH_VARIABLES, reroute};
 pub use program::Mirrors;
 pub(crate) use session::{Errand, Kept, is_push};

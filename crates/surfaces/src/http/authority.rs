@@ -1,4 +1,4 @@
-//! The certificate authority that sandboxes trust. Nothing outside a sandbox does.
+//! The certificate authority that agents trust. Nothing else should.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -9,18 +9,22 @@ use lychgate_gate::{GateError, random, write_private};
 use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose,
+    Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
 };
 use rustls::ServerConfig;
-use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use serde::{Deserialize, Serialize};
 
 const DAY: Duration = Duration::from_secs(86_400);
+const CERTIFICATE_DAYS: u32 = 45;
+/// Then a host gets a new certificate, long before any client could find the old one expired.
+const CACHED_DAYS_MAX: u32 = 7;
 const HOSTS_CACHED_MAX: usize = 1_024;
 
 pub struct Authority {
     kept: Kept,
-    hosts: Mutex<HashMap<String, Arc<ServerConfig>>>,
+    hosts: Mutex<HashMap<String, (SystemTime, Arc<ServerConfig>)>>,
 }
 
 /// Kept between runs, so that a launch need not make a key.
@@ -33,8 +37,9 @@ struct Kept {
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
 impl Authority {
+    /// Makes one if there is none.
     pub fn open(path: &Path) -> Result<Self, GateError> {
-        let open = || -> Result<Kept, Failure> {
+        let open = || -> Result<(), Failure> {
             if !path.exists() {
                 let key = KeyPair::generate()?;
                 let kept =
@@ -45,10 +50,20 @@ impl Authority {
                 let _ = std::fs::hard_link(&fresh, path);
                 std::fs::remove_file(fresh)?;
             }
-            Ok(serde_json::from_slice(&std::fs::read(path)?)?)
+            Ok(())
         };
+        open().map_err(|error| GateError::file(path, error))?;
+        Self::read(path)
+    }
+
+    /// Writes nothing, so the file can be a mounted secret that several gates share.
+    pub fn read(path: &Path) -> Result<Self, GateError> {
+        let bytes = std::fs::read(path).map_err(|error| GateError::file(path, error))?;
+        // The parser's own error could quote the key.
+        let kept = serde_json::from_slice(&bytes).ok().filter(|kept: &Kept| kept.check().is_some());
+        let fault = "it is not an authority from `lychgate proxy authority`";
         Ok(Self {
-            kept: open().map_err(|error| GateError::file(path, error))?,
+            kept: kept.ok_or_else(|| GateError::file(path, fault))?,
             hosts: Mutex::default(),
         })
     }
@@ -58,7 +73,13 @@ impl Authority {
     }
 
     pub(super) fn serve_as(&self, host: &str) -> Result<Arc<ServerConfig>, Failure> {
-        if let Some(config) = self.hosts.lock().get(host) {
+        self.serve_at(host, SystemTime::now())
+    }
+
+    fn serve_at(&self, host: &str, now: SystemTime) -> Result<Arc<ServerConfig>, Failure> {
+        if let Some((made, config)) = self.hosts.lock().get(host)
+            && now.duration_since(*made).is_ok_and(|age| age < CACHED_DAYS_MAX * DAY)
+        {
             return Ok(config.clone());
         }
         let mut params = CertificateParams::new([host.trim_matches(['[', ']']).to_owned()])?;
@@ -68,7 +89,7 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         (params.not_before, params.not_after) =
-            ((SystemTime::now() - DAY).into(), (SystemTime::now() + 45 * DAY).into());
+            ((now - DAY).into(), (now + CERTIFICATE_DAYS * DAY).into());
         let key = KeyPair::generate()?;
         let certificate =
             params.signed_by(&key, &Issuer::new(root(), KeyPair::from_pem(&self.kept.key)?))?;
@@ -83,7 +104,17 @@ impl Authority {
         if hosts.len() >= HOSTS_CACHED_MAX {
             hosts.clear();
         }
-        Ok(hosts.entry(host.into()).or_insert(config.into()).clone())
+        let config = Arc::new(config);
+        hosts.insert(host.into(), (now, config.clone()));
+        Ok(config)
+    }
+}
+
+impl Kept {
+    /// `None` unless the key is the certificate's.
+    fn check(&self) -> Option<()> {
+        let certificate = CertificateDer::from_pem_slice(self.certificate.as_bytes()).ok()?;
+        memchr::memmem::find(&certificate, KeyPair::from_pem(&self.key).ok()?.der_bytes()).map(drop)
     }
 }
 
@@ -99,4 +130,20 @@ fn named(name: &str) -> DistinguishedName {
     let mut subject = DistinguishedName::new();
     subject.push(DnType::CommonName, name);
     subject
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hosts_certificate_is_made_again_before_it_expires_or_when_the_clock_goes_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let (authority, start) =
+            (Authority::open(&folder.path().join("a")).unwrap(), SystemTime::now());
+        let [first, soon, late, back] = [0, 1, CERTIFICATE_DAYS - 2, 2]
+            .map(|days| authority.serve_at("a.test", start + days * DAY).unwrap());
+        assert!(Arc::ptr_eq(&first, &soon));
+        assert!(!Arc::ptr_eq(&soon, &late) && !Arc::ptr_eq(&late, &back));
+    }
 }

@@ -16,7 +16,7 @@ use lychgate_core::{Charter, Kind, Reason};
 use lychgate_gate::{Abandoned, Called, Caller, Gate, GateError, Reply, Wait};
 use parking_lot::RwLock;
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, DuplexStream};
 use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_rustls::LazyConfigAcceptor;
@@ -25,8 +25,10 @@ use super::address::Doors;
 use super::authority::Authority;
 use super::body::BODY_BYTES_MAX;
 use super::exchange::{Answered, Exchange};
+use super::guests::Guests;
 use super::line::Lines;
 use super::location::Route;
+use super::login::{CHALLENGE, NO_TOKEN};
 use super::relay::{Relayed, drop_hop_headers, join, scrub_headers};
 use super::scrub::Scrubber;
 use crate::git::{Chunks, Errand, Kept, Mirrors};
@@ -38,6 +40,7 @@ const TLS_HANDSHAKE: u8 = 0x16;
 
 pub struct Proxy {
     pub authority: Authority,
+    pub guests: Guests,
     pub(crate) gate: Gate,
     pub(crate) folder: PathBuf,
     pub(crate) mirrors: Mirrors,
@@ -62,7 +65,10 @@ struct Visit {
     proxy: Arc<Proxy>,
     caller: Caller,
     route: Route,
-    seat: Arc<OwnedSemaphorePermit>,
+    /// A guest's seat is kept with its connection instead.
+    seat: Option<Arc<OwnedSemaphorePermit>>,
+    /// The `Proxy-Authorization` that let the connection in, which each request must repeat.
+    password: Option<Vec<u8>>,
     kept: Kept,
 }
 
@@ -79,6 +85,7 @@ impl Proxy {
             [CONNECTIONS_MAX, BUFFERED_BYTES_MAX].map(|count| Arc::new(Semaphore::new(count)));
         Self {
             authority,
+            guests: Guests::default(),
             gate,
             folder,
             mirrors,
@@ -105,13 +112,35 @@ impl Proxy {
                     proxy: self.clone(),
                     caller: caller.clone(),
                     route,
-                    seat: seat.into(),
+                    seat: Some(seat.into()),
+                    password: None,
                     kept: Kept::default(),
                 }
                 .open(stream),
             );
         }
         Ok(())
+    }
+
+    /// Serves one connection that is known to be `caller`'s. With a `port`, it is a direct one.
+    pub async fn visit(
+        self: Arc<Self>,
+        stream: DuplexStream,
+        caller: Caller,
+        port: Option<u16>,
+    ) -> Option<()> {
+        self.visit_with(stream, caller, port, None).await
+    }
+
+    pub(super) async fn visit_with(
+        self: Arc<Self>,
+        stream: DuplexStream,
+        caller: Caller,
+        port: Option<u16>,
+        password: Option<Vec<u8>>,
+    ) -> Option<()> {
+        let (route, kept) = (Route { port, ..Route::default() }, Kept::default());
+        Visit { proxy: self, caller, route, seat: None, password, kept }.open(stream).await
     }
 
     pub(crate) fn lines(&self, charter: &Arc<Charter>) -> Arc<Lines> {
@@ -197,6 +226,16 @@ impl Visit {
     }
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Answer {
+        // Something in between may carry several clients' requests on one connection.
+        let given = request.headers().get(header::PROXY_AUTHORIZATION).map(HeaderValue::as_bytes);
+        if self.password.as_deref().is_some_and(|password| Some(password) != given) {
+            let mut answer = own_answer(StatusCode::PROXY_AUTHENTICATION_REQUIRED, NO_TOKEN, None);
+            let headers = [(header::PROXY_AUTHENTICATE, CHALLENGE), (header::CONNECTION, "close")];
+            answer
+                .headers_mut()
+                .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+            return answer;
+        }
         if request.method() == Method::CONNECT && self.route.tunnel.is_none() && !self.route.tls {
             return self.tunnel(request);
         }
@@ -222,6 +261,7 @@ impl Visit {
             caller: self.caller.clone(),
             route,
             seat: self.seat.clone(),
+            password: None,
             kept: Kept::default(),
         };
         tokio::spawn(async move {
@@ -337,11 +377,14 @@ fn not_allowed(reply: &Reply, exchange: &Exchange<'_>) -> Answer {
 }
 
 /// The message stands where model SDKs, `gh` and npm each look for one.
-fn own_answer(status: StatusCode, message: &str, reply: Option<&Reply>) -> Answer {
+pub(super) fn own_body(message: &str, reply: Option<&Reply>) -> Vec<u8> {
     let message = format!("Lychgate: {message}");
     let body = json!({ "message": message, "error": { "type": "lychgate", "message": message }, "lychgate": reply });
-    let mut response =
-        Response::new(Either::Right(Full::from([airlock::to_bytes(&body), b"\n".into()].concat())));
+    [airlock::to_bytes(&body), b"\n".into()].concat()
+}
+
+fn own_answer(status: StatusCode, message: &str, reply: Option<&Reply>) -> Answer {
+    let mut response = Response::new(Either::Right(Full::from(own_body(message, reply))));
     *response.status_mut() = status;
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));

@@ -69,7 +69,8 @@ pub fn unanswered(error: &hyper_util::client::legacy::Error) -> (Outcome, String
 impl Network {
     pub fn client(self: &Arc<Self>, target: &HttpTarget) -> Result<Upstream, String> {
         let tls = self.tls.get_or_init(|| {
-            self.trust().map_err(|error| format!("the root certificates cannot be loaded: {error}"))
+            trust(&self.roots)
+                .map_err(|error| format!("the root certificates cannot be loaded: {error}"))
         });
         let connect =
             target.connect.as_ref().and_then(|address| address.parse::<SocketAddr>().ok());
@@ -91,23 +92,24 @@ impl Network {
         let mut builder = Client::builder(TokioExecutor::new());
         Ok(builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIME_MAX).build(connector))
     }
+}
 
-    fn trust(&self) -> Result<Arc<ClientConfig>, Failure> {
-        let mut roots = Vec::new();
-        for path in &self.roots {
-            let read = CertificateDer::pem_file_iter(path)
-                .and_then(Iterator::collect::<Result<Vec<_>, _>>);
-            roots.extend(read.map_err(|error| format!("{}: {error}", path.display()))?);
-        }
-        let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(roots, crypto())?;
-        let builder =
-            ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
-        Ok(builder
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth()
-            .into())
+/// Trusts the system's roots, and those in these files.
+pub fn trust(files: &[PathBuf]) -> Result<Arc<ClientConfig>, Failure> {
+    let mut roots = Vec::new();
+    for path in files {
+        let read =
+            CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        roots.extend(read.map_err(|error| format!("{}: {error}", path.display()))?);
     }
+    let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(roots, crypto())?;
+    let builder =
+        ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
+    Ok(builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth()
+        .into())
 }
 
 impl Dialer {
@@ -155,7 +157,7 @@ impl Dialer {
     }
 }
 
-async fn through(proxy: &Intercept, to: Uri) -> Result<TokioIo<TcpStream>, Failure> {
+pub async fn through(proxy: &Intercept, to: Uri) -> Result<TokioIo<TcpStream>, Failure> {
     let mut connector = HttpConnector::new();
     connector.set_nodelay(true);
     let tunnel = Tunnel::new(proxy.uri().clone(), connector);

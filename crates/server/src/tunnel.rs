@@ -1,0 +1,112 @@
+//! The agent door's ways in for other machines: tunnels, and what a container needs for the proxy.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use lychgate_gate::{Caller, Pass};
+use lychgate_surfaces::enclosure::Briefing;
+use lychgate_surfaces::mcp::serve_stdio;
+use lychgate_surfaces::remote::{PROTOCOL, To, serve_host};
+use tokio::io::DuplexStream;
+
+use crate::http::{self, Failure};
+use crate::{Doors, State};
+
+/// A sandbox has none of these.
+pub fn routes() -> Router<Arc<Doors>> {
+    Router::new()
+        .route("/v1/tunnel", get(open))
+        .route("/v1/proxy/ca.pem", get(certificate))
+        .route("/v1/proxy/env", get(variables))
+}
+
+async fn open(doors: State, mut request: Request) -> Result<Response, Failure> {
+    let (gate, proxy) = (&doors.surfaces.gate, doors.surfaces.enclosure.proxy.clone());
+    let pass = http::pass(gate, request.headers()).await?;
+    let to = request.uri().query().and_then(To::parse).ok_or_else(|| {
+        Failure::bad_request("`to` must be mcp, door, proxy, host, or direct with a `port`")
+    })?;
+    if request.headers().get(header::UPGRADE).is_none_or(|protocol| protocol != PROTOCOL) {
+        let cause = format!(
+            "this needs `Upgrade: {PROTOCOL}`; a proxy has dropped that, or the two versions of Lychgate differ"
+        );
+        return Err(Failure::new(StatusCode::UPGRADE_REQUIRED, "upgrade", cause));
+    }
+    let upgraded = hyper::upgrade::on(&mut request);
+    match (pass, to) {
+        (Pass::Application(host), To::Host) => {
+            let seat = proxy.guests.seat(host)?;
+            gate.reach_of_application(host).await?;
+            tokio::spawn(async move {
+                let _seat = seat;
+                serve_host(&proxy, host, TokioIo::new(upgraded.await.ok()?)).await
+            });
+        }
+        // INVARIANT: the gate or a host writes the arguments of a launch or a change. An agent may not.
+        (_, To::Host) | (Pass::Application(_) | Pass::Adapter(_), _) => {
+            return Err(Failure::wrong_door());
+        }
+        (Pass::Agent(caller), _) => {
+            let guest = proxy.guests.admit(gate, caller).await?;
+            tokio::spawn(async move {
+                let (caller, stream) = guest.attend(TokioIo::new(upgraded.await.ok()?));
+                serve_agent(doors.0, caller, to, stream).await
+            });
+        }
+    }
+    let headers = [(header::CONNECTION, "upgrade"), (header::UPGRADE, PROTOCOL)];
+    Ok((StatusCode::SWITCHING_PROTOCOLS, headers).into_response())
+}
+
+async fn serve_agent(
+    doors: Arc<Doors>,
+    caller: Caller,
+    to: To,
+    stream: DuplexStream,
+) -> Option<()> {
+    let proxy = doors.surfaces.enclosure.proxy.clone();
+    match to {
+        To::Proxy => proxy.visit(stream, caller, None).await,
+        To::Direct(port) => proxy.visit(stream, caller, Some(port)).await,
+        To::Mcp => {
+            let (input, output) = tokio::io::split(stream);
+            serve_stdio(&doors.surfaces, &caller, input, output).await.ok()
+        }
+        To::Door => {
+            let router = crate::agent_door().fallback(async || Failure::no_route());
+            let service = TowerToHyperService::new(router.with_state::<()>(doors));
+            let server = hyper::server::conn::http1::Builder::new();
+            server.serve_connection(TokioIo::new(stream), service).await.ok()
+        }
+        To::Host => None,
+    }
+}
+
+async fn certificate(doors: State, headers: HeaderMap) -> Result<String, Failure> {
+    Ok(briefing(&doors, &headers).await?.certificate)
+}
+
+/// Lines for a shell to source.
+async fn variables(doors: State, headers: HeaderMap) -> Result<String, Failure> {
+    let is_name = |name: &str| {
+        name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    let variables = briefing(&doors, &headers).await?.variables.into_iter();
+    let line = |(name, value): (String, String)| {
+        is_name(&name).then(|| format!("export {name}='{}'\n", value.replace('\'', r"'\''")))
+    };
+    Ok(variables.filter_map(line).collect())
+}
+
+async fn briefing(doors: &Doors, headers: &HeaderMap) -> Result<Briefing, Failure> {
+    let (gate, proxy) = (&doors.surfaces.gate, &doors.surfaces.enclosure.proxy);
+    let reach = gate.reach(&http::agent(gate, headers).await?).await?;
+    Ok(Briefing::new(proxy, &gate.charter(), |target| reach.reaches_target(target)))
+}

@@ -1,0 +1,100 @@
+use std::process::Stdio;
+
+use serde_json::json;
+
+use super::{Team, api, said};
+use crate::harness::{eventually, ruling};
+use crate::wire::{SECRET, mock};
+
+pub const POLICY: &str = r#"
+allow contains "open" if true
+ask contains "risky" if { some path in input.action.args.paths; startswith(path, "held") }
+deny contains "generated" if "denied" in input.action.args.paths
+"#;
+
+impl Team {
+    fn changes(&self, args: &[&str]) -> String {
+        said(self.command(&[&["changes"], args].concat()).output().unwrap(), true)
+    }
+
+    fn answer(&self, how: &[&str]) {
+        let id = self.gate.list(&["pending"])[0]["id"].to_string();
+        self.gate.ok(&[how, &[&id]].concat());
+    }
+}
+
+#[test]
+fn each_set_of_changes_arrives_only_on_the_gates_allow() {
+    let team = Team::new("", POLICY);
+    team.laptop.write(".env", "KEY=mine");
+    let printed =
+        team.ok("test ! -e .env && for name in plain held denied; do echo new > $name; done");
+    assert!(printed.contains("held: risky") && printed.contains("denied: generated"), "{printed}");
+    let files = || ["plain", "held", "denied"].map(|name| team.laptop.read(name));
+    assert_eq!(files(), ["new\n", "", ""]);
+    assert!(team.changes(&["show"]).contains("held"));
+    team.changes(&["apply"]);
+    assert_eq!(files(), ["new\n", "", ""]);
+
+    team.answer(&["approve", "--yes"]);
+    team.changes(&["apply"]);
+    assert_eq!(files(), ["new\n", "new\n", ""]);
+    assert_eq!(team.gate.read("held") + &team.gate.read("plain"), "");
+    let log = team.gate.list(&["log", "--where", "target=changes"]);
+    let approved = Vec::from_iter(log.iter().filter(|line| ruling(line) == "allow:approved"));
+    assert!(approved.len() == 1 && approved[0]["args"]["attested_by"].is_object(), "{log:?}");
+    assert!(team.gate.ok(&["explain", &approved[0]["decision"].to_string()]).contains("done"));
+    team.changes(&["undo"]);
+    assert_eq!(files(), ["", "", ""]);
+    team.gate.verified(&[]);
+}
+
+#[test]
+fn an_approval_arrives_during_a_run_or_at_the_next_and_a_rejection_never() {
+    let team = Team::new("", POLICY);
+    team.ok("echo 1 > held-1");
+    team.answer(&["approve", "--yes"]);
+    assert!(team.ok("cat held-1; echo 2 > held-2").starts_with("1\n"));
+
+    let mut waiting = team.agent("touch ~/up; until test -e held-2; do sleep 0.1; done");
+    let waiting = waiting.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    eventually(|| {
+        (team.gate.list(&["log", "--where", "operation=launch"]).len() == 3).then_some(())
+    });
+    team.answer(&["approve", "--yes"]);
+    said(waiting.wait_with_output().unwrap(), true);
+
+    team.ok("echo 3 > held-3");
+    team.answer(&["reject"]);
+    team.ok("test ! -e held-3; echo 4 > held-4");
+    team.changes(&["discard"]);
+    assert!(team.gate.list(&["pending"]).is_empty());
+    assert_eq!(
+        [1, 2, 3, 4].map(|n| team.laptop.read(&format!("held-{n}"))),
+        ["1\n", "2\n", "", ""]
+    );
+    team.gate.verified(&[]);
+}
+
+#[test]
+fn an_approval_does_not_outrank_a_later_refusal() {
+    let team = Team::new("", POLICY);
+    team.ok("echo new > held");
+    team.answer(&["approve", "--yes"]);
+    team.gate.ok(&["refuse", "--target", "changes", "--yes"]);
+    assert!(team.changes(&["apply"]).contains("refused"));
+    assert_eq!(team.laptop.read("held"), "");
+}
+
+#[test]
+fn a_secret_in_a_file_stays_out_of_the_ledger() {
+    let team = Team::new(&api(&mock().0), POLICY);
+    for secret in [SECRET, &team.token] {
+        team.laptop.write("settings", &format!("key = {secret}\n"));
+        team.ok("echo more >> settings");
+        assert!(team.laptop.read("settings").ends_with("more\n"));
+        let applied = team.gate.list(&["log", "--where", "target=changes"]).pop().unwrap();
+        assert_eq!(applied["args"]["diff_omits"], json!(["settings"]));
+        assert!(!team.gate.ok(&["export", "-o", "-"]).contains(secret));
+    }
+}
