@@ -25,6 +25,7 @@ mod notify;
 mod pending;
 mod people;
 mod policy;
+mod proxy;
 mod ratify;
 mod refuse;
 mod resolve;
@@ -59,6 +60,9 @@ pub enum Command {
     Doctor(doctor::Doctor),
     /// Run the gate for agents, applications and people over HTTP
     Serve(serve::Serve),
+    /// Prepare the HTTP proxy for agents in containers
+    #[command(subcommand)]
+    Proxy(proxy::Proxy),
     /// Open the web console on this machine, or on an export
     Console(console::ConsoleCommand),
     /// Run the gate as an MCP server on standard input and output
@@ -184,6 +188,7 @@ impl Command {
             Self::Ratify(command) => command.run().await,
             Self::Changes(command) => command.run().await,
             Self::Serve(command) => command.run().await,
+            Self::Proxy(command) => command.run(),
             Self::Console(command) => command.run().await,
             Self::Mcp(command) => command.run().await,
             Self::Adapter(command) => command.run().await,

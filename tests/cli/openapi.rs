@@ -7,6 +7,7 @@ use lychgate_gate::{Clock, KeyFile, SystemClock};
 use lychgate_server::ReadPass;
 use serde_json::{Value, json};
 
+use crate::remote::tunnel::Tunnel;
 use crate::{ASK_OVER_100, DESK, Desk};
 
 const STATE: &str = r#"
@@ -162,6 +163,14 @@ fn every_route_behaves_as_the_document_says() {
         200,
     );
     api.call(&format!("DELETE /v1/runs/{}", run["run"]), application, nothing(), 204);
+
+    for request in ["GET /v1/proxy/ca.pem", "GET /v1/proxy/env"] {
+        api.call(request, agent, nothing(), 200);
+        api.call(request, application, nothing(), 403);
+    }
+    api.call("GET /v1/tunnel", anyone, nothing(), 401);
+    assert!(Tunnel::open(server, "mcp", &tokens[0]["Bearer ".len()..]).is_ok());
+    api.seen.borrow_mut().insert(json!("openTunnel").to_string());
 
     let file = project.outside("act.json");
     project.ok(&["refuse", "--target", "mail", "--yes", "--out", &file]);

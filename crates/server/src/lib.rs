@@ -9,6 +9,7 @@ mod listen;
 mod mcp;
 mod monitor;
 mod people;
+mod proxy;
 mod runs;
 mod serving;
 mod speech;
@@ -31,6 +32,7 @@ use crate::console::Console;
 pub use door::Door;
 pub use listen::{Certificate, CertificateError, Limits};
 pub use people::{ReadPass, Submitted};
+pub use proxy::ProxyEntrance;
 pub use serving::{Entrance, Options, serve, serve_agent_door};
 
 const OPENAPI: &str = include_str!("../openapi.json");

@@ -18,7 +18,7 @@ use crate::console::{Console, Source};
 use crate::http::Failure;
 use crate::listen::{Certificate, Hall, Limits, Load};
 use crate::monitor::Monitor;
-use crate::{Door, Doors, routes};
+use crate::{Door, Doors, ProxyEntrance, routes};
 
 /// One address, and the doors at it.
 pub struct Entrance {
@@ -31,6 +31,7 @@ pub struct Options {
     pub limits: Limits,
     pub certificate: Option<Arc<Certificate>>,
     pub tracer: Option<SdkTracer>,
+    pub proxy: Option<ProxyEntrance>,
     /// How long it goes on serving once it has said that it is not ready.
     pub drain_delay: Duration,
     /// How long requests in flight then have to finish.
@@ -59,6 +60,11 @@ pub async fn serve(
             doors.spawn(hall.listen(entrance.listener, closing.clone().cancelled_owned()));
         }
     }
+    let proxy = &surfaces.enclosure.proxy;
+    if let Some(entrance) = options.proxy {
+        let serving = entrance.serve(options.certificate.clone(), proxy.clone(), closing.clone());
+        doors.spawn(serving?);
+    }
     if let Some(certificate) = options.certificate {
         helpers.spawn(certificate.follow_renewals());
     }
@@ -70,7 +76,8 @@ pub async fn serve(
         closing.cancel();
         surfaces.gate.stop_waiting();
         state.mcp.close();
-        if timeout(options.drain_timeout, doors.join_all()).await.is_err() {
+        let drained = async { tokio::join!(doors.join_all(), proxy.guests.close()) };
+        if timeout(options.drain_timeout, drained).await.is_err() {
             tracing::warn!("some requests did not finish in time, and were cut off");
         }
     };

@@ -18,6 +18,8 @@ use tokio::io::DuplexStream;
 use crate::http::{self, Failure};
 use crate::{Doors, State};
 
+const CHUNK_BYTES: usize = 64 << 10;
+
 /// A sandbox has none of these.
 pub fn routes() -> Router<Arc<Doors>> {
     Router::new()
@@ -75,14 +77,30 @@ async fn serve_agent(
         To::Proxy => proxy.visit(stream, caller, None).await,
         To::Direct(port) => proxy.visit(stream, caller, Some(port)).await,
         To::Mcp => {
-            let (input, output) = tokio::io::split(stream);
-            serve_stdio(&doors.surfaces, &caller, input, output).await.ok()
+            let ((mut input, output), (mut feed, requests)) =
+                (tokio::io::split(stream), tokio::io::duplex(CHUNK_BYTES));
+            // The session answers what it has read before it ends.
+            let until_closing = async move {
+                tokio::select! {
+                    _ = tokio::io::copy(&mut input, &mut feed) => {}
+                    () = proxy.guests.closing() => {}
+                }
+            };
+            tokio::join!(serve_stdio(&doors.surfaces, &caller, requests, output), until_closing)
+                .0
+                .ok()
         }
         To::Door => {
             let router = crate::agent_door().fallback(async || Failure::no_route());
             let service = TowerToHyperService::new(router.with_state::<()>(doors));
             let server = hyper::server::conn::http1::Builder::new();
-            server.serve_connection(TokioIo::new(stream), service).await.ok()
+            let mut connection =
+                std::pin::pin!(server.serve_connection(TokioIo::new(stream), service));
+            tokio::select! {
+                served = &mut connection => return served.ok(),
+                () = proxy.guests.closing() => connection.as_mut().graceful_shutdown(),
+            }
+            connection.await.ok()
         }
         To::Host => None,
     }

@@ -113,9 +113,19 @@ pub fn enclosure(
     ledger: &Ledger,
     gate: &Gate,
 ) -> Result<Enclosure> {
+    enclosure_under(Authority::open(&ledger.authority_path())?, home, project, ledger, gate)
+}
+
+pub fn enclosure_under(
+    authority: Authority,
+    home: &Home,
+    project: &Project,
+    ledger: &Ledger,
+    gate: &Gate,
+) -> Result<Enclosure> {
     let proxy = Proxy::new(
         gate.clone(),
-        Authority::open(&ledger.authority_path())?,
+        authority,
         project.folder.clone(),
         home.doors(),
         Mirrors::new(ledger.mirrors(), ledger.variables()?),

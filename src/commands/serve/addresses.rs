@@ -104,7 +104,7 @@ impl Bound {
     }
 
     /// In one write, since a script may close the pipe once it has the first line.
-    pub fn announce(&self, has_tls: bool) -> io::Result<()> {
+    pub fn announce(&self, has_tls: bool, proxy: Option<&str>) -> io::Result<()> {
         let mut lines = String::new();
         for (place, address, _) in &self.places {
             let scheme = if has_tls && !place.is_monitor() { "https" } else { "http" };
@@ -118,6 +118,7 @@ impl Bound {
             let doors = Vec::from_iter(place.doors.iter().map(|door| door.word())).join(",");
             tracing::info!(url, doors, "listening");
         }
+        lines.extend(proxy.map(|url| format!("proxy on {url}\n")));
         io::stdout().write_all(lines.as_bytes())
     }
 }

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod limits;
+mod proxy;
 mod traces;
 
 use std::path::PathBuf;
@@ -9,11 +10,13 @@ use std::time::Duration;
 
 use lychgate_server::{Certificate, Door, Options};
 use lychgate_surfaces::Surfaces;
+use lychgate_surfaces::http::Authority;
 use lychgate_surfaces::notify::Host;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::addresses::Addresses;
 use self::limits::Bounds;
+use self::proxy::Offer;
 use self::traces::Traces;
 use crate::fail::{Result, fail, system};
 use crate::home::Home;
@@ -48,6 +51,8 @@ pub struct Serve {
     addresses: Addresses,
     #[command(flatten)]
     bounds: Bounds,
+    #[command(flatten)]
+    offer: Offer,
 }
 
 impl Serve {
@@ -59,7 +64,10 @@ impl Serve {
         let (certificate, traces) = (certificate.transpose()?, Traces::from_environment()?);
         let has_tls = certificate.is_some();
         let plan = self.addresses.resolve(has_tls || self.behind_tls_proxy).await?;
+        let offered = self.offer.bind(has_tls, &Home::find()?.doors()).await?;
+        let (proxy, offered) = offered.map(|it| (it.entrance, (it.url, it.registration))).unzip();
         let options = Options {
+            proxy,
             limits: self.bounds.fitted(),
             certificate,
             tracer: traces.as_ref().map(Traces::tracer),
@@ -67,13 +75,13 @@ impl Serve {
             drain_timeout: self.drain_timeout.into(),
         };
         let secret = self.tls_key.map(std::path::absolute).transpose().map_err(system)?;
-        let surfaces = surfaces_hiding(secret).await?;
+        let surfaces = surfaces_hiding(secret, self.offer.proxy_authority).await?;
         let (bound, stop) = (plan.bind(&Home::find()?.doors()).await?, stop_signal()?);
         // Under TLS, only the console's ratified `url` is sure to be a name in the certificate.
         let console = bound.address_of(Door::People).filter(|_| !has_tls);
         let notifying =
             super::notify::start(&surfaces.enclosure, console.map(|at| (Host::Serve, at)))?;
-        bound.announce(has_tls).map_err(system)?;
+        bound.announce(has_tls, offered.as_ref().map(|(url, _)| &**url)).map_err(system)?;
         let stop = async {
             stop.await;
             if let Ok(again) = stop_signal() {
@@ -99,11 +107,12 @@ async fn quit_at(signal: impl Future<Output = ()>) {
 
 /// This project's gate, with its surfaces behind it.
 pub async fn surfaces() -> Result<Surfaces> {
-    surfaces_hiding(None).await
+    surfaces_hiding(None, None).await
 }
 
-/// `secret` is one more file to keep from the sandboxes that it starts.
-async fn surfaces_hiding(secret: Option<PathBuf>) -> Result<Surfaces> {
+/// `secret` is one more file to keep from the sandboxes that it starts. `authority` is the
+/// proxy's, in place of the ledger's own.
+async fn surfaces_hiding(secret: Option<PathBuf>, authority: Option<PathBuf>) -> Result<Surfaces> {
     let project = Project::find()?;
     let ledger = project.ledger(&Home::find()?)?;
     let gate = ledger.gate()?;
@@ -113,8 +122,13 @@ async fn surfaces_hiding(secret: Option<PathBuf>) -> Result<Surfaces> {
     {
         note!("note: stasis {id} is in force; see `lychgate stasis status`");
     }
-    let mut enclosure = super::run::enclosure(&Home::find()?, &project, &ledger, &gate)?;
-    enclosure.secret.extend(secret);
+    let shared = authority.map(std::path::absolute).transpose().map_err(system)?;
+    let authority = shared
+        .as_deref()
+        .map_or_else(|| Authority::open(&ledger.authority_path()), Authority::read)?;
+    let mut enclosure =
+        super::run::enclosure_under(authority, &Home::find()?, &project, &ledger, &gate)?;
+    enclosure.secret.extend(secret.into_iter().chain(shared));
     Ok(Surfaces::new(enclosure.into(), project.launcher(Some(&ledger))?))
 }
 

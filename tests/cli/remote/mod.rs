@@ -1,9 +1,10 @@
 //! Agents on another machine, which here is a folder and a home that share nothing with the gate's.
 
 mod changes;
+mod container;
 mod mcp;
 mod run;
-mod tunnel;
+pub mod tunnel;
 
 use std::process::{Command, Output};
 
@@ -27,7 +28,7 @@ impl Team {
         let token = gate.ok(&["token", "create", "--application", "laptop"]);
         let laptop = Project::empty();
         std::fs::create_dir(laptop.outside("person")).unwrap();
-        Self { server: serve(&gate, &[]), gate, laptop, token }
+        Self { server: serve(&gate), gate, laptop, token }
     }
 
     fn command(&self, args: &[&str]) -> Command {
@@ -48,8 +49,8 @@ impl Team {
     }
 }
 
-fn serve(gate: &Project, more: &[&str]) -> Server {
-    let command = gate.command(&[&["serve", "--listen", "127.0.0.1:0"], more].concat());
+fn serve(gate: &Project) -> Server {
+    let command = gate.command(&["serve", "--listen", "127.0.0.1:0"]);
     let mut command = without_proxies(command);
     command.env("TOKEN", SECRET);
     Server::start(command)

@@ -161,7 +161,7 @@ fn once_the_gate_has_gone_the_agent_reaches_nothing_and_its_changes_wait() {
     );
     assert_eq!((seen.lock().unwrap().len(), team.laptop.read("file")), (1, String::new()));
 
-    team.server = super::serve(&team.gate, &[]);
+    team.server = super::serve(&team.gate);
     said(team.command(&["changes", "apply"]).output().unwrap(), true);
     assert_eq!(team.laptop.read("file"), "late\n");
     team.gate.verified(&[]);

@@ -1,20 +1,24 @@
 //! Connections from other machines. Each has a seat, and lasts only as long as its token.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::time::Duration;
 
 use lychgate_core::Id;
 use lychgate_gate::{Caller, Gate, GateError};
-use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, DuplexStream};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, DuplexStream, copy, split};
+use tokio::sync::watch;
 
 const SEATS_MAX: usize = 4_096;
 /// A run shares these with its sub-agents.
 const SEATS_PER_PARTY_MAX: usize = 256;
+const LINGER_TIME: Duration = Duration::from_millis(250);
 const CHUNK_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Default)]
-pub struct Guests(Arc<Mutex<Taken>>);
+pub struct Guests {
+    taken: watch::Sender<Taken>,
+    is_closing: watch::Sender<bool>,
+}
 
 #[derive(Default)]
 struct Taken {
@@ -34,14 +38,26 @@ pub struct Guest {
 impl Guests {
     /// `party` is a run, or an application's delegation.
     pub fn seat(&self, party: Id) -> Result<Seat, GateError> {
-        let mut taken = self.0.lock();
-        let own = taken.by_party.get(&party).copied().unwrap_or_default();
-        if own >= SEATS_PER_PARTY_MAX || taken.all >= SEATS_MAX {
-            return Err(GateError::Busy);
-        }
-        taken.by_party.insert(party, own + 1);
-        taken.all += 1;
-        Ok(Seat(self.clone(), party))
+        let has_room = self.taken.send_if_modified(|taken| {
+            let own = taken.by_party.get(&party).copied().unwrap_or_default();
+            let has_room = own < SEATS_PER_PARTY_MAX && taken.all < SEATS_MAX;
+            if has_room {
+                taken.by_party.insert(party, own + 1);
+                taken.all += 1;
+            }
+            has_room
+        });
+        has_room.then(|| Seat(self.clone(), party)).ok_or(GateError::Busy)
+    }
+
+    /// Tells each connection to finish what it has begun and no more, and waits until all have.
+    pub async fn close(&self) {
+        self.is_closing.send_replace(true);
+        let _ = self.taken.subscribe().wait_for(|taken| taken.all == 0).await;
+    }
+
+    pub async fn closing(&self) {
+        let _ = self.is_closing.subscribe().wait_for(|is_closing| *is_closing).await;
     }
 
     pub async fn admit(&self, gate: &Gate, caller: Caller) -> Result<Guest, GateError> {
@@ -56,13 +72,27 @@ impl Guest {
     /// sees only a client that has left, so calls under way still reach their outcomes.
     pub fn attend(
         self,
-        mut far: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        far: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> (Caller, DuplexStream) {
-        let ((near, mut inner), caller) = (tokio::io::duplex(CHUNK_BYTES), self.caller.clone());
+        let ((near, inner), caller) = (tokio::io::duplex(CHUNK_BYTES), self.caller.clone());
         tokio::spawn(async move {
-            let guest = self;
+            let (guest, (mut from_far, mut to_far)) = (self, split(far));
+            let (mut from_near, mut to_near) = split(inner);
+            let requests = async {
+                let _ = copy(&mut from_far, &mut to_near).await;
+                let _ = to_near.shutdown().await;
+                // Closing on unread bytes could lose the end of the last reply.
+                copy(&mut from_far, &mut tokio::io::sink()).await
+            };
+            let replies = async {
+                copy(&mut from_near, &mut to_far).await?;
+                to_far.shutdown().await?;
+                tokio::time::sleep(LINGER_TIME).await;
+                Ok::<_, std::io::Error>(())
+            };
             tokio::select! {
-                _ = tokio::io::copy_bidirectional(&mut far, &mut inner) => {}
+                Err(_) = requests => {}
+                _ = replies => {}
                 () = guest.gate.until_ended(&guest.caller) => {}
             }
         });
@@ -72,11 +102,12 @@ impl Guest {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        let mut taken = self.0.0.lock();
-        taken.all -= 1;
-        if let Some(others @ 1..) = taken.by_party.remove(&self.1).map(|count| count - 1) {
-            taken.by_party.insert(self.1, others);
-        }
+        self.0.taken.send_modify(|taken| {
+            taken.all -= 1;
+            if let Some(others @ 1..) = taken.by_party.remove(&self.1).map(|count| count - 1) {
+                taken.by_party.insert(self.1, others);
+            }
+        });
     }
 }
 
@@ -93,6 +124,6 @@ mod tests {
         let others = Vec::from_iter((1..100).flat_map(fill));
         assert_eq!(first.len() + others.len(), SEATS_MAX);
         drop((first, others));
-        assert!(guests.0.lock().by_party.is_empty() && guests.seat(0).is_ok());
+        assert!(guests.taken.borrow().by_party.is_empty() && guests.seat(0).is_ok());
     }
 }

@@ -7,15 +7,12 @@ use base64::prelude::BASE64_STANDARD;
 use hyper::StatusCode;
 use lychgate_gate::{GateError, Pass};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::guests::Guest;
 use super::proxy::{Proxy, own_body};
 
-/// Connections that have yet to show a token, and how long each has for it.
-const STRANGERS_MAX: usize = 512;
-const LOGIN_TIME_MAX: Duration = Duration::from_secs(5);
+const LINGER_TIME_MAX: Duration = Duration::from_secs(5);
 const HEAD_BYTES_MAX: usize = 64 << 10;
 const HEADERS_MAX: usize = 100;
 
@@ -23,29 +20,25 @@ pub(super) const CHALLENGE: &str = "Basic realm=\"Lychgate\"";
 pub(super) const NO_TOKEN: &str =
     "the proxy's password must be an agent's token in force, as in http://agent:TOKEN@HOST:PORT";
 
-static STRANGERS: Semaphore = Semaphore::const_new(STRANGERS_MAX);
-
 type Refusal = (StatusCode, String);
 
 impl Proxy {
-    /// Serves one connection, as the agent whose token its first request has.
+    /// Hands a connection to a task that serves it as the agent whose token its first request has.
+    /// The caller bounds how long a stranger may take over that.
     pub async fn receive(
         self: std::sync::Arc<Self>,
         mut stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> Option<()> {
-        let (stranger, mut head) = (STRANGERS.try_acquire().ok()?, Vec::new());
-        let login = async {
-            match self.log_in(&mut stream, &mut head).await {
-                Ok(admitted) => Some(admitted),
-                Err((status, why)) => turn_away(&mut stream, status, &why).await.and(None),
-            }
+        let mut head = Vec::new();
+        let (guest, password) = match self.log_in(&mut stream, &mut head).await {
+            Ok(admitted) => admitted,
+            Err((status, why)) => return turn_away(&mut stream, status, &why).await,
         };
-        let (guest, password) = timeout(LOGIN_TIME_MAX, login).await.ok()??;
-        drop(stranger);
         let (input, output) = tokio::io::split(stream);
         let whole = tokio::io::join(std::io::Cursor::new(head).chain(input), output);
         let (caller, near) = guest.attend(whole);
-        self.visit_with(near, caller, None, Some(password)).await
+        tokio::spawn(self.visit_with(near, caller, None, Some(password)));
+        Some(())
     }
 
     async fn log_in(
@@ -105,7 +98,7 @@ pub(crate) async fn turn_away(
     );
     stream.write_all(&[head.into_bytes(), body].concat()).await.ok()?;
     stream.shutdown().await.ok()?;
-    timeout(LOGIN_TIME_MAX, tokio::io::copy(stream, &mut tokio::io::sink())).await.ok().map(drop)
+    timeout(LINGER_TIME_MAX, tokio::io::copy(stream, &mut tokio::io::sink())).await.ok().map(drop)
 }
 
 fn token_in(header: &[u8]) -> Option<Vec<u8>> {

@@ -194,7 +194,11 @@ impl Visit {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> Option<()> {
         let mut stream = BufReader::with_capacity(512, stream);
-        if stream.fill_buf().await.ok()?.first() != Some(&TLS_HANDSHAKE) {
+        let is_tls = tokio::select! {
+            start = stream.fill_buf() => start.ok()?.first() == Some(&TLS_HANDSHAKE),
+            () = self.proxy.guests.closing() => return None,
+        };
+        if !is_tls {
             return self.converse(stream).await;
         }
         let hello = LazyConfigAcceptor::new(Default::default(), stream).await.ok()?;
@@ -217,12 +221,14 @@ impl Visit {
             async move { Ok::<_, Infallible>(this.answer(request).await) }
         });
         let mut server = hyper::server::conn::http1::Builder::new();
-        server
-            .auto_date_header(false)
-            .serve_connection(TokioIo::new(stream), service)
-            .with_upgrades()
-            .await
-            .ok()
+        let connection =
+            server.auto_date_header(false).serve_connection(TokioIo::new(stream), service);
+        let mut connection = std::pin::pin!(connection.with_upgrades());
+        tokio::select! {
+            served = &mut connection => return served.ok(),
+            () = this.proxy.guests.closing() => connection.as_mut().graceful_shutdown(),
+        }
+        connection.await.ok()
     }
 
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Answer {

@@ -44,7 +44,10 @@ pub async fn serve_host(
 ) -> Option<()> {
     let steward = Steward { proxy, host, stream: Mutex::new(stream) };
     loop {
-        let ask = timeout(ASK_TIME_MAX, steward.hear()).await.ok()??;
+        let ask = tokio::select! {
+            ask = timeout(ASK_TIME_MAX, steward.hear()) => ask.ok()??,
+            () = proxy.guests.closing() => return None,
+        };
         let answer = steward.answer(ask).await.unwrap_or_else(|error| Answer::Failed(error.into()));
         steward.say(&answer).await?;
         // An exchange that was given up may have left half of a message behind.
