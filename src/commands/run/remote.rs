@@ -12,6 +12,7 @@ use lychgate_surfaces::files::{Changes, Judge, Proposer};
 use lychgate_surfaces::remote::{Host, Link};
 
 use super::{Run, attend, conclude, occupant, signals, staging};
+use crate::commands::serve::stop_signal;
 use crate::commands::{Ending, pairs};
 use crate::fail::{self, Result, at, fail, system};
 use crate::home::Home;
@@ -45,7 +46,12 @@ pub async fn run(run: Run, server: &str) -> Result<Ending> {
         };
         let (occupant, (_ignored, passed_on)) =
             (occupant(run.command, briefing, hosted.token())?, signals()?);
-        let status = match hosted.launch(&premises, &occupant, outpost.home.doors()).await {
+        // Until there is an agent to pass a signal on to, it ends the wait for the gate.
+        let launched = tokio::select! {
+            launched = hosted.launch(&premises, &occupant, outpost.home.doors()) => launched,
+            () = stop_signal()? => Err(std::io::Error::other("it was interrupted").into()),
+        };
+        let status = match launched {
             Ok(running) => staging::during(session.as_ref(), attend(running, passed_on)).await,
             Err(error) => Err(error),
         };

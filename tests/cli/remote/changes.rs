@@ -1,5 +1,7 @@
 use std::process::Stdio;
 
+use rustix::fs::{Mode, OFlags};
+use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use serde_json::json;
 
 use super::{Team, api, said};
@@ -72,6 +74,35 @@ fn an_approval_arrives_during_a_run_or_at_the_next_and_a_rejection_never() {
     assert_eq!(
         [1, 2, 3, 4].map(|n| team.laptop.read(&format!("held-{n}"))),
         ["1\n", "2\n", "", ""]
+    );
+    team.gate.verified(&[]);
+}
+
+#[test]
+fn at_a_terminal_changes_cross_both_ways_while_the_agent_runs() {
+    let (team, terminal) =
+        (Team::new("", POLICY), openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
+    grantpt(&terminal).and_then(|()| unlockpt(&terminal)).unwrap();
+    let name = ptsname(&terminal, Vec::new()).unwrap();
+    let input = rustix::fs::open(name, OFlags::RDWR | OFlags::NOCTTY, Mode::empty()).unwrap();
+    let mut agent =
+        team.agent("echo 1 > plain; echo 2 > held; until test -e stop; do sleep 0.1; done");
+    let agent = agent.stdin(input).stderr(Stdio::piped()).spawn().unwrap();
+    eventually(|| {
+        team.gate.list(&["pending"]).pop().filter(|_| team.laptop.read("plain") == "1\n")
+    });
+    assert_eq!(team.laptop.read("held"), "");
+    team.answer(&["approve", "--yes"]);
+    eventually(|| (team.laptop.read("held") == "2\n").then_some(()));
+    team.laptop.write("stop", "");
+    said(agent.wait_with_output().unwrap(), true);
+    assert_eq!(
+        team.gate
+            .list(&["log", "--where", "target=changes"])
+            .iter()
+            .filter(|it| it["verdict"] == "allow")
+            .count(),
+        2
     );
     team.gate.verified(&[]);
 }

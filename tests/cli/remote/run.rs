@@ -1,11 +1,12 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use super::{Team, api, said};
 use crate::harness::forge::Forge;
-use crate::harness::ruling;
+use crate::harness::{Project, eventually, ruling};
 use crate::proxy::OPEN;
 use crate::wire::{SECRET, mock};
 use crate::{calls, with_server};
@@ -64,6 +65,28 @@ fn nothing_starts_without_the_gates_allow() {
     team.server.child.kill().and_then(|()| team.server.child.wait()).unwrap();
     assert!(refused(&team).contains("no usable answer"));
     assert!(!team.laptop.folder.join("started").exists());
+    team.gate.verified(&[]);
+}
+
+#[test]
+fn a_held_launch_waits_for_its_approval_unless_it_is_interrupted() {
+    let policy = format!("{OPEN}\nask contains \"launch\" if input.action.kind == \"sandbox\"");
+    let team = Team::of(Project::new("[approvals]\nwait = '1m'", &policy));
+    let start = |name: &str| {
+        let mut command = team.agent(&format!("echo ran > {name}"));
+        let agent = command.stderr(Stdio::piped()).spawn().unwrap();
+        let is_its = |item: &serde_json::Value| item["args"]["command"].to_string().contains(name);
+        let item = eventually(|| team.gate.list(&["pending"]).into_iter().find(is_its));
+        (agent, move |team: &Team| team.gate.ok(&["approve", &item["id"].to_string(), "--yes"]))
+    };
+    let (agent, approve) = start("dropped");
+    kill_process(Pid::from_child(&agent), Signal::INT).unwrap();
+    assert!(said(agent.wait_with_output().unwrap(), false).contains("interrupted"));
+    approve(&team);
+    let (agent, approve) = start("awaited");
+    approve(&team);
+    said(agent.wait_with_output().unwrap(), true);
+    assert_eq!(["dropped", "awaited"].map(|name| team.laptop.read(name)), ["", "ran\n"]);
     team.gate.verified(&[]);
 }
 

@@ -26,6 +26,7 @@ const BETWEEN_ROUNDS_MIN: Duration = Duration::from_millis(120);
 const BETWEEN_ROUNDS_MAX: Duration = Duration::from_secs(2);
 /// Not every change makes an event: not on a network file system, nor past the kernel's limit.
 const UNPROMPTED_MIN: Duration = Duration::from_secs(2);
+const BETWEEN_ASKINGS_MIN: Duration = Duration::from_secs(2);
 
 const STAGES_WITH_FAULTS_MAX: usize = 64;
 
@@ -42,6 +43,8 @@ struct Work {
     stage: Stage,
     pace: Pace,
     is_watched: bool,
+    /// When a gate elsewhere was last asked for people's answers.
+    asked: Instant,
     notes: BTreeSet<Note>,
 }
 
@@ -62,7 +65,13 @@ impl Changes {
                 Ok((stage, staged, claim))
             })
             .await?;
-        let work = Work { stage, pace: Pace::default(), is_watched: false, notes: BTreeSet::new() };
+        let work = Work {
+            stage,
+            pace: Pace::default(),
+            is_watched: false,
+            asked: Instant::now(),
+            notes: BTreeSet::new(),
+        };
         Ok((
             Session {
                 staged,
@@ -196,8 +205,11 @@ impl Work {
         if self.stage.state.is_finished {
             return Ok(false);
         }
-        // The person's edits come in even while the gate is away.
-        let _ = clerk.collect_answers();
+        if self.asked.elapsed() >= BETWEEN_ASKINGS_MIN {
+            // The person's edits come in even while the gate is away.
+            let _ = clerk.collect_answers();
+            self.asked = Instant::now();
+        }
         let (is_early, is_changed) = clerk.work_on(&mut self.stage, |clerk, stage| {
             let is_early = if let Some(caller) = caller {
                 let survey = stage.trees.survey_both()?;
