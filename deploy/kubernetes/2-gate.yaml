@@ -63,6 +63,7 @@ spec:
             - --people-listen=0.0.0.0:7452
             - --proxy-listen=0.0.0.0:7453
             - --monitor-listen=0.0.0.0:7459
+            - --proxy-network-is-private
             - --proxy-authority=/secrets/gate/proxy-authority
             - --tls-cert=/secrets/tls/tls.crt
             - --tls-key=/secrets/tls/tls.key

@@ -11,18 +11,18 @@ const GATE: &str = include_str!("../../../deploy/kubernetes/2-gate.yaml");
 const UNIT: &str = include_str!("../../../deploy/lychgate.service");
 const DOCKERFILE: &str = include_str!("../../../deploy/Dockerfile");
 /// In the manifests, and not taken by this binary.
-const UNCHECKED: [&str; 4] =
-    ["--proxy-listen", "--proxy-authority", "LYCHGATE_ANCHOR", "LYCHGATE_GATE_KEY"];
+const UNCHECKED: [&str; 2] = ["LYCHGATE_ANCHOR", "LYCHGATE_GATE_KEY"];
 
 #[test]
 fn the_deployments_arguments_start_a_gate_that_passes_its_probes() {
     let project = Project::new(DESK, ASK_OVER_100);
     let [_, chain, key] = issue(&project, "ours");
+    let authority = project.outside("authority.json");
+    project.ok(&["proxy", "authority", &authority]);
     let lines = GATE.lines().map(str::trim).skip_while(|line| *line != "args:").skip(1);
     let mut args = Vec::new();
     for argument in lines.map_while(|line| line.strip_prefix("- ")) {
         match argument.split_once('=') {
-            Some((flag, _)) if UNCHECKED.contains(&flag) => {}
             Some((flag, address)) if flag.ends_with("-listen") => {
                 let (door, port) = (&flag[2..flag.len() - 7], address.rsplit(':').next().unwrap());
                 assert!(GATE.contains(&format!("{{ name: {door}, containerPort: {port} }}")));
@@ -30,6 +30,7 @@ fn the_deployments_arguments_start_a_gate_that_passes_its_probes() {
             }
             Some((flag @ "--tls-cert", _)) => args.extend([flag, &chain]),
             Some((flag @ "--tls-key", _)) => args.extend([flag, &key]),
+            Some((flag @ "--proxy-authority", _)) => args.extend([flag, &authority]),
             _ => args.push(argument),
         }
     }
