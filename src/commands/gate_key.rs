@@ -1,7 +1,7 @@
 //! `lychgate key … --gate`: the keys that sign checkpoints. Each change takes the ratifiers' quorum.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use lychgate_core::Act;
 use lychgate_gate::Keyring;
@@ -10,7 +10,8 @@ use serde_json::json;
 
 use super::people::confirm_and_enact;
 use crate::desk::{Desk, Reach};
-use crate::fail::{Result, fail};
+use crate::fail::{Result, at, fail};
+use crate::project::Project;
 use crate::show::Format;
 use crate::signing::Signing;
 
@@ -49,7 +50,7 @@ impl Add {
     pub async fn run(self) -> Result {
         let desk = self.signing.reach.desk().await?;
         let key = match &self.file {
-            Some(path) => Keyring::generate_at(path)?,
+            Some(path) => Keyring::generate_at(outside_project(path)?)?,
             None => desk.require_local()?.1.keyring()?.generate()?,
         };
         note!("Made gate key {key}");
@@ -91,6 +92,20 @@ pub async fn rotate(signing: &Signing) -> Result {
     let mut keys = if ratified.len() > 1 { ratified - &held(&desk)? } else { BTreeSet::new() };
     keys.insert(keyring.generate()?);
     confirm_and_enact(&desk, signing, Act::GateKeys { keys }).await
+}
+
+/// There an agent could read it, and someone could commit it.
+fn outside_project(path: &Path) -> Result<&Path> {
+    let whole = std::path::absolute(path).map_err(at(path))?;
+    let real = whole.ancestors().find_map(|known| known.canonicalize().ok()).unwrap_or_default();
+    match Project::nearest()?.filter(|project| real.starts_with(&project.folder)) {
+        Some(_) => Err(fail(
+            "usage",
+            "a gate's key may not be kept in the project",
+            "name a file outside it",
+        )),
+        None => Ok(path),
+    }
 }
 
 fn held(desk: &Desk) -> Result<BTreeSet<GateKey>> {

@@ -27,6 +27,7 @@ mod notify;
 mod pending;
 mod people;
 mod policy;
+mod proxy;
 mod ratify;
 mod refuse;
 mod resolve;
@@ -56,12 +57,14 @@ pub enum Command {
     /// Run an agent in a sandbox whose only way out is the gate
     Run(run::Run),
     /// Show, apply, discard or undo the agent's changes to the workspace
-    #[command(subcommand)]
     Changes(changes::Changes),
     /// Check that this machine can run the sandbox, and say how to fix it if not
     Doctor(doctor::Doctor),
     /// Run the gate for agents, applications and people over HTTP
     Serve(serve::Serve),
+    /// Prepare the HTTP proxy for agents in containers
+    #[command(subcommand)]
+    Proxy(proxy::Proxy),
     /// Open the web console on this machine, or on an export
     Console(console::ConsoleCommand),
     /// Run the gate as an MCP server on standard input and output
@@ -189,6 +192,7 @@ impl Command {
             Self::Ratify(command) => command.run().await,
             Self::Changes(command) => command.run().await,
             Self::Serve(command) => command.run().await,
+            Self::Proxy(command) => command.run(),
             Self::Console(command) => command.run().await,
             Self::Mcp(command) => command.run().await,
             Self::Adapter(command) => command.run().await,

@@ -17,6 +17,7 @@ mod docket;
 mod erasure;
 mod error;
 mod export;
+mod hosting;
 mod keyring;
 mod notes;
 mod orders;

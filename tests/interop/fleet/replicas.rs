@@ -126,3 +126,27 @@ fn gates_are_replaced_one_at_a_time_and_no_decision_is_lost_or_left_unanswered()
     }
     assert_eq!(fleet.project.verified(&[])["decisions"], answered);
 }
+
+#[test]
+fn a_sandbox_sees_neither_a_mounted_key_nor_the_databases_password() {
+    let fleet = Fleet::new();
+    let (project, key) = (&fleet.project, fleet.project.outside("key"));
+    assert!(
+        project.fails(&["key", "add", "--gate", "gate.key", "--yes"]).contains("in the project")
+    );
+    project.ok(&["key", "add", "--gate", &key, "--yes"]);
+    std::fs::rename(key, project.folder.join("gate.key")).unwrap();
+    project
+        .write("lychgate.toml", &project.read("lychgate.toml").replace("gate@", "gate:hunter2@"));
+    project.write("open", "open");
+    let mut run = project.command(&[
+        "run",
+        "--",
+        "sh",
+        "-c",
+        "cat gate.key lychgate.toml open; env | grep hunter",
+    ]);
+    let seen =
+        run.envs([("LYCHGATE_GATE_KEY", "gate.key"), ("PGPASSWORD", "hunter3")]).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&seen.stdout), "open", "{seen:?}");
+}

@@ -47,6 +47,12 @@ impl Address {
         self.has_password
     }
 
+    /// Of its client certificate.
+    pub fn key_file(&self) -> Option<&Path> {
+        let [_, _, key] = &self.files;
+        key.as_deref()
+    }
+
     fn read(url: &str, folder: &Path) -> Result<Self, Failure> {
         let (scheme, rest) = url.split_once("://").unwrap_or_default();
         if !matches!(scheme, "postgres" | "postgresql") {
