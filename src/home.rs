@@ -24,8 +24,10 @@ pub struct Home(pub PathBuf);
 pub struct Ledger {
     home: Home,
     name: String,
-    /// For one in PostgreSQL: where, and the root that must be found there once it is founded.
-    shared: Option<(Address, Option<Digest>)>,
+    /// For one in PostgreSQL.
+    address: Option<Address>,
+    /// From when it is bound to a folder.
+    pub known_root: Option<Digest>,
 }
 
 impl Home {
@@ -72,15 +74,15 @@ impl Home {
         let folders = fs::read_dir(self.0.join("ledgers")).into_iter().flatten().flatten();
         let mut ledgers = folders
             .filter_map(|entry| self.ledger(&entry.file_name().to_string_lossy(), project).ok());
-        let found = ledgers.find(|ledger| ledger.last_root() == Some(root));
+        let found = ledgers.find(|ledger| ledger.known_root == Some(root));
         let Some(address) = place::configured(project)? else {
             let help = "for one in PostgreSQL, set `store` in lychgate.toml";
             let missing = format!("no ledger in {} has that root", self.0.display());
             return found.ok_or_else(|| fail("no-ledger", missing, help));
         };
-        // Every home gives it the same name, so that gates can share its anchor.
-        let name = found.map_or_else(|| format!("{:.16}", root.to_string()), |found| found.name);
-        let ledger = Ledger { home: self.clone(), name, shared: Some((address, Some(root))) };
+        let name = found.map_or_else(|| short(root), |found| found.name);
+        let ledger =
+            Ledger { home: self.clone(), name, address: Some(address), known_root: Some(root) };
         self.create()?;
         fs::create_dir_all(ledger.folder()).map_err(at(&ledger.folder()))?;
         Ok(ledger)
@@ -89,12 +91,21 @@ impl Home {
     /// An empty ledger, which belongs to no folder until it is bound.
     pub fn new_ledger(&self, address: Option<Address>) -> Result<Ledger> {
         self.create()?;
-        let shared = address.map(|address| (address, None));
-        let ledger = Ledger { home: self.clone(), name: random::<8>().to_string(), shared };
+        let ledger = Ledger {
+            home: self.clone(),
+            name: random::<8>().to_string(),
+            address,
+            known_root: None,
+        };
         fs::create_dir(ledger.folder()).map_err(at(&ledger.folder()))?;
-        let Some(root) = root_of(&mut *ledger.place().create()?)? else { return Ok(ledger) };
-        let help = format!("if that is this project's, join it: `lychgate init --ledger {root}`");
-        Err(fail("store-in-use", format!("{} holds a ledger already", ledger.place()), help))
+        let taken = |root| {
+            let help =
+                format!("if that is this project's, join it: `lychgate init --ledger {root}`");
+            Err(fail("store-in-use", format!("{} holds a ledger already", ledger.place()), help))
+        };
+        let found = ledger.place().create().and_then(|mut store| root_of(&mut *store));
+        let vacant = found.and_then(|root| root.map_or(Ok(()), taken));
+        vacant.inspect_err(|_| drop(fs::remove_dir(ledger.folder()))).map(|()| ledger)
     }
 
     /// Where a project's logins are. `init` needs them to list tools, so they can precede its ledger.
@@ -103,15 +114,18 @@ impl Home {
     }
 
     fn ledger(&self, name: &str, project: &Path) -> Result<Ledger> {
-        let mut ledger = Ledger { home: self.clone(), name: name.into(), shared: None };
-        let path = ledger.folder().join("store");
-        if let Some(text) = read_if_there(&path)? {
-            let (url, root): (String, Digest) = serde_json::from_str(&text).map_err(at(&path))?;
+        let mut ledger =
+            Ledger { home: self.clone(), name: name.into(), address: None, known_root: None };
+        let path = ledger.folder().join("place.json");
+        let Some(text) = read_if_there(&path)? else { return Ok(ledger) };
+        let (root, url): (Digest, Option<String>) =
+            serde_json::from_str(&text).map_err(at(&path))?;
+        ledger.known_root = Some(root);
+        if let Some(url) = url {
             // The config may have its password.
             let same =
                 place::configured(project).ok().flatten().filter(|own| own.to_string() == url);
-            ledger.shared =
-                Some((same.map_or_else(|| Address::parse(&url, project), Ok)?, Some(root)));
+            ledger.address = Some(same.map_or_else(|| Address::parse(&url, project), Ok)?);
         }
         Ok(ledger)
     }
@@ -127,11 +141,11 @@ impl Home {
 
 impl Ledger {
     pub fn bind(&self, project: &Path) -> Result {
-        let (root, path) = (self.root()?, self.folder().join("store"));
-        match &self.shared {
-            Some((address, _)) => replace(&path, &airlock::to_bytes(&(address.to_string(), root)))?,
-            None if path.exists() => fs::remove_file(&path).map_err(at(&path))?,
-            None => {}
+        let place = (self.root()?, self.address.as_ref().map(Address::to_string));
+        replace(&self.folder().join("place.json"), &airlock::to_bytes(&place))?;
+        if self.known_root.is_none() {
+            // It was founded under this one, and will have its root's from now on.
+            let _ = fs::remove_dir_all(self.anchor());
         }
         let early = self.home.early_logins(project);
         if early.exists() && self.logins().exists() {
@@ -143,13 +157,13 @@ impl Ledger {
     }
 
     pub fn place(&self) -> Place {
-        let shared = self.shared.clone().map(|(address, _)| Place::Postgres(address.into()));
+        let shared = self.address.clone().map(|address| Place::Postgres(address.into()));
         shared.unwrap_or_else(|| Place::File(self.folder().join("ledger.db")))
     }
 
     /// The same ledger, in PostgreSQL or else in its own folder.
     pub fn moved_to(&self, address: Option<Address>) -> Self {
-        Self { shared: address.map(|address| (address, self.last_root())), ..self.clone() }
+        Self { address, ..self.clone() }
     }
 
     pub fn keyring(&self) -> Result<Keyring> {
@@ -161,8 +175,7 @@ impl Ledger {
     }
 
     pub fn gate(&self) -> Result<Gate> {
-        let anchors = variable("LYCHGATE_ANCHOR").unwrap_or_else(|| self.home.0.join("anchors"));
-        let (store, keyring, anchor) = (self.store()?, self.keyring()?, anchors.join(&self.name));
+        let (store, keyring, anchor) = (self.store()?, self.keyring()?, self.anchor());
         Ok(Gate::open(Options { store, keyring, anchor, clock: Arc::new(SystemClock) })?)
     }
 
@@ -178,7 +191,7 @@ impl Ledger {
     }
 
     pub fn require_in(&self, store: &mut dyn Store) -> Result {
-        let Some((address, Some(root))) = &self.shared else { return Ok(()) };
+        let (Some(address), Some(root)) = (&self.address, &self.known_root) else { return Ok(()) };
         match root_of(store)?.ok_or(StoreError::Empty)? {
             found if found == *root => Ok(()),
             found => {
@@ -249,12 +262,10 @@ impl Ledger {
         self.folder().join("variables.json")
     }
 
-    /// Its root, with no need for its store to be reachable or open.
-    pub fn last_root(&self) -> Option<Digest> {
-        match &self.shared {
-            Some((_, root)) => *root,
-            None => root_of(&mut *self.place().open().ok()?).ok()?,
-        }
+    /// Every home names it alike, so that gates can share it.
+    fn anchor(&self) -> PathBuf {
+        let anchors = variable("LYCHGATE_ANCHOR").unwrap_or_else(|| self.home.0.join("anchors"));
+        anchors.join(self.known_root.map_or_else(|| self.name.clone(), short))
     }
 
     pub fn folder(&self) -> PathBuf {
@@ -272,6 +283,10 @@ pub fn read_if_there(path: &Path) -> Result<Option<String>> {
         }
         Err(error) => Err(at(path)(error)),
     }
+}
+
+fn short(root: Digest) -> String {
+    format!("{:.16}", root.to_string())
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> Result {

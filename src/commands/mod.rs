@@ -224,7 +224,7 @@ impl Command {
             Self::Root(command) => command.run().await,
             Self::Export(command) => command.run(),
             Self::Backup(command) => command.run(),
-            Self::Migrate(command) => command.run(),
+            Self::Migrate(command) => command.run().await,
             Self::Erase(command) => command.run().await,
             Self::Notify(command) => command.run().await,
             Self::Schema(command) => command.run(),

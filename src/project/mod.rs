@@ -13,6 +13,7 @@ mod starter;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
+use lychgate_core::Digest;
 use lychgate_gate::Gate;
 use lychgate_store::Address;
 use lychgate_surfaces::files::{Changes, Judge};
@@ -48,13 +49,24 @@ impl Project {
     }
 
     pub fn ledger(&self, home: &Home) -> Result<Ledger> {
-        let Some(ledger) = home.ledger_of(&self.folder)? else { return self.joined(home) };
+        let root =
+            place::variable("LYCHGATE_ROOT").map(|root| root.to_string_lossy().trim().parse());
+        let unusable = |_| fail("usage", "$LYCHGATE_ROOT is no root", "`lychgate root` prints it");
+        let root: Option<Digest> = root.transpose().map_err(unusable)?;
+        let Some(ledger) = home.ledger_of(&self.folder)? else { return self.joined(home, root) };
+        if let Some((_, own)) = root.zip(ledger.known_root).filter(|(named, own)| named != own) {
+            return Err(fail(
+                "other-ledger",
+                format!("the ledger's root is {own}"),
+                "check $LYCHGATE_ROOT",
+            ));
+        }
         // A person must be able to refuse or to stop things whatever the config says.
         static TOLD: Once = Once::new();
         TOLD.call_once(|| {
             if self.is_misplaced(&ledger) {
                 note!(
-                    "note: the ledger is still in {}; `lychgate migrate` moves it",
+                    "note: the ledger is still in {}; `lychgate migrate` moves it, and `lychgate init --ledger ROOT` takes a new address",
                     ledger.place()
                 );
             }
@@ -70,10 +82,8 @@ impl Project {
     }
 
     /// The ledger of a gate that keeps nothing between starts, which its variables name.
-    fn joined(&self, home: &Home) -> Result<Ledger> {
-        let root = std::env::var("LYCHGATE_ROOT").ok().filter(|root| !root.is_empty());
-        let help = match (place::configured(&self.folder).is_ok_and(|named| named.is_none()), root)
-        {
+    fn joined(&self, home: &Home, root: Option<Digest>) -> Result<Ledger> {
+        let help = match (place::configured(&self.folder)?.is_none(), root) {
             (true, _) => {
                 "run `lychgate init`; if the folder has moved, `lychgate init --ledger ROOT` keeps its ledger"
             }
@@ -88,11 +98,7 @@ impl Project {
                     help,
                 ));
             }
-            (false, Some(root)) => {
-                let unusable =
-                    |_| fail("usage", "$LYCHGATE_ROOT is no root", "`lychgate root` prints it");
-                return home.ledger_with_root(root.trim().parse().map_err(unusable)?, &self.folder);
-            }
+            (false, Some(root)) => return home.ledger_with_root(root, &self.folder),
         };
         Err(fail(
             "no-ledger",

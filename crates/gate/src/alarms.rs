@@ -1,11 +1,12 @@
 //! Why a gate enters stasis by itself: a restore, a clock that jumps, or a ledger that fails.
 
-use lychgate_core::{Act, Event, Governance, Hex, Millis, Signed, Stamp, StasisCause, TimeSource};
+use lychgate_core::{Act, Event, Governance, Hex, Millis, Stamp, StasisCause, TimeSource};
 use lychgate_store::StoreError;
 
-use crate::GateError;
 use crate::anchor::{Anchor, Mark, Moment};
 use crate::batch::Batch;
+use crate::queue::Lane;
+use crate::{Gate, GateError};
 
 /// Writes that fail for this long, with no pause of half of it, put the gate in stasis.
 const FAILING_MS_MAX: Millis = 30_000;
@@ -43,33 +44,47 @@ pub fn time(
     (Stamp { ms, source, error_ms: ms - reading + 1 }, has_jumped)
 }
 
-/// Enters stasis for each cause, ahead of every job. `restored` is the anchor, if the ledger lacks
-/// its checkpoint.
+/// Enters stasis for each cause, ahead of every job, and gives those causes. `restored` is the
+/// anchor, if the ledger lacks its checkpoint.
 pub fn raise(
     batch: &mut Batch<'_>,
     mark: &Mark,
     restored: Option<&Anchor>,
     has_jumped: bool,
-) -> Result<(), GateError> {
-    for cause in mark.owed.into_iter().chain(has_jumped.then_some(StasisCause::Clock)) {
-        if !batch.governance().authority.has_stasis(cause) {
-            enter(batch, cause)?;
-        }
-    }
-    let Some(anchor) = restored else { return Ok(()) };
+) -> Result<Vec<StasisCause>, GateError> {
     let authority = &batch.governance().authority;
-    let is_lost = |signed: &Signed| matches!(signed.act(), Act::Refuse(refusal) if authority.refusals.find(&refusal.refusal_id).is_none());
-    let lost = Vec::from_iter(anchor.refusals()?.into_iter().filter(is_lost));
+    let causes = mark.owed.into_iter().chain(has_jumped.then_some(StasisCause::Clock));
+    let mut causes = Vec::from_iter(causes.filter(|cause| !authority.has_stasis(*cause)));
+    let mut lost = restored.map(Anchor::refusals).transpose()?.unwrap_or_default();
+    lost.retain(|signed| {
+        matches!(signed.act(), Act::Refuse(refusal) if authority.refusals.find(&refusal.refusal_id).is_none())
+    });
     // A gate with another anchor may have noticed first.
-    let is_known = authority.restored_at > mark.time;
-    if !is_known || !(lost.is_empty() || authority.has_stasis(StasisCause::Restored)) {
-        enter(batch, StasisCause::Restored)?;
+    let is_known = authority.restored_at > mark.time
+        && (lost.is_empty() || authority.has_stasis(StasisCause::Restored));
+    causes.extend(restored.filter(|_| !is_known).map(|_| StasisCause::Restored));
+    for cause in &causes {
+        batch.append(Event::Alarm { cause: *cause }, None)?;
     }
     for refusal in lost {
         // The fold turns away one that is for another ledger.
         let _ = batch.append(Event::Restored(Box::new(refusal)), None);
     }
-    Ok(())
+    Ok(causes)
+}
+
+impl Gate {
+    /// For whoever has just restored a backup of `size` records, which no anchor here may show.
+    pub async fn note_restore(&self, size: u64) -> Result<(), GateError> {
+        self.submit(Lane::First, move |batch| {
+            let mut since = batch.governance().authority.stases.range(size..);
+            if !since.any(|(_, stasis)| stasis.cause == StasisCause::Restored) {
+                batch.append(Event::Alarm { cause: StasisCause::Restored }, None)?;
+            }
+            Ok(())
+        })
+        .await
+    }
 }
 
 /// A ledger that cannot be written cannot record its own stasis, so it is owed until it can.
@@ -97,9 +112,4 @@ pub fn owe(anchor: &Anchor, error: &GateError, now: Millis) {
     if told(&mark) != told(&before) {
         tracing::error!("{error}");
     }
-}
-
-fn enter(batch: &mut Batch<'_>, cause: StasisCause) -> Result<(), GateError> {
-    tracing::error!("entering stasis: {cause}");
-    batch.append(Event::Alarm { cause }, None).map(drop)
 }

@@ -24,12 +24,16 @@ const READS_MAX: usize = 3;
 pub struct Anchor {
     folder: PathBuf,
     mark: File,
+    /// So that a lasting failure is logged once.
+    is_behind: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
-    /// A checkpoint that was durable when this was written. The copy has the refusals under it.
+    /// A checkpoint that was durable when this was written.
     pub checkpoint: Option<String>,
+    /// The copy has the refusals and withdrawals before this record.
+    pub kept: Id,
     /// The ledger's time there. A restore that was noticed after it is not noticed again.
     pub time: Millis,
     pub moment: Option<Moment>,
@@ -53,6 +57,15 @@ impl Mark {
         Checkpoint::claimed(self.checkpoint.as_deref()?).ok()
     }
 
+    /// For a chain that extends the checkpoint. If others have written since, the ledger is not failing.
+    pub fn follow(&mut self, chain: &Chain) {
+        if self.claimed().is_none_or(|marked| marked.size < chain.tree.size()) {
+            self.failing = None;
+            self.owed.take_if(|cause| *cause == StasisCause::WriteFailure);
+            self.move_to(chain);
+        }
+    }
+
     pub fn move_to(&mut self, chain: &Chain) {
         self.checkpoint = chain.note().cloned();
         self.time = chain.governance.activity.time.max(chain.governance.authority.restored_at);
@@ -67,6 +80,7 @@ impl Anchor {
         Ok(Self {
             mark: mark.map_err(|error| GateError::file(folder, error))?,
             folder: folder.into(),
+            is_behind: false,
         })
     }
 
@@ -92,26 +106,40 @@ impl Anchor {
         }
     }
 
-    /// Adds the refusals and withdrawals from record `from` on, whichever gate took them. The mark
-    /// may move only if this says `true`.
-    pub fn catch_up(&self, from: Id, chain: &Chain, store: &mut dyn Store) -> bool {
-        let mut acts = Vec::new();
+    /// Adds the refusals and withdrawals that the mark says it lacks, whichever gate took them.
+    pub fn catch_up(&mut self, mark: &mut Mark, chain: &Chain, store: &mut dyn Store) {
         let mut read = || {
-            let ids = from..chain.tree.size();
-            for id in store.keyed(INDEX)?.into_iter().filter(|id| ids.contains(id)) {
-                acts.extend(archive::entry(store, id)?.signed().cloned());
-            }
-            Ok(())
+            let ids = store
+                .keyed(INDEX)?
+                .into_iter()
+                .filter(|id| (mark.kept..chain.tree.size()).contains(id));
+            ids.map(|id| Ok(archive::entry(store, id)?.signed().cloned()))
+                .filter_map(Result::transpose)
+                .collect()
         };
-        let is_behind = chain.governance.authority.refusals.changed >= Some(from);
-        !is_behind || is_kept(read().and_then(|()| self.keep(&acts)))
+        let is_behind = chain.governance.authority.refusals.changed >= Some(mark.kept);
+        let acts: Result<Vec<_>, GateError> = if is_behind { read() } else { Ok(Vec::new()) };
+        if acts.is_ok_and(|acts| self.keep(&acts)) {
+            mark.kept = mark.kept.max(chain.tree.size());
+        }
+    }
+
+    /// Says whether they were added. A refusal must count even if they were not, and `catch_up`
+    /// tries again.
+    pub fn keep(&mut self, acts: &[Signed]) -> bool {
+        if acts.is_empty() {
+            return true;
+        }
+        let appended = self.append(acts);
+        if let (Err(error), false) = (&appended, self.is_behind) {
+            tracing::error!("a restore would lose a refusal, or bring one back: {error}");
+        }
+        self.is_behind = appended.is_err();
+        appended.is_ok()
     }
 
     /// Durably adds refusals or withdrawals to the outside copy. One may be added twice.
-    pub fn keep(&self, acts: &[Signed]) -> Result<(), GateError> {
-        if acts.is_empty() {
-            return Ok(());
-        }
+    fn append(&self, acts: &[Signed]) -> Result<(), GateError> {
         // Each starts its own line, so that a line torn by a crash does not swallow the next.
         let lines =
             Vec::from_iter(acts.iter().flat_map(|act| [b"\n".to_vec(), airlock::to_bytes(act)]));
@@ -151,10 +179,4 @@ impl Anchor {
     fn refusals_path(&self) -> PathBuf {
         self.folder.join("refusals.jsonl")
     }
-}
-
-/// The ledger has them, so a failure here only leaves the mark behind until it passes.
-pub fn is_kept(kept: Result<(), GateError>) -> bool {
-    kept.inspect_err(|error| tracing::warn!("the outside copy of refusals is behind: {error}"))
-        .is_ok()
 }

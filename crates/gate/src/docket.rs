@@ -239,7 +239,7 @@ impl Docket {
         (self.second, self.payload) = (time / 1_000, Some(Sealed::new(payload)));
     }
 
-    fn idempotency_key(&self, tagger: &Tagger) -> Option<Vec<u8>> {
+    pub fn idempotency_key(&self, tagger: &Tagger) -> Option<Vec<u8>> {
         let key = self.proposal.as_ref().ok()?.key()?;
         Some([&b"i"[..], &tagger.tag_of(&("idempotency", &self.actor.agent, key)).0].concat())
     }

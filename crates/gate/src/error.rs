@@ -71,6 +71,14 @@ pub enum GateError {
 }
 
 impl GateError {
+    /// Its text for an agent or a stranger, who need not learn where the ledger is.
+    pub fn told(&self) -> String {
+        match self {
+            Self::Store(_) => "the gate cannot use its ledger now".into(),
+            _ => self.to_string(),
+        }
+    }
+
     pub(crate) fn is_unreachable(&self) -> bool {
         matches!(self, Self::Store(cause) if matches!(**cause, StoreError::Unreachable(_)))
     }

@@ -71,7 +71,7 @@ pub use viewer::Viewer;
 pub use vitals::Workload;
 
 use crate::batch::Batch;
-use crate::queue::Lane;
+use crate::queue::{Lane, Want};
 use crate::sequencer::{Sequencer, Shared};
 
 /// A handle on one process's gate. When the last is dropped, queued work finishes first.
@@ -172,7 +172,19 @@ impl Gate {
     where
         W: FnOnce(&mut Batch<'_>) -> Result<T, GateError> + Send + 'static,
     {
-        let queued = self.0.shared.queue.push(lane, work);
+        self.submit_wanting(lane, Want::default(), work)
+    }
+
+    fn submit_wanting<T: Send + 'static, W>(
+        &self,
+        lane: Lane,
+        want: Want,
+        work: W,
+    ) -> impl Future<Output = Result<T, GateError>> + use<T, W>
+    where
+        W: FnOnce(&mut Batch<'_>) -> Result<T, GateError> + Send + 'static,
+    {
+        let queued = self.0.shared.queue.push(lane, want, work);
         async { queued?.await.map_err(|_| GateError::Stopped)? }
     }
 }

@@ -1,5 +1,7 @@
 //! The adapter door's half of the gate: handing out orders, and taking their outcomes.
 
+use std::collections::{BTreeSet, HashMap};
+use std::convert::Infallible;
 use std::time::Duration;
 
 use lychgate_core::{
@@ -7,12 +9,13 @@ use lychgate_core::{
     report_payload, state_digest,
 };
 use lychgate_ledger::inclusion_proof;
+use lychgate_store::Wanted;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 
 use crate::batch::{Batch, Sealed};
-use crate::queue::Lane;
+use crate::queue::{Lane, Want};
 use crate::topics::Topic;
 use crate::{Entry, Gate, GateError, archive, random};
 
@@ -134,7 +137,7 @@ impl Gate {
         }
         let (payload, Report { outcome, lease, hashes, .. }) = (payload.map(Sealed::new), report);
         // An effect has happened, so this may use the reserved part of the disk.
-        self.submit(Lane::First, move |batch| {
+        self.submit_wanting(Lane::First, Want { id: Some(order), key: None }, move |batch| {
             let governance = batch.governance();
             let target = governance.works_for(worker, batch.now()).ok_or(GateError::BadToken)?;
             let held = governance.activity.orders.lease(target, order);
@@ -192,6 +195,8 @@ fn look(batch: &mut Batch<'_>, worker: Id, max: usize) -> Result<Look, GateError
     let mut ids = Vec::from_iter(governance.activity.orders.lapsed(&target, now).take(max));
     let lapsed = ids.len();
     ids.extend(waiting(batch, &target, max - lapsed)?);
+    let (size, known) = (batch.committed(), &batch.chain.nodes);
+    batch.store.expect(&|| Wanted { ids: rows_to_prove(&ids, size, known), keys: Vec::new() })?;
     let (mut orders, mut bytes) = (Vec::new(), 0);
     for (number, id) in ids.iter().enumerate() {
         let entry = batch.entry(*id)?;
@@ -220,10 +225,11 @@ fn waiting(batch: &mut Batch<'_>, target: &str, max: usize) -> Result<Vec<Id>, G
     let after =
         orders.claimed(target).max(batch.chain.passed.get(target).copied().unwrap_or_default());
     let since = orders.open_since(target, batch.now());
-    let ids = batch.store.orders(target, after, since, max)?;
+    let last = batch.committed().saturating_sub(1);
+    let ids =
+        if after < last { batch.store.orders(target, after, since, max)? } else { Vec::new() };
     if ids.is_empty() && max > 0 {
         // So that those which have expired are passed over only once.
-        let last = batch.committed().saturating_sub(1);
         batch.chain.passed.insert(target.into(), last);
     }
     Ok(ids)
@@ -295,6 +301,18 @@ fn prove(batch: &mut Batch<'_>, entry: &Entry) -> Result<(Vec<Digest>, String), 
         )));
     }
     Ok((path, note))
+}
+
+/// These orders' own rows, and those that hold the nodes of their proofs that are not known.
+fn rows_to_prove(orders: &[Id], size: u64, known: &HashMap<(u64, u32), Digest>) -> Vec<Id> {
+    let mut rows = BTreeSet::from_iter(orders.iter().copied());
+    for id in orders {
+        let Ok(_) = inclusion_proof(*id, size, |node| {
+            rows.extend((!known.contains_key(&(node.last, node.height))).then_some(node.last));
+            Ok::<_, Infallible>(Digest::ZERO)
+        });
+    }
+    rows.into_iter().collect()
 }
 
 fn is_of(hashes: &Hashes, entry: &Entry) -> Result<bool, GateError> {

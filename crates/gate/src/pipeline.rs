@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::docket::{Docket, Heard};
-use crate::queue::Lane;
+use crate::queue::{Lane, Want};
 use crate::{Caller, Gate, GateError, Permit, Released, Reply};
 
 /// Performs what the gate allows. It never decides.
@@ -215,7 +215,8 @@ impl Gate {
         waiting_on: Option<Id>,
     ) -> Result<Hearing, GateError> {
         loop {
-            let heard = self.submit(Lane::Agent, move |batch| {
+            let want = Want { key: docket.idempotency_key(&self.0.shared.tagger), id: None };
+            let heard = self.submit_wanting(Lane::Agent, want, move |batch| {
                 Ok(Hearing { result: docket.hear(batch, waiting_on)?, docket, at: batch.elapsed })
             });
             let heard = heard.await?;

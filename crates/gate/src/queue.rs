@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use lychgate_core::Id;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 
@@ -23,8 +24,16 @@ pub enum Lane {
     Agent,
 }
 
+/// What a job will read, so that a batch can fetch all of that at once.
+#[derive(Default)]
+pub struct Want {
+    pub id: Option<Id>,
+    pub key: Option<Vec<u8>>,
+}
+
 pub trait Job: Send {
     fn lane(&self) -> Lane;
+    fn wants(&self) -> &Want;
     fn run(&mut self, batch: &mut Batch<'_>);
     /// Gives the caller the result, or the error that kept it from being durable.
     fn finish(self: Box<Self>, committed: Result<(), GateError>);
@@ -48,6 +57,7 @@ struct State {
 
 struct Task<T, W> {
     lane: Lane,
+    want: Want,
     work: Option<W>,
     result: Result<T, GateError>,
     caller: oneshot::Sender<Result<T, GateError>>,
@@ -57,11 +67,17 @@ impl Queue {
     pub fn push<T: Send + 'static>(
         &self,
         lane: Lane,
+        want: Want,
         work: impl FnOnce(&mut Batch<'_>) -> Result<T, GateError> + Send + 'static,
     ) -> Result<oneshot::Receiver<Result<T, GateError>>, GateError> {
         let (caller, receiver) = oneshot::channel();
-        let job =
-            Box::new(Task { lane, work: Some(work), result: Err(GateError::Stopped), caller });
+        let job = Box::new(Task {
+            lane,
+            want,
+            work: Some(work),
+            result: Err(GateError::Stopped),
+            caller,
+        });
         let mut state = self.state.lock();
         match lane {
             _ if state.closed => return Err(GateError::Stopped),
@@ -138,6 +154,10 @@ impl State {
 impl<T: Send, W: FnOnce(&mut Batch<'_>) -> Result<T, GateError> + Send> Job for Task<T, W> {
     fn lane(&self) -> Lane {
         self.lane
+    }
+
+    fn wants(&self) -> &Want {
+        &self.want
     }
 
     fn run(&mut self, batch: &mut Batch<'_>) {

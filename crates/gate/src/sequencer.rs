@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use lychgate_core::{Digest, Rulebook, Signed};
+use lychgate_core::{Digest, Rulebook};
 use lychgate_ledger::Checkpoint;
-use lychgate_store::{Changes, Store, StoreError, Turn};
+use lychgate_store::{Changes, Store, StoreError, Turn, Wanted};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-use crate::anchor::{Anchor, Mark, Moment, is_kept};
+use crate::anchor::{Anchor, Mark, Moment};
 use crate::batch::Batch;
 use crate::chain::{Chain, find_commit};
 use crate::queue::{Job, Lane, Queue};
@@ -114,13 +114,13 @@ impl Sequencer {
         }
         let mut mark = self.anchor.read();
         let (chain, is_lost) = self.caught_up(size, None, &mark)?;
-        let from = mark.claimed().map_or(0, |marked| marked.size);
-        if !is_lost
-            && from < chain.tree.size()
-            && self.anchor.catch_up(from, &chain, &mut *self.store)
-        {
-            mark.move_to(&chain);
-            self.anchor.write(&mark);
+        if !is_lost {
+            let before = mark.clone();
+            self.anchor.catch_up(&mut mark, &chain, &mut *self.store);
+            mark.follow(&chain);
+            if mark != before {
+                self.anchor.write(&mark);
+            }
         }
         self.publish(chain);
         Ok(is_lost)
@@ -161,11 +161,18 @@ impl Sequencer {
             }
         }
         let Self { shared, store, keyring, anchor, .. } = self;
-        let from = mark.claimed().filter(|_| !is_lost).map_or(0, |marked| marked.size);
-        let is_anchored = anchor.catch_up(from, &chain, &mut **store);
+        let mut next = Mark { kept: if is_lost { 0 } else { mark.kept }, ..mark.clone() };
+        anchor.catch_up(&mut next, &chain, &mut **store);
+        if !is_lost && chain.note() != next.checkpoint.as_ref() {
+            next.follow(&chain);
+        }
         let clock = alarms::reading(turn.time, wall);
         let moment = mark.moment.filter(|moment| moment.boot == boot).or(self.moment);
         let (stamp, has_jumped) = alarms::time(&chain.governance, clock, moment, (boot, elapsed));
+        store.expect(&|| Wanted {
+            ids: jobs.iter().filter_map(|job| job.wants().id).collect(),
+            keys: jobs.iter().filter_map(|job| job.wants().key.clone()).collect(),
+        })?;
         let mut batch = Batch {
             chain: &mut chain,
             store: &mut **store,
@@ -179,18 +186,23 @@ impl Sequencer {
             refusals: Vec::new(),
             withdrawals: Vec::new(),
         };
-        alarms::raise(&mut batch, &mark, is_lost.then_some(&*anchor), has_jumped)?;
+        let entered = alarms::raise(&mut batch, &next, is_lost.then_some(&*anchor), has_jumped)?;
         jobs.iter_mut().for_each(|job| job.run(&mut batch));
 
         let Batch { writes, refusals, withdrawals, stamp, .. } = batch;
-        let mut next = Mark { owed: None, ..mark.clone() };
-        if self.commit(&mut chain, writes, &refusals)? {
+        let was_kept = next.kept + writes.rows.len() as u64 == chain.tree.size();
+        // In this order a crash can leave the outside copy with a refusal too many, never too few.
+        let is_kept = self.anchor.keep(&refusals) && was_kept;
+        if self.commit(&mut chain, writes)? {
             self.moment = Some(Moment { boot, elapsed, time: stamp.ms, size: chain.tree.size() });
-            (next.moment, next.failing) = (self.moment, mark.failing.filter(|_| !turn.has_room));
+            (next.moment, next.failing) = (self.moment, next.failing.filter(|_| !turn.has_room));
         }
-        if is_kept(self.anchor.keep(&withdrawals)) && is_anchored {
-            next.move_to(&chain);
+        entered.iter().for_each(|cause| tracing::error!("entering stasis: {cause}"));
+        if self.anchor.keep(&withdrawals) && is_kept {
+            next.kept = chain.tree.size();
         }
+        next.owed = None;
+        next.move_to(&chain);
         if next != mark {
             self.anchor.write(&next);
         }
@@ -198,12 +210,7 @@ impl Sequencer {
     }
 
     /// Says whether there was anything to write.
-    fn commit(
-        &mut self,
-        chain: &mut Chain,
-        mut writes: Changes,
-        refusals: &[Signed],
-    ) -> Result<bool, GateError> {
+    fn commit(&mut self, chain: &mut Chain, mut writes: Changes) -> Result<bool, GateError> {
         let (Some(last), Some(checkpoint)) = (writes.rows.last_mut(), chain.checkpoint()) else {
             return Ok(false);
         };
@@ -214,8 +221,6 @@ impl Sequencer {
         if chain.debt.is_due() {
             snapshot::write(chain, &mut writes, signer);
         }
-        // In this order a crash can leave the outside copy with a refusal too many, never too few.
-        self.anchor.keep(refusals)?;
         match self.store.commit(&writes) {
             Err(error) if !self.has_landed(checkpoint) => Err(error.into()),
             _ => Ok(true),

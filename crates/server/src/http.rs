@@ -80,7 +80,11 @@ impl From<GateError> for Failure {
             },
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self::new(status, &error.code().map(|code| code.to_string()).unwrap_or_default(), &error)
+        Self::new(
+            status,
+            &error.code().map(|code| code.to_string()).unwrap_or_default(),
+            error.told(),
+        )
     }
 }
 

@@ -75,6 +75,13 @@ pub struct Order {
     pub expires_at: u64,
 }
 
+/// What is about to be read, one at a time.
+#[derive(Clone, Debug, Default)]
+pub struct Wanted {
+    pub ids: Vec<u64>,
+    pub keys: Vec<Vec<u8>>,
+}
+
 /// What has become of old copies of erased payloads, in the store's own files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -95,6 +102,11 @@ pub trait Store: Send {
     /// Makes every read until `unlock` see this one moment, and holds up no writer.
     fn freeze(&mut self) -> Result<(), StoreError>;
     fn unlock(&mut self);
+
+    /// Lets a store that is far away fetch these at once, for the rest of the turn.
+    fn expect(&mut self, _wanted: &dyn Fn() -> Wanted) -> Result<(), StoreError> {
+        Ok(())
+    }
 
     /// One more than the last id.
     fn size(&mut self) -> Result<u64, StoreError>;
@@ -169,7 +181,9 @@ pub enum StoreError {
     #[error("the ledger's database cannot be reached: {0}")]
     #[diagnostic(
         code("ledger-unreachable"),
-        help("check that PostgreSQL is up, and `store` in lychgate.toml, and $PGPASSWORD")
+        help(
+            "check that PostgreSQL is up, and `store` in lychgate.toml, $PGPASSWORD and the role's rights"
+        )
     )]
     Unreachable(String),
     #[error("the ledger's database is damaged: {0}")]
@@ -185,13 +199,18 @@ pub enum StoreError {
     )]
     Empty,
     #[error("`store` cannot be used: {0}")]
-    #[diagnostic(code(store), help("write it as postgres://USER@HOST:PORT/DATABASE"))]
+    #[diagnostic(code(store), help("its form is postgres://USER@HOST:PORT/DATABASE?OPTIONS"))]
     Address(String),
     #[error(transparent)]
     #[diagnostic(transparent)]
     Closed(#[from] Closed),
     #[error("the ledger cannot move there: {0}")]
-    #[diagnostic(code("store-in-use"), help("name an empty database or schema in `store`"))]
+    #[diagnostic(
+        code("store-in-use"),
+        help(
+            "name an empty database or schema in `store`; if only this ledger's address has changed, run `lychgate init --ledger ROOT`"
+        )
+    )]
     Occupied(&'static str),
 }
 

@@ -46,10 +46,14 @@ impl Move<'_> {
         check: impl FnOnce(&mut dyn Store) -> Result<(), E>,
     ) -> Result<(), E> {
         let (attempt, to) = (self.attempt.to_owned(), self.name.to_owned());
-        if let Some(Closed::Left { attempt, to: went }) = Closed::of(self.from)?
-            && went == to
-        {
-            return Ok(self.arrive(attempt)?);
+        if let Some(Closed::Left { attempt, to }) = Closed::of(self.from)? {
+            // Another machine may know the same place by another name.
+            let is_there = extends(self.to, self.from)?;
+            return Ok(if is_there {
+                self.arrive(attempt)
+            } else {
+                Err(Closed::Left { attempt, to }.into())
+            }?);
         }
         let leaving = Closed::Leaving { attempt: attempt.clone(), to: to.clone() };
         require_vacant(self.from, self.to)?;
@@ -77,12 +81,11 @@ impl Move<'_> {
     }
 
     fn arrive(&mut self, attempt: String) -> Result<(), StoreError> {
-        if !extends(self.to, self.from)? {
-            return Err(StoreError::Occupied("it is not what the ledger was moved to"));
-        }
+        let arriving = Closed::Arriving { attempt };
         match Closed::of(self.to)? {
             None => Ok(()),
-            Some(_) => replace(self.to, &Closed::Arriving { attempt }, None),
+            Some(closed) if closed == arriving => replace(self.to, &arriving, None),
+            Some(closed) => Err(closed.into()),
         }
     }
 }
@@ -143,8 +146,9 @@ fn fill(
     let copied = each_part(from, progress, |part| {
         to.change(|_, turn| require(&turn, &arriving).map(|()| part))
     });
+    let is_whole = copied.and_then(|()| extends(to, from));
     from.unlock();
-    copied
+    is_whole?.then_some(()).ok_or(StoreError::Damaged("its copy does not end as it does".into()))
 }
 
 fn each_part(

@@ -41,7 +41,8 @@ pub struct Sqlite {
     db: Connection,
     path: PathBuf,
     inode: u64,
-    turnstile: Turnstile,
+    /// A backup has none.
+    turnstile: Option<Turnstile>,
     post: Option<File>,
 }
 
@@ -57,7 +58,26 @@ impl Sqlite {
 
     pub fn open(path: &Path) -> Result<Self, StoreError> {
         let (db, inode) = connect(path)?;
-        Ok(Self { db, inode, path: path.into(), turnstile: Turnstile::open(path)?, post: None })
+        Ok(Self {
+            db,
+            inode,
+            path: path.into(),
+            turnstile: Some(Turnstile::open(path)?),
+            post: None,
+        })
+    }
+
+    /// Opens a file that nothing is writing to, and leaves it and its folder as they are.
+    pub fn open_backup(path: &Path) -> Result<Self, StoreError> {
+        let url = url::Url::from_file_path(path.canonicalize()?).map_err(|()| StoreError::Empty)?;
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+        let db = require_layout(Connection::open_with_flags(format!("{url}?immutable=1"), flags)?)?;
+        Ok(Self { db, inode: 0, path: path.into(), turnstile: None, post: None })
+    }
+
+    fn enter(&mut self) -> Result<(), StoreError> {
+        let turnstile = self.turnstile.as_mut();
+        Ok(turnstile.ok_or(StoreError::Unavailable("it is a backup".into()))?.enter()?)
     }
 
     fn begin(&mut self) -> Result<Turn, StoreError> {
@@ -98,7 +118,7 @@ impl Sqlite {
 
 impl Store for Sqlite {
     fn lock(&mut self) -> Result<Turn, StoreError> {
-        self.turnstile.enter()?;
+        self.enter()?;
         self.begin().inspect_err(|_| self.unlock())
     }
 
@@ -148,7 +168,7 @@ impl Store for Sqlite {
             // If even this fails, the next `lock` fails too, so nothing builds on it.
             let _ = self.run("ROLLBACK", []);
         }
-        self.turnstile.leave();
+        self.turnstile.iter_mut().for_each(Turnstile::leave);
     }
 
     fn size(&mut self) -> Result<u64, StoreError> {
@@ -245,10 +265,10 @@ impl Store for Sqlite {
     }
 
     fn scrub(&mut self) -> Result<Scrubbed, StoreError> {
-        self.turnstile.enter()?;
+        self.enter()?;
         let busy =
             self.db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
-        self.turnstile.leave();
+        self.turnstile.iter_mut().for_each(Turnstile::leave);
         Ok(if busy? { Scrubbed::Blocked } else { Scrubbed::Gone })
     }
 
@@ -267,8 +287,12 @@ fn connect(path: &Path) -> Result<(Connection, u64), StoreError> {
     db.busy_timeout(Duration::from_secs(2))?;
     db.set_prepared_statement_cache_capacity(32);
     db.execute_batch(SETTINGS)?;
+    Ok((require_layout(db)?, inode))
+}
+
+fn require_layout(db: Connection) -> Result<Connection, StoreError> {
     match db.query_row("PRAGMA user_version", [], |row| row.get(0))? {
-        LAYOUT => Ok((db, inode)),
+        LAYOUT => Ok(db),
         0 => Err(StoreError::Damaged("it holds no ledger".into())),
         other => Err(StoreError::Layout(other)),
     }

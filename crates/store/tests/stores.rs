@@ -217,3 +217,28 @@ fn a_move_that_fails_or_is_called_off_leaves_the_ledger_where_it_was() {
     Move::call_off(&mut *here).unwrap_err();
     assert_eq!(there.value("name").unwrap().unwrap(), b"value");
 }
+
+#[test]
+fn reading_ahead_changes_no_answer_and_ends_with_the_turn() {
+    let (mut store, _folder) = store();
+    append(&mut *store, 0..9);
+    let large = Row { payload: Some(vec![b'x'; 1 << 20]), ..row(9) };
+    put(&mut *store, Changes { rows: vec![large], ..Changes::default() }).unwrap();
+    let wanted = Wanted { ids: vec![1, 2, 9, 10], keys: vec![vec![3], vec![], b"new".into()] };
+    let answers = |store: &mut dyn Store| {
+        let ranges = [1..2, 1..3, 2..2, 9..10, 10..11];
+        let pages = ranges.map(|ids| {
+            [Payloads::With, Payloads::Without].map(|p| store.page(ids.clone(), p).unwrap())
+        });
+        (pages, Vec::from_iter(wanted.keys.iter().map(|key| store.keyed(key).unwrap())))
+    };
+    let (before, mut other) = (answers(&mut *store), store.connect().unwrap());
+    store.lock().unwrap();
+    store.expect(&|| wanted.clone()).unwrap();
+    assert!(answers(&mut *store) == before);
+    store.unlock();
+    let changes =
+        Changes { keys: vec![(b"new".into(), 1)], erasures: vec![1], ..Changes::default() };
+    put(&mut *other, changes).unwrap();
+    assert!(answers(&mut *store) == answers(&mut *other) && answers(&mut *store) != before);
+}

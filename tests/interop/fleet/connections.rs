@@ -1,8 +1,8 @@
 //! What comes between a gate and its database.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -30,6 +30,7 @@ fn a_gate_that_is_cut_off_releases_nothing_and_stops_no_other() {
     is_cut.store(true, SeqCst);
     let (status, reply) = fleet.refund(&far, 1);
     assert_eq!((status, &reply["code"]), (503, &json!("ledger-unreachable")));
+    assert_eq!(reply["error"], "the gate cannot use its ledger now");
     assert_eq!([&far, &near].map(|gate| gate.send("GET", "/readyz", &[], b"").0), [503, 200]);
     assert_eq!(fleet.ruling(&near), "allow:policy");
     fleet.project.ok(&["refuse", "--target", "billing", "--yes"]);
@@ -59,6 +60,39 @@ fn a_commit_whose_answer_is_lost_counts_and_one_that_is_lost_does_not() {
         assert_eq!(fleet.refund(&fleet.serve_through("far", port), 1).0, status);
         assert_eq!(fleet.project.verified(&[])["decisions"], 1);
     }
+}
+
+#[test]
+fn a_claim_takes_as_few_statements_for_fifty_orders_as_for_five() {
+    let (fleet, sent) = (Fleet::new(), Arc::new(AtomicUsize::new(0)));
+    let seen = sent.clone();
+    // Each statement ends with a `Sync`. Those outside a turn are the gate's looking for news.
+    let guard = move || {
+        let (sent, is_in_turn) = (seen.clone(), AtomicBool::new(false));
+        move |is_up: bool, piece: &[u8]| {
+            if !is_up {
+                let state = piece.windows(6).rfind(|window| window.starts_with(b"Z\0\0\0\x05"));
+                state.inspect(|state| is_in_turn.store(state[5] == b'T', SeqCst));
+            } else if is_in_turn.load(SeqCst) {
+                sent.fetch_add(
+                    piece.windows(5).filter(|window| window == b"S\0\0\0\x04").count(),
+                    SeqCst,
+                );
+            }
+            true
+        }
+    };
+    let gate =
+        fleet.serve_through("far", relay(fleet.cluster.port, Duration::ZERO, guard).unwrap());
+    let worker = fleet.project.ok(&["token", "create", "--adapter", "billing"]);
+    let [_, few, many] = [5, 5, 50].map(|count| {
+        (0..count).for_each(|_| drop(fleet.refund(&gate, 1)));
+        sent.store(0, SeqCst);
+        let claimed = gate.call("POST", "/v1/orders/claim", &worker, &json!({ "max": 256 })).1;
+        assert_eq!(claimed["orders"].as_array().unwrap().len(), count);
+        sent.load(SeqCst)
+    });
+    assert!(few > 0 && many <= few + 2, "{few} {many}");
 }
 
 /// The server's own time-out ends the first of these. The second stalls within a statement.

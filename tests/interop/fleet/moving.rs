@@ -58,6 +58,10 @@ fn a_backup_of_postgres_is_restored_only_where_the_ledger_is_lost_and_is_noticed
     let restore = ["migrate", "--from", &backup, "--yes"];
     assert!(fleet.project.fails(&restore).contains("store-in-use"));
 
+    fleet.cluster.control(&["stop"]).unwrap();
+    assert!(fleet.project.fails(&restore).contains("--old-store-is-gone"));
+    fleet.cluster.control(&["start"]).unwrap();
+
     fleet.cluster.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public").unwrap();
     assert_eq!(fleet.refund(&gate, 3).0, 503);
     fleet.project.ok(&restore);
@@ -66,6 +70,17 @@ fn a_backup_of_postgres_is_restored_only_where_the_ledger_is_lost_and_is_noticed
     assert_eq!(fleet.ruling(&gate), "hold:refused");
     assert!(fleet.project.list(&["log", "--where", "args.amount=2"]).is_empty());
     assert_eq!(fleet.project.verified(&[])["decisions"], 3);
+}
+
+#[test]
+fn a_restore_is_in_stasis_even_if_no_anchor_shows_it() {
+    let (fleet, other) = (Fleet::new(), cluster(""));
+    let backup = fleet.project.backup();
+    fleet.cluster.control(&["stop"]).unwrap();
+    fleet.project.write("lychgate.toml", &format!("store = '{}'\n{BILLING}", other.url()));
+    fleet.project.ok(&["migrate", "--from", &backup, "--old-store-is-gone", "--yes"]);
+    assert_eq!(fleet.ruling(&fleet.serve("new")), "deny:stasis");
+    assert_eq!(fleet.project.list(&["stasis", "status"]).len(), 1);
 }
 
 #[test]

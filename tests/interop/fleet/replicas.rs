@@ -150,3 +150,31 @@ fn a_sandbox_sees_neither_a_mounted_key_nor_the_databases_password() {
         run.envs([("LYCHGATE_GATE_KEY", "gate.key"), ("PGPASSWORD", "hunter3")]).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&seen.stdout), "open", "{seen:?}");
 }
+
+#[test]
+fn a_replica_that_was_stopped_learns_from_an_anchor_that_it_shares_with_a_person() {
+    let fleet = Fleet::new();
+    let mut replica = fleet.replica("first");
+    replica.env("LYCHGATE_ANCHOR", fleet.project.home.join("anchors"));
+    let size = fleet.cluster.sql("SELECT count(*) FROM lychgate_records").unwrap();
+    fleet.project.ok(&["refuse", "--target", "billing", "--yes"]);
+    fleet.cluster.sql(&format!("DELETE FROM lychgate_records WHERE id >= {size}")).unwrap();
+    assert_eq!(fleet.ruling(&Server::start(replica)), "deny:stasis");
+    let wrong = failure(fleet.project.command(&["serve"]).env("LYCHGATE_ROOT", "0".repeat(64)));
+    assert!(wrong.contains("other-ledger"), "{wrong}");
+}
+
+#[test]
+fn a_role_that_may_only_read_serves_an_auditor_and_no_gate() {
+    let fleet = Fleet::new();
+    fleet
+        .cluster
+        .sql("CREATE ROLE reader LOGIN; GRANT SELECT ON ALL TABLES IN SCHEMA public TO reader")
+        .unwrap();
+    let store = fleet.cluster.url().replace("gate@", "reader@");
+    let mut replica = fleet.replica("first");
+    assert!(failure(replica.env("LYCHGATE_STORE", &store)).contains("may not write"));
+    let mut log = fleet.project.command(&["log"]);
+    log.envs(replica.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    assert!(crate::tools::stdout(&mut log).contains("founder"));
+}

@@ -1,13 +1,14 @@
 -- For wrk: posts each line of a file in turn. Arguments: the file, and optionally a bearer token.
--- With no arguments it gets the URL.
+-- With no arguments it gets the URL. A third is the start of an idempotency key for each request.
 
-local requests, at = {}, 0
+local requests, at, key, sent = {}, 0, nil, 0
 
 function init(args)
   if not args[1] then
     requests[1] = wrk.format("GET")
     return
   end
+  key = args[3]
   for body in io.lines(args[1]) do
     local headers = { ["Content-Type"] = "application/json" }
     headers["Authorization"] = args[2] and "Bearer " .. args[2]
@@ -17,6 +18,10 @@ end
 
 function request()
   at = at % #requests + 1
+  if key then
+    sent = sent + 1
+    return (requests[at]:gsub("\r\n", "\r\nIdempotency-Key: " .. key .. "-" .. sent .. "\r\n", 1))
+  end
   return requests[at]
 end
 

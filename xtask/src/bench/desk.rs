@@ -85,6 +85,15 @@ impl Desk {
         Ok(desk)
     }
 
+    /// The intents that are allowed, each under an idempotency key.
+    pub fn keyed_load(&self, bench: &Bench) -> Result<Load> {
+        let allowed = self.cases.iter().filter(|case| case.expect.starts_with("allow"));
+        let bodies = Vec::from_iter(allowed.map(|case| case.intent.clone()));
+        let mut load = Load::new(bench, &self.intents, &bodies)?;
+        load.is_keyed = true;
+        Ok(load)
+    }
+
     /// One more on the same ledger, and the same load for it.
     pub fn another_gate(&self, bench: &Bench) -> Result<(Gate, Load)> {
         let gate = self.project.serve()?;

@@ -25,6 +25,8 @@ pub struct Load {
     round: Duration,
     endpoint: Endpoint,
     files: TempDir,
+    /// Whether each request has an idempotency key that no other has.
+    pub is_keyed: bool,
 }
 
 /// One run of wrk in which every request succeeded.
@@ -47,7 +49,13 @@ impl Load {
         let lines = String::from_iter(bodies.iter().map(|body| format!("{body}\n")));
         fs::write(files.path().join("bodies.jsonl"), lines)?;
         fs::write(files.path().join(SCRIPT.0), SCRIPT.1)?;
-        Ok(Self { wrk: bench.wrk.clone(), round: bench.round, endpoint: endpoint.clone(), files })
+        Ok(Self {
+            wrk: bench.wrk.clone(),
+            round: bench.round,
+            endpoint: endpoint.clone(),
+            files,
+            is_keyed: false,
+        })
     }
 
     pub fn round(&self, connections: u64) -> Result<Round> {
@@ -66,14 +74,15 @@ impl Load {
             .args(arguments(connections, length))
             .args([&self.endpoint.url, "--", "bodies.jsonl"])
             .args(&self.endpoint.token)
+            .args(self.is_keyed.then(|| lychgate_gate::random::<8>().to_string()))
             .current_dir(&self.files)
             .start()
     }
 }
 
-/// One round of full load, divided among several endpoints. Its times are the worst of theirs.
-pub fn together(loads: &[&Load]) -> Result<Round> {
-    let share = |n: usize| (CONNECTIONS + n as u64) / loads.len() as u64;
+/// One round, divided among several endpoints. Its times are the worst of theirs.
+pub fn together(loads: &[&Load], connections: u64) -> Result<Round> {
+    let share = |n: usize| (connections + n as u64) / loads.len() as u64;
     let started = loads.iter().enumerate().map(|(n, load)| load.start(share(n), load.round));
     let running = started.collect::<Result<Vec<_>>>()?;
     let rounds = running.into_iter().map(|wrk| Round::parse(&wrk.finish()?));

@@ -28,6 +28,7 @@ pub fn run(bench: &Bench, table: &mut Table) -> Result<()> {
 
     let [mut of_opa, mut of_one, mut of_three, mut of_one_far, mut of_three_far]: [Rounds; 5] =
         Default::default();
+    let [mut of_one_busy, mut of_three_busy]: [Rounds; 2] = Default::default();
     let mut logged = 0.0;
     for _ in 0..bench.rounds {
         settle(&cluster)?;
@@ -37,26 +38,35 @@ pub fn run(bench: &Bench, table: &mut Table) -> Result<()> {
         let grown = cluster.sql(&format!("SELECT pg_current_wal_lsn() - '{before}'"))?;
         logged = grown.parse::<f64>()? / round.requests as f64;
         of_one.add("one gate", round);
-        of_three.add("three gates", three.round()?);
+        of_three.add("three gates", three.round(CONNECTIONS)?);
+        of_one_busy.add("one gate, 192 connections", one.round(3 * CONNECTIONS)?);
+        of_three_busy.add("three gates, 192 connections", three.round(3 * CONNECTIONS)?);
         of_one_far.add("one gate, 1 ms away", one_far.round(CONNECTIONS)?);
-        of_three_far.add("three gates, 1 ms away", three_far.round()?);
+        of_three_far.add("three gates, 1 ms away", three_far.round(CONNECTIONS)?);
     }
     let rate = |what: &str, of: &Rounds| Row::new(what, of.rate(), "/s");
     table.add(rate("one gate", &of_one).beside("OPA", of_opa.rate()).target(AtLeast(1.5)));
     table.add(Row::new("its p99", of_one.p99_ms(), "ms").beside("OPA", of_opa.p99_ms()));
     table.add(rate("three gates", &of_three).beside("one", of_one.rate()).target(AtLeast(0.7)));
+    table.add(
+        rate("three gates, 192 connections", &of_three_busy).beside("one", of_one_busy.rate()),
+    );
     table.add(rate("one gate, 1 ms away", &of_one_far).beside("near", of_one.rate()));
     table.add(rate("three gates, 1 ms away", &of_three_far).beside("near", of_three.rate()));
-    settle(&cluster)?;
-    let crowd = Row::new("one gate, 1 ms away, 256 connections", one_far.round(256)?.rate(), "/s");
-    table.add(crowd.beside("near, 64", of_one.rate()));
-    let alone = Row::new("median, one client, 1 ms away", one_far.round(1)?.median_ms, "ms");
-    table.add(alone.beside("near", one.round(1)?.median_ms));
-
     let sizes = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables WHERE schemaname = 'one'";
     let stored = cluster.sql(sizes)?.parse::<f64>()? / one.position()? as f64;
     table.add(Row::new("stored for each decision", stored, "bytes"));
     table.add(Row::new("written to the server's log for each", logged, "bytes"));
+
+    settle(&cluster)?;
+    let crowd = Row::new("one gate, 1 ms away, 256 connections", one_far.round(256)?.rate(), "/s");
+    table.add(crowd.beside("near, 64", of_one.rate()));
+    let [keyed, keyed_far] =
+        [&one, &one_far].map(|desk| desk.keyed_load(bench)?.round(CONNECTIONS));
+    let keyed_far = Row::new("one gate, 1 ms away, idempotency keys", keyed_far?.rate(), "/s");
+    table.add(keyed_far.beside("near", keyed?.rate()));
+    let alone = Row::new("median, one client, 1 ms away", one_far.round(1)?.median_ms, "ms");
+    table.add(alone.beside("near", one.round(1)?.median_ms));
     Ok(())
 }
 
@@ -84,12 +94,12 @@ impl Three {
         Ok(Self(desk, others))
     }
 
-    fn round(&self) -> Result<Round> {
+    fn round(&self, connections: u64) -> Result<Round> {
         let Self(desk, [(_, second), (_, third)]) = self;
         let before = desk.position()?;
-        let round = together(&[&desk.load, second, third])?;
+        let round = together(&[&desk.load, second, third], connections)?;
         let grown = desk.position()? - before - 1;
-        let expected = round.requests..=round.requests + CONNECTIONS;
+        let expected = round.requests..=round.requests + connections;
         ensure!(expected.contains(&grown), "{} replies, but {grown} records", round.requests);
         Ok(round)
     }

@@ -8,7 +8,7 @@ use lychgate_ledger::{Checkpoint, Frontier, GateKey, leaf_hash};
 use lychgate_store::{Changes, Payloads, Row, StoreError};
 use serde_json::json;
 
-use crate::rig::{HOUR, Rig, charter, refusal};
+use crate::rig::{Fault, HOUR, Rig, charter, refusal};
 
 async fn keys(rig: &Rig) -> BTreeSet<GateKey> {
     rig.gate.identity().await.unwrap().gate_keys
@@ -165,4 +165,31 @@ async fn a_clock_that_was_accepted_at_one_gate_is_accepted_at_all() {
         rig.gate = first;
         assert_eq!(rig.reason(1).await, Reason::Policy);
     }
+}
+
+#[tokio::test]
+async fn a_refusal_counts_while_the_anchor_cannot_take_it_and_is_kept_once_it_can() {
+    let rig = Rig::new().await;
+    let (backup, copy) = (rig.backup(), rig.folder.path().join("anchor/refusals.jsonl"));
+    std::fs::create_dir(&copy).unwrap();
+    rig.act(refusal("no", "tool", None)).await.unwrap();
+    assert_eq!(rig.reason(1).await, Reason::Refused);
+    std::fs::remove_dir(&copy).unwrap();
+    rig.stases().await;
+    rig.restore(&backup);
+    rig.exit(StasisCause::Restored).await;
+    assert_eq!(rig.reason(1).await, Reason::Refused);
+}
+
+#[tokio::test]
+async fn one_gates_failing_writes_cause_no_stasis_while_another_commits() {
+    let rig = Rig::new().await;
+    let second = replica(&rig, "second").await;
+    for _ in 0..4 {
+        rig.disk.lock().faults = [Fault::Lost].into();
+        rig.call("billing", "pay", json!({ "amount": 1 })).await.unwrap_err();
+        rig.pass(10_000);
+    }
+    second.act(rig.sign(&rig.key, refusal("no", "billing", None))).await.unwrap();
+    assert_eq!(rig.reason(1).await, Reason::Policy);
 }

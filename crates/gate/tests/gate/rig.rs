@@ -65,6 +65,7 @@ macro_rules! unchanged {
 impl Store for Faulty {
     unchanged! {
         freeze() -> ();
+        expect(wanted: &dyn Fn() -> lychgate_store::Wanted) -> ();
         size() -> u64;
         following(id: u64) -> Vec<u64>;
         keyed(prefix: &[u8]) -> Vec<u64>;

@@ -138,7 +138,9 @@ impl Address {
             (None, None) => Ok(builder.with_no_client_auth()),
             (Some(chain), Some(key)) => {
                 let key = PrivateKeyDer::from_pem_file(key).map_err(|error| at(key, error))?;
-                Ok(builder.with_client_auth_cert(certificates(chain)?, key)?)
+                let config = builder.with_client_auth_cert(certificates(chain)?, key);
+                let unusable = "is not an X.509 version 3 certificate for `sslkey`";
+                Ok(config.map_err(|error| format!("{} {unusable}: {error}", chain.display()))?)
             }
             _ => Err("`sslcert` and `sslkey` go together".into()),
         }

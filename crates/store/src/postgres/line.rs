@@ -17,11 +17,12 @@ pub struct Line {
     session: Option<Session>,
     pub is_in_transaction: bool,
     pub has_post: bool,
+    may_write: bool,
 }
 
 impl Line {
     pub fn new(address: Address) -> Self {
-        Self { address, session: None, is_in_transaction: false, has_post: false }
+        Self { address, session: None, is_in_transaction: false, has_post: false, may_write: false }
     }
 
     pub fn create(address: &Address) -> Result<(), StoreError> {
@@ -39,6 +40,18 @@ impl Line {
 
     pub fn script(&mut self, sql: &str) -> Result<(), StoreError> {
         Ok(self.with(|session| session.script(sql, PATIENCE))??)
+    }
+
+    /// A role that may only read is of use to an auditor, but not to a gate.
+    pub fn require_writer(&mut self) -> Result<(), StoreError> {
+        if !self.may_write {
+            // The next connection looks again.
+            self.session = None;
+            return Err(StoreError::Unreachable(
+                "its role may not write to the `lychgate_` tables".into(),
+            ));
+        }
+        Ok(())
     }
 
     /// Any fault ends the connection, and with it whatever was half done.
@@ -60,11 +73,12 @@ impl Line {
         Ok(work(&mut session).inspect(|_| self.session = Some(session)))
     }
 
-    fn connect(&self) -> Result<Session, StoreError> {
+    fn connect(&mut self) -> Result<Session, StoreError> {
         let mut session = Session::open(&self.address, PATIENCE)?;
         session.script(sql::SETTINGS, PATIENCE)?;
         let rows = session.run(&[(sql::LAYOUT, &[])], PATIENCE)?;
         let row = rows.iter().flatten().next().ok_or(StoreError::Empty)?;
+        self.may_write = get(row, 2)?;
         if !get::<bool>(row, 1)? {
             // Some hosted servers say so and are durable by other means.
             static WARNED: Once = Once::new();

@@ -19,7 +19,7 @@ use crate::moving::CLOSED;
 use crate::turnstile::{Awake, stay_awake};
 use crate::{
     Changes, Closed, Order, PAGE_BYTES_MAX, PAGE_ROWS_MAX, Payloads, Row, Scrubbed, Store,
-    StoreError, Turn, past, sql_id,
+    StoreError, Turn, Wanted, past, sql_id,
 };
 
 /// A statement may be at most a gigabyte, and a writer silent for at most five seconds.
@@ -33,9 +33,17 @@ pub struct Postgres {
     known: Option<u64>,
     /// Whether its last turn found another's records, and so the next will too.
     is_shared: bool,
-    /// Those records, fetched with the lock and kept for the turn.
-    news: Vec<Row>,
+    fetched: Fetched,
     awake: Option<Awake>,
+}
+
+/// What was read ahead. It is true only for as long as the lock is held.
+#[derive(Default)]
+struct Fetched {
+    /// The records from `known` on, without their payloads.
+    news: Vec<Row>,
+    rows: BTreeMap<u64, Row>,
+    keys: BTreeMap<Vec<u8>, Vec<u64>>,
 }
 
 impl Postgres {
@@ -54,17 +62,13 @@ impl Postgres {
 
     fn at(address: &Address) -> Self {
         let line = Line::new(address.clone());
-        Self { line, known: None, is_shared: false, news: Vec::new(), awake: None }
+        Self { line, known: None, is_shared: false, fetched: Fetched::default(), awake: None }
     }
 
     fn begin(&mut self) -> Result<Turn, StoreError> {
         let from = self.known.filter(|_| self.is_shared).map(sql_id);
-        let all: [Query<'_>; 4] = [
-            (sql::BEGIN, &[]),
-            (sql::TERMS, &[]),
-            (sql::HEAD, &[&CLOSED]),
-            (sql::PAGE, &[&from, &i64::MAX, ROWS_MAX, BYTES_MAX, &false]),
-        ];
+        let all: [Query<'_>; 4] =
+            [(sql::BEGIN, &[]), (sql::TERMS, &[]), (sql::HEAD, &[&CLOSED]), (sql::NEWS, &[&from])];
         let queries = all.get(..3 + usize::from(from.is_some())).unwrap_or_default();
         let answers = match self.line.run(queries)? {
             Err(fault) if fault.is(&SqlState::LOCK_NOT_AVAILABLE) => {
@@ -73,10 +77,11 @@ impl Postgres {
             }
             answers => answers,
         }?;
+        self.line.require_writer()?;
         self.line.is_in_transaction = true;
         let mut answers = answers.into_iter().skip(2);
         let head = answers.next().and_then(|mut rows| rows.pop()).ok_or(StoreError::Empty)?;
-        self.news = answers.flatten().map(record).collect::<Result<_, _>>()?;
+        self.fetched.news = answers.flatten().map(record).collect::<Result<_, _>>()?;
         let size = maybe_id(&head, 0)?.map_or(0, |last| last + 1);
         self.is_shared = self.known.replace(size).is_some_and(|known| known != size);
         let (checkpoint, time) = (get(&head, 1)?, maybe_id(&head, 2)?);
@@ -84,11 +89,11 @@ impl Postgres {
         Ok(Turn { size, checkpoint, time, has_room: true, closed: Closed::read(get(&head, 3)?)? })
     }
 
-    /// Sends these rows, with what comes before and after them.
+    /// Sends these rows, with the keys and orders of `indexed`, between other statements.
     fn append(
         &mut self,
         before: &[Query<'_>],
-        rows: &[Row],
+        (rows, indexed): (&[Row], &Changes),
         after: &[Query<'_>],
     ) -> Result<(), StoreError> {
         let ids = Vec::from_iter(rows.iter().map(|row| sql_id(row.id)));
@@ -97,8 +102,30 @@ impl Postgres {
         let checkpoints = Vec::from_iter(rows.iter().map(|row| &row.checkpoint));
         let records = Vec::from_iter(rows.iter().map(|row| &row.record));
         let payloads = Vec::from_iter(rows.iter().map(|row| &row.payload));
-        let append: Query<'_> =
-            (sql::APPEND, &[&ids, &about, &nodes, &checkpoints, &records, &payloads]);
+        // One statement may not set a key twice.
+        let keys = BTreeMap::from_iter(indexed.keys.iter().map(|(key, id)| (key, sql_id(*id))));
+        let (keys, keyed): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
+        let (targets, orders, expiries): (Vec<_>, Vec<_>, Vec<_>) = indexed
+            .orders
+            .iter()
+            .map(|o| (&o.target, sql_id(o.id), sql_id(o.expires_at)))
+            .collect();
+        let append: Query<'_> = (
+            sql::APPEND,
+            &[
+                &ids,
+                &about,
+                &nodes,
+                &checkpoints,
+                &records,
+                &payloads,
+                &keys,
+                &keyed,
+                &targets,
+                &orders,
+                &expiries,
+            ],
+        );
         self.line.run(&[before, &[append], after].concat())??;
         Ok(())
     }
@@ -119,25 +146,16 @@ impl Store for Postgres {
     }
 
     fn commit(&mut self, changes: &Changes) -> Result<(), StoreError> {
-        let Changes { clears_all, rows, keys, orders, values, erasures } = changes;
+        let Changes { clears_all, rows, values, erasures, .. } = changes;
         if !self.line.is_in_transaction {
             return Err(StoreError::Unavailable("its turn to write has ended".into()));
         }
-        // One statement may not set a key twice.
-        let (keys, key_ids): (Vec<_>, Vec<_>) =
-            BTreeMap::from_iter(keys.iter().map(|(key, id)| (key, sql_id(*id))))
-                .into_iter()
-                .unzip();
         let (names, values): (Vec<_>, Vec<_>) =
             BTreeMap::from_iter(values.iter().map(|(name, value)| (name, value)))
                 .into_iter()
                 .unzip();
-        let (targets, ids, expiries): (Vec<_>, Vec<_>, Vec<_>) =
-            orders.iter().map(|o| (&o.target, sql_id(o.id), sql_id(o.expires_at))).collect();
         let erasures = Vec::from_iter(erasures.iter().copied().map(sql_id));
-        let rest: [(bool, Query<'_>); 5] = [
-            (keys.is_empty(), (sql::SET_KEYS, &[&keys, &key_ids])),
-            (orders.is_empty(), (sql::ADD_ORDERS, &[&targets, &ids, &expiries])),
+        let rest: [(bool, Query<'_>); 3] = [
             (names.is_empty(), (sql::SET_VALUES, &[&names, &values])),
             (erasures.is_empty(), (sql::ERASE, &[&erasures])),
             (false, ("COMMIT", &[])),
@@ -147,13 +165,13 @@ impl Store for Postgres {
         let (mut first, mut left): (&[Query<'_>], _) =
             (if *clears_all { &[(sql::CLEAR, &[])] } else { &[] }, rows.as_slice());
         while let Some((part, more)) = split(left) {
-            self.append(std::mem::take(&mut first), part, &[])?;
+            self.append(std::mem::take(&mut first), (part, &Changes::default()), &[])?;
             left = more;
         }
-        self.append(first, left, &rest)?;
+        self.append(first, (left, changes), &rest)?;
         self.line.is_in_transaction = false;
         self.known = rows.last().map(|last| last.id + 1).or(self.known);
-        self.news.clear();
+        self.fetched = Fetched::default();
         Ok(())
     }
 
@@ -169,7 +187,30 @@ impl Store for Postgres {
             let _ = self.rows(("ROLLBACK", &[]));
         }
         (self.line.is_in_transaction, self.awake) = (false, None);
-        self.news.clear();
+        self.fetched = Fetched::default();
+    }
+
+    fn expect(&mut self, wanted: &dyn Fn() -> Wanted) -> Result<(), StoreError> {
+        let Wanted { ids, keys } = wanted();
+        // For one, it would save no round trip.
+        if ids.len() + keys.len() < 2 || !self.line.is_in_transaction {
+            return Ok(());
+        }
+        let ids = Vec::from_iter(ids.into_iter().take(PAGE_ROWS_MAX).map(sql_id));
+        let ends = Vec::from_iter(keys.iter().map(|key| past(key)));
+        let mut answers =
+            self.line.run(&[(sql::SMALL_ROWS, &[&ids]), (sql::ALL_KEYED, &[&keys, &ends])])??;
+        for (key, row) in keys.into_iter().zip(answers.pop().unwrap_or_default()) {
+            let ids = get::<Vec<i64>>(&row, 0)?.into_iter().map(i64::cast_unsigned);
+            self.fetched.keys.insert(key, ids.collect());
+        }
+        if self.fetched.rows.len() > PAGE_ROWS_MAX {
+            self.fetched.rows.clear();
+        }
+        for row in answers.into_iter().flatten().map(record) {
+            self.fetched.rows.extend([row.map(|row| (row.id, row))?]);
+        }
+        Ok(())
     }
 
     fn size(&mut self) -> Result<u64, StoreError> {
@@ -179,16 +220,8 @@ impl Store for Postgres {
 
     fn page(&mut self, ids: Range<u64>, payloads: Payloads) -> Result<Vec<Row>, StoreError> {
         let is_whole = payloads == Payloads::With;
-        if let Ok(at) = self.news.binary_search_by_key(&ids.start, |row| row.id)
-            && !is_whole
-        {
-            return Ok(self
-                .news
-                .iter()
-                .skip(at)
-                .take_while(|row| row.id < ids.end)
-                .cloned()
-                .collect());
+        if let Some(rows) = self.fetched.page(&ids, is_whole) {
+            return Ok(rows);
         }
         let [from, to] = [ids.start, ids.end].map(sql_id);
         let rows = self.rows((sql::PAGE, &[&from, &to, ROWS_MAX, BYTES_MAX, &is_whole]))?;
@@ -214,7 +247,8 @@ impl Store for Postgres {
     }
 
     fn keyed(&mut self, prefix: &[u8]) -> Result<Vec<u64>, StoreError> {
-        self.ids((sql::KEYED, &[&prefix, &past(prefix)]))
+        let fetched = self.fetched.keys.get(prefix).cloned();
+        fetched.map_or_else(|| self.ids((sql::KEYED, &[&prefix, &past(prefix)])), Ok)
     }
 
     fn value(&mut self, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
@@ -256,6 +290,20 @@ impl Store for Postgres {
 
     fn connect(&self) -> Result<Box<dyn Store>, StoreError> {
         Ok(Box::new(Self::at(&self.line.address)))
+    }
+}
+
+impl Fetched {
+    fn page(&self, ids: &Range<u64>, is_whole: bool) -> Option<Vec<Row>> {
+        if let Some(row) = self.rows.get(&ids.start).filter(|row| row.id + 1 == ids.end) {
+            return Some(vec![Row {
+                payload: row.payload.clone().filter(|_| is_whole),
+                ..row.clone()
+            }]);
+        }
+        let at =
+            self.news.binary_search_by_key(&ids.start, |row| row.id).ok().filter(|_| !is_whole)?;
+        Some(self.news.iter().skip(at).take_while(|row| row.id < ids.end).cloned().collect())
     }
 }
 

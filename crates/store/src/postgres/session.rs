@@ -102,18 +102,23 @@ impl Fault {
 
 impl From<Fault> for StoreError {
     fn from(fault: Fault) -> Self {
-        let is_passing = [
+        // These are no sign that other gates cannot write.
+        let is_own = [
+            SqlState::INSUFFICIENT_PRIVILEGE,
             SqlState::LOCK_NOT_AVAILABLE,
             SqlState::QUERY_CANCELED,
             SqlState::READ_ONLY_SQL_TRANSACTION,
         ];
         match fault {
             Fault::Silent => Self::Unreachable(fault.to_string()),
+            _ if fault.is(&SqlState::INVALID_SCHEMA_NAME) => Self::Unreachable(
+                "its `search_path` names no schema that exists and that the role may use".into(),
+            ),
             _ if fault.is(&SqlState::UNDEFINED_TABLE) => Self::Empty,
             _ if fault.is(&SqlState::DATA_CORRUPTED) || fault.is(&SqlState::INDEX_CORRUPTED) => {
                 Self::Damaged(fault.to_string())
             }
-            _ if fault.is_cut() || is_passing.iter().any(|state| fault.is(state)) => {
+            _ if fault.is_cut() || is_own.iter().any(|state| fault.is(state)) => {
                 Self::Unreachable(fault.to_string())
             }
             _ => Self::Unavailable(fault.to_string()),

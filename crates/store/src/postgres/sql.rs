@@ -21,7 +21,10 @@ pub const SETTINGS: &str = "
     SET jit = off; SET max_parallel_workers_per_gather = 0; SET statement_timeout = 0;
     SET default_transaction_isolation = 'read committed';
 ";
-pub const LAYOUT: &str = "SELECT version, current_setting('fsync') = 'on' FROM lychgate_layout";
+pub const LAYOUT: &str = "
+    SELECT version, current_setting('fsync') = 'on',
+        has_table_privilege('lychgate_records', 'INSERT') AND has_table_privilege('lychgate_kept', 'UPDATE')
+    FROM lychgate_layout";
 
 /// Each statement after the lock must see what the last writer committed.
 pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
@@ -57,13 +60,14 @@ pub const LEAVE_POST: &str =
 
 pub const CLEAR: &str = "TRUNCATE lychgate_records, lychgate_keys, lychgate_orders, lychgate_kept";
 pub const APPEND: &str = "
+    WITH keys AS (
+        INSERT INTO lychgate_keys SELECT unnest($7::bytea[]), unnest($8::bigint[])
+        ON CONFLICT (key) DO UPDATE SET id = excluded.id),
+    orders AS (
+        INSERT INTO lychgate_orders SELECT unnest($9::text[]), unnest($10::bigint[]), unnest($11::bigint[]))
     INSERT INTO lychgate_records
     SELECT unnest($1::bigint[]), unnest($2::bigint[]), unnest($3::bytea[]), unnest($4::text[]),
         unnest($5::bytea[]), unnest($6::bytea[])";
-pub const SET_KEYS: &str = "
-    INSERT INTO lychgate_keys SELECT unnest($1::bytea[]), unnest($2::bigint[])
-    ON CONFLICT (key) DO UPDATE SET id = excluded.id";
-pub const ADD_ORDERS: &str = "INSERT INTO lychgate_orders SELECT unnest($1::text[]), unnest($2::bigint[]), unnest($3::bigint[])";
 pub const SET_VALUES: &str = "
     INSERT INTO lychgate_kept SELECT unnest($1::text[]), unnest($2::bytea[])
     ON CONFLICT (name) DO UPDATE SET value = excluded.value";
@@ -78,6 +82,17 @@ pub const PAGE: &str = "
         FROM (SELECT *, length(record) + CASE WHEN $5 THEN coalesce(length(payload), 0) ELSE 0 END AS bytes
             FROM lychgate_records WHERE id >= $1 AND id < $2 ORDER BY id LIMIT $3) first) counted
     WHERE before < $4 ORDER BY id";
+/// What other gates have just written. Only an act that people sign can be large.
+pub const NEWS: &str = "
+    SELECT id, about, nodes, checkpoint, record, NULL::bytea FROM lychgate_records
+    WHERE id >= $1 ORDER BY id LIMIT 1024";
+pub const SMALL_ROWS: &str = "
+    SELECT id, about, nodes, checkpoint, record, payload FROM lychgate_records
+    WHERE id = ANY($1) AND length(record) + coalesce(length(payload), 0) <= 16384";
+/// For each range from `$1` to `$2`, in order: where its keys point.
+pub const ALL_KEYED: &str = "
+    SELECT ARRAY(SELECT id FROM lychgate_keys WHERE key BETWEEN first AND last ORDER BY id)
+    FROM unnest($1::bytea[], $2::bytea[]) WITH ORDINALITY AS wanted (first, last, place) ORDER BY place";
 pub const FOLLOWING: &str = "SELECT id FROM lychgate_records WHERE about = $1 ORDER BY id";
 pub const FOLLOWED: &str =
     "SELECT DISTINCT about FROM lychgate_records WHERE about >= $1 AND about < $2 ORDER BY about";

@@ -49,7 +49,7 @@ impl From<std::io::Error> for Fault {
 
 impl From<lychgate_gate::GateError> for Fault {
     fn from(error: lychgate_gate::GateError) -> Self {
-        Self(error.to_string())
+        Self(error.told())
     }
 }
 

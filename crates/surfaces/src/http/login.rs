@@ -74,7 +74,7 @@ impl Proxy {
                 StatusCode::TOO_MANY_REQUESTS,
                 "too many connections are open; close some, and try again".into(),
             )),
-            Err(error) => Err((StatusCode::SERVICE_UNAVAILABLE, error.to_string())),
+            Err(error) => Err((StatusCode::SERVICE_UNAVAILABLE, error.told())),
         }
     }
 }

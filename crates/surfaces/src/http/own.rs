@@ -38,7 +38,7 @@ impl Proxy {
             Wait::For(Duration::ZERO),
             std::future::pending(),
         );
-        let Called { reply, output } = called.await.map_err(|error| error.to_string())?;
+        let Called { reply, output } = called.await.map_err(|error| error.told())?;
         let Some(answered) = output.and_then(Result::ok) else { return Ok((reply, None)) };
         if answered.response.status() != hyper::StatusCode::OK {
             return Err(format!(

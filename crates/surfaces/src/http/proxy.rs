@@ -256,7 +256,7 @@ impl Visit {
             } else {
                 StatusCode::SERVICE_UNAVAILABLE
             };
-            own_answer(status, &error.to_string(), None)
+            own_answer(status, &error.told(), None)
         })
     }
 

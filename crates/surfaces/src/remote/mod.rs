@@ -41,7 +41,7 @@ impl From<lychgate_gate::GateError> for RemoteError {
     fn from(error: lychgate_gate::GateError) -> Self {
         let [code, help] = [error.code(), error.help()]
             .map(|text| text.map(|it| it.to_string()).unwrap_or_default());
-        Self::new(&code, error, help)
+        Self::new(&code, error.told(), help)
     }
 }
 

@@ -91,7 +91,7 @@ impl Errand {
             };
             let wait = Wait::For(patience.unwrap_or(Duration::from_secs(1)));
             let called = self.session.surfaces.call(party, proposal, wait, abandoned).await;
-            let reply = called.map_err(|error| error.to_string())?.reply;
+            let reply = called.map_err(|error| error.told())?.reply;
             let allowed = cleared.into_inner().and_then(|args| wire::params(args).remove(part));
             allowed.ok_or_else(|| {
                 format!(
