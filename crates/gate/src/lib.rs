@@ -26,6 +26,7 @@ mod past;
 mod permit;
 mod pipeline;
 mod queue;
+mod readers;
 mod recall;
 mod reply;
 mod secret;
@@ -88,7 +89,7 @@ pub struct Options {
 
 struct Inner {
     shared: Arc<Shared>,
-    archive: Mutex<Archive>,
+    readers: readers::Readers,
     callers: caller::Cache,
     waiters: waiting::Waiters,
     vitals: vitals::Vitals,
@@ -101,12 +102,12 @@ struct Inner {
 impl Gate {
     /// Loads governance from the latest snapshot and the records after it.
     pub fn open(options: Options) -> Result<Self, GateError> {
-        let archive = Mutex::new(Archive::new(options.store.connect()?));
+        let readers = readers::Readers::new(Archive::new(options.store.connect()?));
         let (shared, sequencer) = Sequencer::start(options)?;
         let (callers, waiters, config, providers) = Default::default();
         Ok(Self(Arc::new(Inner {
             shared,
-            archive,
+            readers,
             callers,
             waiters,
             vitals: vitals::Vitals::default(),
@@ -151,16 +152,6 @@ impl Gate {
     /// A speech target of that charter.
     pub fn speaker(&self, target: &str) -> Option<Arc<lychgate_core::Speaker>> {
         self.0.shared.rulebook.read().speakers.get(target).cloned()
-    }
-
-    /// Reads committed records, on a connection that does not hold up the sequencer.
-    pub async fn look_up<T: Send + 'static>(
-        &self,
-        look: impl FnOnce(&mut Archive) -> Result<T, GateError> + Send + 'static,
-    ) -> Result<T, GateError> {
-        let inner = self.0.clone();
-        let found = tokio::task::spawn_blocking(move || look(&mut inner.archive.lock()));
-        found.await.map_err(|_| GateError::Stopped)?
     }
 
     /// Runs `work` on the sequencer. Its result is delivered only once its batch is durable.

@@ -40,7 +40,11 @@ fn put(store: &mut dyn Store, changes: Changes) -> Result<(), StoreError> {
 
 fn append(store: &mut dyn Store, ids: std::ops::Range<u64>) {
     let keys = Vec::from_iter(ids.clone().map(|id| (id.to_le_bytes().into(), id)));
-    let order = |id| Order { target: ["é", "Z", "a"][id as usize % 3].into(), id, expires_at: id };
+    let order = |id| Order {
+        target: ["é", "Z", "a"][usize::try_from(id % 3).unwrap()].into(),
+        id,
+        expires_at: id,
+    };
     let (rows, orders) = (ids.clone().map(row).collect(), ids.map(order).collect());
     put(store, Changes { rows, keys, orders, ..Changes::value("name", "value") }).unwrap();
 }

@@ -31,7 +31,7 @@ impl Errand {
         let answer = answered.unwrap_or_else(|failure| {
             Err(wire::error(
                 INTERNAL_ERROR,
-                &format!("Lychgate: {failure}. Nothing was performed."),
+                &format!("Lychgate: {}. Nothing was performed.", failure.told()),
             ))
         });
         self.finish(answer, status).await;
