@@ -129,3 +129,23 @@ fn a_secret_in_a_file_stays_out_of_the_ledger() {
         assert!(!team.gate.ok(&["export", "-o", "-"]).contains(secret));
     }
 }
+
+#[test]
+fn a_secret_hides_only_its_own_files_diff_whatever_the_files_say() {
+    let rule = "deny contains \"marked\" if contains(input.action.args.diff, \"FORBIDDEN\")";
+    let team = Team::new(&api(&mock().0), &format!("{POLICY}{rule}"));
+    team.laptop.write("gone", SECRET);
+    team.laptop.write("settings", &format!("-- a/x\t644\nkey = {SECRET}\n"));
+    team.laptop.write("bad", "-- a/settings\t644\n");
+    let printed = team.ok(
+        r"sed -i '1c++ b/x' settings; rm gone; printf '++ b/settings\t644\nFORBIDDEN\n' > bad; echo é > good",
+    );
+    assert!(printed.contains("denied: marked"), "{printed}");
+    assert!(team.laptop.read("bad").starts_with("--") && team.laptop.read("good") == "é\n");
+    let log = team.gate.list(&["log", "--where", "target=changes"]);
+    let args = &log.iter().find(|line| line["verdict"] == "allow").unwrap()["args"];
+    assert_eq!(args["diff_omits"], json!(["settings"]));
+    assert!(args["diff"].as_str().unwrap().ends_with("\n+é\n"), "{args}");
+    assert!(!team.gate.ok(&["export", "-o", "-"]).contains(SECRET));
+    team.gate.verified(&[]);
+}

@@ -15,6 +15,7 @@ use super::repository::{Part, top};
 use super::side::{Form, Stamp};
 use super::stage::{Stage, State};
 use super::store::{Change, Packs};
+use crate::remote::Section;
 
 const DIFF_BYTES_MAX: usize = 1 << 20;
 
@@ -148,6 +149,18 @@ impl Account {
             "paths": paths, "added": added, "modified": modified, "deleted": deleted, "moved": moved, "links": links,
             "runs_code": BTreeMap::from_iter(runs_code), "refs": Vec::from_iter(refs), "diff": diff, "diff_omits": omitted,
         })
+    }
+
+    /// The same for a gate elsewhere, which has yet to take its own secrets out of the diff.
+    pub fn args_with_sections(&self, chosen: &[usize]) -> Value {
+        let items = chosen.iter().filter_map(|number| self.items.get(*number));
+        let sections = items.filter_map(|Item { change, diff, .. }| {
+            let path = change.new.map(|_| shown(&change.path));
+            Some(Section { bytes: diff.text.as_ref()?.len(), path })
+        });
+        let (mut args, sections) = (self.args(chosen), json!(Vec::from_iter(sections)));
+        args.as_object_mut().map(|args| args.insert(Section::ARGUMENT.into(), sections));
+        args
     }
 
     /// Call this once those items have been applied.

@@ -209,8 +209,12 @@ impl Clerk {
         let leaks = |text: &[u8]| self.changes.judge.leaks(text);
         let account =
             Account::new(stage, captured.changes, &danger, &mut self.store.packs(), &leaks)?;
+        let args = |chosen: &[usize]| match caller {
+            Proposer::Here(..) => account.args(chosen),
+            Proposer::Remote(_) => account.args_with_sections(chosen),
+        };
         let foresee = |chosen: &[usize]| {
-            self.wait(caller.foresee(operation, proposal(operation, &account.args(chosen))))
+            self.wait(caller.foresee(operation, proposal(operation, &args(chosen))))
         };
         let mut has_conflict = false;
         for chosen in split(&account.items, foresee)? {
@@ -221,7 +225,7 @@ impl Clerk {
                 name: fresh_name(),
                 owner: stage.state.owner.clone(),
                 operation: operation.into(),
-                args: account.args(&chosen).to_string(),
+                args: args(&chosen).to_string(),
                 nonce: 0,
                 decision: 0,
                 changes: items.iter().map(|item| item.change.clone()).collect(),

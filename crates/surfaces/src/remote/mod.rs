@@ -7,6 +7,7 @@
 
 mod host;
 mod link;
+mod redaction;
 mod steward;
 mod wire;
 
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use self::host::{Host, HostedRun};
 pub(crate) use self::host::{Release, Ruled};
 pub use self::link::{Link, PROTOCOL, To, keep_alive};
+pub(crate) use self::redaction::Section;
 pub use self::steward::serve_host;
 pub(crate) use self::wire::Standing;
 

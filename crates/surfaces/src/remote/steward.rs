@@ -8,15 +8,16 @@ use lychgate_core::{Charter, Digest, Drift, Id, Intent, Kind, Outcome, Proposal,
 use lychgate_gate::{
     Abandoned, Called, Caller, GateError, Memory, NewRun, Pass, Permit, Story, Surface, Token, Wait,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::RemoteError;
+use super::redaction::without_secrets;
 use super::wire::{Action, Answer, Ask, Deed, Standing, receive, send, subject};
-use crate::enclosure::{Bounds, Briefing, SECRET_IN_COMMAND};
-use crate::http::{Lines, Proxy};
+use crate::enclosure::{Bounds, Briefing};
+use crate::http::Proxy;
 
 /// For the next question to arrive whole.
 const ASK_TIME_MAX: Duration = Duration::from_secs(120);
@@ -94,7 +95,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Steward<'_, S> {
             Ask::Foresee(action) => {
                 let (caller, lines) =
                     (self.own_run(&action).await?, self.proxy.lines(&gate.charter()));
-                match self.proposal(&action).and_then(|intent| without_secrets(intent, &lines)) {
+                let leaks = |bytes: &[u8]| lines.leaks(bytes);
+                match self.proposal(&action).and_then(|intent| without_secrets(intent, leaks)) {
                     Ok(intent) => {
                         let (verdict, reason, rules) = gate.foresee(&caller, intent).await?;
                         Answer::Forecast(verdict, reason, rules)
@@ -193,7 +195,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Surface for Errand<'_, S> {
             return (Err(Malformed::new(fault, b"")), None);
         }
         let lines = self.steward.proxy.lines(charter);
-        (proposal.and_then(|intent| without_secrets(intent, &lines)), None)
+        (proposal.and_then(|intent| without_secrets(intent, |bytes| lines.leaks(bytes))), None)
     }
 
     async fn perform(&self, permit: Permit) -> (Outcome, ()) {
@@ -208,22 +210,5 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Surface for Errand<'_, S> {
             Some(Ask::Outcome(outcome)) => (outcome, ()),
             _ => (Outcome::Unknown, ()),
         }
-    }
-}
-
-/// A host does not know the gate's secrets, so it is here that they are kept out of the ledger.
-fn without_secrets(intent: Intent, lines: &Lines) -> Proposal {
-    let leaks = |args: &Value| lines.leaks(&airlock::to_bytes(args));
-    if !leaks(intent.args()) {
-        return Ok(intent);
-    }
-    let mut args = intent.args().clone();
-    if let Some((paths, args)) = intent.args().get("paths").zip(args.as_object_mut()) {
-        args.extend([("diff".into(), json!("")), ("diff_omits".into(), paths.clone())]);
-    }
-    match (leaks(&args), intent.target()) {
-        (false, _) => Ok(intent.with_args(args)),
-        (true, SandboxGrants::TARGET) => Err(Malformed::new(SECRET_IN_COMMAND, b"")),
-        (true, _) => Err(Malformed::new("a path holds a secret's real value", b"")),
     }
 }
