@@ -48,10 +48,13 @@ pub async fn serve(
     let state = Arc::new(Doors { mcp: Front::new(surfaces.clone()), surfaces: surfaces.clone() });
     let load = Arc::new(Load::new(options.limits));
     let monitor = Monitor::new(surfaces.gate.clone(), load.clone());
+    let inside = crate::agent_door().fallback(async || Failure::no_route());
+    let inside = inside.with_state(state.clone());
+    let tunnels = Arc::new(hall(vec![Door::Agent], inside, &surfaces, &options, load.clone()));
     let (closing, mut doors, mut helpers) =
         (CancellationToken::new(), JoinSet::new(), JoinSet::new());
     for entrance in entrances {
-        let router = entrance.router(&state, &options, Some(&monitor))?;
+        let router = entrance.router(&state, &options, Some(&monitor), Some(&tunnels))?;
         let hall = entrance.hall(router, &surfaces, &options, load.clone())?;
         if entrance.is_monitor() {
             // It answers probes for as long as the doors take to close.
@@ -91,7 +94,8 @@ pub async fn serve(
 pub async fn serve_agent_door(listener: TcpListener, surfaces: Surfaces) -> io::Result<()> {
     let state = Arc::new(Doors { mcp: Front::new(surfaces.clone()), surfaces: surfaces.clone() });
     let (entrance, options) = (Entrance { listener, doors: vec![Door::Agent] }, Options::default());
-    let (router, load) = (entrance.router(&state, &options, None)?, Load::new(options.limits));
+    let (router, load) =
+        (entrance.router(&state, &options, None, None)?, Load::new(options.limits));
     entrance
         .hall(router, &surfaces, &options, load.into())?
         .listen(entrance.listener, pending())
@@ -110,12 +114,12 @@ impl Entrance {
         state: &Arc<Doors>,
         options: &Options,
         monitor: Option<&Arc<Monitor>>,
+        tunnels: Option<&Arc<Hall>>,
     ) -> io::Result<Router> {
         let mut router = routes(&self.doors);
-        // A sandbox's own door has no monitor, and no use for a tunnel.
-        if self.doors.contains(&Door::Agent) && monitor.is_some() {
+        if let Some(tunnels) = tunnels.filter(|_| self.doors.contains(&Door::Agent)) {
             lychgate_surfaces::remote::keep_alive(&self.listener)?;
-            router = router.merge(crate::tunnel::routes());
+            router = router.merge(crate::tunnel::routes(tunnels.clone()));
         }
         if self.doors.contains(&Door::People) {
             let console =
@@ -137,18 +141,30 @@ impl Entrance {
         load: Arc<Load>,
     ) -> io::Result<Hall> {
         let certificate = options.certificate.clone().filter(|_| !self.is_monitor());
-        let gate = surfaces.gate.clone();
-        Ok(Hall {
-            doors: self.doors.clone(),
-            tls: certificate.map(Certificate::acceptor).transpose().map_err(io::Error::other)?,
-            tracer: options.tracer.clone(),
-            settle: Box::new(move || {
-                let gate = gate.clone();
-                Box::pin(async move { drop(gate.read(|_, _| ()).await) })
-            }),
-            roster: Default::default(),
-            router,
-            load,
-        })
+        let tls = certificate.map(Certificate::acceptor).transpose().map_err(io::Error::other)?;
+        Ok(Hall { tls, ..hall(self.doors.clone(), router, surfaces, options, load) })
+    }
+}
+
+/// One that speaks plain HTTP.
+fn hall(
+    doors: Vec<Door>,
+    router: Router,
+    surfaces: &Surfaces,
+    options: &Options,
+    load: Arc<Load>,
+) -> Hall {
+    let gate = surfaces.gate.clone();
+    Hall {
+        tls: None,
+        tracer: options.tracer.clone(),
+        settle: Box::new(move || {
+            let gate = gate.clone();
+            Box::pin(async move { drop(gate.read(|_, _| ()).await) })
+        }),
+        roster: Default::default(),
+        doors,
+        router,
+        load,
     }
 }

@@ -8,27 +8,28 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use hyper_util::rt::TokioIo;
-use hyper_util::service::TowerToHyperService;
 use lychgate_gate::{Caller, Pass};
 use lychgate_surfaces::enclosure::Briefing;
-use lychgate_surfaces::mcp::serve_stdio;
+use lychgate_surfaces::mcp::serve_stdio_within;
+use lychgate_surfaces::metered::Room;
 use lychgate_surfaces::remote::{PROTOCOL, To, serve_host};
 use tokio::io::DuplexStream;
 
 use crate::http::{self, Failure};
+use crate::listen::{Hall, serve_tunnel};
 use crate::{Doors, State};
 
 const CHUNK_BYTES: usize = 64 << 10;
 
-/// A sandbox has none of these.
-pub fn routes() -> Router<Arc<Doors>> {
+/// A sandbox has none of these. `hall` has the paths and the limits for what is inside a tunnel.
+pub fn routes(hall: Arc<Hall>) -> Router<Arc<Doors>> {
     Router::new()
-        .route("/v1/tunnel", get(open))
+        .route("/v1/tunnel", get(move |doors, request| open(doors, hall.clone(), request)))
         .route("/v1/proxy/ca.pem", get(certificate))
         .route("/v1/proxy/env", get(variables))
 }
 
-async fn open(doors: State, mut request: Request) -> Result<Response, Failure> {
+async fn open(doors: State, hall: Arc<Hall>, mut request: Request) -> Result<Response, Failure> {
     let (gate, proxy) = (&doors.surfaces.gate, doors.surfaces.enclosure.proxy.clone());
     let pass = http::pass(gate, request.headers()).await?;
     let to = request.uri().query().and_then(To::parse).ok_or_else(|| {
@@ -47,7 +48,8 @@ async fn open(doors: State, mut request: Request) -> Result<Response, Failure> {
             gate.reach_of_application(host).await?;
             tokio::spawn(async move {
                 let _seat = seat;
-                serve_host(&proxy, host, TokioIo::new(upgraded.await.ok()?)).await
+                serve_host(&proxy, host, hall.load.clone(), TokioIo::new(upgraded.await.ok()?))
+                    .await
             });
         }
         // INVARIANT: the gate or a host writes the arguments of a launch or a change. An agent may not.
@@ -58,7 +60,7 @@ async fn open(doors: State, mut request: Request) -> Result<Response, Failure> {
             let guest = proxy.guests.admit(gate, caller).await?;
             tokio::spawn(async move {
                 let (caller, stream) = guest.attend(TokioIo::new(upgraded.await.ok()?));
-                serve_agent(doors.0, caller, to, stream).await
+                serve_agent(doors.0, hall, caller, to, stream).await
             });
         }
     }
@@ -68,6 +70,7 @@ async fn open(doors: State, mut request: Request) -> Result<Response, Failure> {
 
 async fn serve_agent(
     doors: Arc<Doors>,
+    hall: Arc<Hall>,
     caller: Caller,
     to: To,
     stream: DuplexStream,
@@ -86,21 +89,18 @@ async fn serve_agent(
                     () = proxy.guests.closing() => {}
                 }
             };
-            tokio::join!(serve_stdio(&doors.surfaces, &caller, requests, output), until_closing)
-                .0
-                .ok()
+            let room: Arc<dyn Room> = hall.load.clone();
+            let session =
+                serve_stdio_within(Some(room), &doors.surfaces, &caller, requests, output);
+            let mut session = std::pin::pin!(session);
+            tokio::select! {
+                served = &mut session => served.ok(),
+                () = until_closing => session.await.ok(),
+            }
         }
         To::Door => {
-            let router = crate::agent_door().fallback(async || Failure::no_route());
-            let service = TowerToHyperService::new(router.with_state::<()>(doors));
-            let server = hyper::server::conn::http1::Builder::new();
-            let mut connection =
-                std::pin::pin!(server.serve_connection(TokioIo::new(stream), service));
-            tokio::select! {
-                served = &mut connection => return served.ok(),
-                () = proxy.guests.closing() => connection.as_mut().graceful_shutdown(),
-            }
-            connection.await.ok()
+            serve_tunnel(stream, hall, proxy.guests.closing()).await;
+            Some(())
         }
         To::Host => None,
     }

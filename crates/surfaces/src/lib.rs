@@ -7,6 +7,7 @@ pub mod git;
 pub mod http;
 pub mod mcp;
 pub mod memory;
+pub mod metered;
 pub mod notify;
 mod paths;
 pub mod remote;

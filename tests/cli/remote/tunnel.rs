@@ -123,3 +123,40 @@ fn a_host_is_told_nothing_of_the_policy_or_of_targets_beyond_its_reach() {
         "{told}"
     );
 }
+
+#[test]
+fn a_message_in_any_tunnel_has_the_agent_doors_room_and_time() {
+    const LARGE: usize = 700 << 10;
+    let team = Team::new("", POLICY);
+    let limits = ["--max-buffered-mib", "1", "--read-timeout", "2s"];
+    let serve = [&["serve", "--listen", "127.0.0.1:0"][..], &limits].concat();
+    let (server, agent) = (Server::start(team.gate.command(&serve)), team.gate.token("bot"));
+    let padded = |text: &str| format!("{}{text}", " ".repeat(LARGE - text.len())).into_bytes();
+    let head = format!(
+        "POST /v1/intents HTTP/1.1\r\nauthorization: Bearer {agent}\r\ncontent-length: {LARGE}\r\n\r\n"
+    );
+    let length = u32::try_from(LARGE).unwrap().to_be_bytes();
+    for (to, token, message, answer) in [
+        ("door", &agent, [head.as_bytes(), &padded("{}")].concat(), "\"verdict\""),
+        ("mcp", &agent, padded("{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"ping\"}\n"), "result"),
+        ("host", &team.token, [&length[..], &padded("\"brief\"")].concat(), "root"),
+    ] {
+        let send = |bytes: &[u8]| {
+            let mut stream = Tunnel::open(&server, to, token).ok().unwrap().0;
+            let _ = stream.write_all(bytes);
+            stream
+        };
+        let is_answered = |mut stream: TcpStream| {
+            let mut heard = [0; 4_096];
+            let count = stream.read(&mut heard).unwrap_or_default();
+            String::from_utf8_lossy(&heard[..count]).contains(answer)
+        };
+        let mut unfinished = send(&message[..message.len() - 1]);
+        std::thread::sleep(Duration::from_millis(500));
+        assert!(!is_answered(send(&message)), "{to}");
+        unfinished.read_to_end(&mut Vec::new()).unwrap();
+        for _ in 0..2 {
+            eventually(|| is_answered(send(&message)).then_some(()));
+        }
+    }
+}

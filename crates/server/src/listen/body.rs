@@ -8,12 +8,10 @@ use std::task::{Context, Poll, ready};
 use axum::body::{Body, Bytes, HttpBody};
 use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
+use lychgate_surfaces::metered::FREE_BYTES;
 
 use super::Seat;
 use crate::Door;
-
-/// So much of each body is not counted, so that large ones keep out no refusal or common proposal.
-const FREE_BYTES: usize = 16 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unread {

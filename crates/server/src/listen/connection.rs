@@ -9,14 +9,14 @@ use std::task::{Context, Poll};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
-use super::{Seat, exchange};
+use super::{Hall, Seat, exchange};
 
 /// Also the largest head of a request.
 const BUFFER_BYTES_MAX: usize = 64 << 10;
@@ -44,7 +44,22 @@ pub async fn serve(stream: TcpStream, seat: Arc<Seat>, mut dismissed: oneshot::R
             () = &mut stalled => return,
         },
     };
-    let socket = TokioIo::new(Socket { stream, _seat: seat.clone() });
+    converse(Socket { stream, _seat: seat.clone() }, &seat, stalled, dismissed).await;
+}
+
+/// Serves the requests inside a tunnel, under the same limits as any others.
+pub async fn serve_tunnel(stream: DuplexStream, hall: Arc<Hall>, dismissed: impl Future) {
+    let seat = Seat::in_tunnel(hall);
+    converse(stream, &seat, pin!(stalled(&seat)), pin!(dismissed)).await;
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    seat: &Arc<Seat>,
+    mut stalled: impl Future<Output = ()> + Unpin,
+    mut dismissed: impl Future + Unpin,
+) {
+    let socket = TokioIo::new(stream);
     let service = service_fn(|request| exchange::answer(seat.clone(), request));
     let connection =
         http1::Builder::new().max_buf_size(BUFFER_BYTES_MAX).serve_connection(socket, service);

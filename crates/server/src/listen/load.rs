@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use lychgate_surfaces::metered::Room;
 
 use crate::Door;
 use crate::door::ByDoor;
@@ -88,6 +89,25 @@ impl Load {
             micros: AtomicU64::new(0),
         });
         Self { limits, doors, crowded_out: AtomicU64::new(0), too_slow: AtomicU64::new(0) }
+    }
+}
+
+/// Tunnels are the agent door's.
+impl Room for Load {
+    fn take(&self, bytes: usize) -> bool {
+        self.doors.at(Door::Agent).body_bytes.take(bytes)
+    }
+
+    fn give_back(&self, bytes: usize) {
+        self.doors.at(Door::Agent).body_bytes.give_back(bytes);
+    }
+
+    fn read_timeout(&self) -> Duration {
+        self.limits.read_timeout
+    }
+
+    fn count_too_slow(&self) {
+        self.too_slow.fetch_add(1, Relaxed);
     }
 }
 

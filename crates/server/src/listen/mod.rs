@@ -22,6 +22,7 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 pub use self::body::Unread;
+pub use self::connection::serve_tunnel;
 pub use self::load::{Allowance, DoorLoad, Limits, Load};
 use self::seat::{Roster, Seat};
 pub use self::tls::{Certificate, CertificateError};

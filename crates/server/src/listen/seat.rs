@@ -22,7 +22,8 @@ pub struct Roster {
 pub struct Seat {
     pub hall: Arc<Hall>,
     pub progress: Progress,
-    id: u64,
+    /// Its number in the roster. A tunnel has none, since the connection around it is counted.
+    id: Option<u64>,
     door: OnceLock<Door>,
     body_bytes: ByDoor<AtomicUsize>,
 }
@@ -56,7 +57,12 @@ impl Seat {
         roster.lobby.insert(id, dismiss);
         drop(roster);
         let (progress, door, body_bytes) = Default::default();
-        (Arc::new(Self { hall, progress, id, door, body_bytes }), dismissed)
+        (Arc::new(Self { hall, progress, id: Some(id), door, body_bytes }), dismissed)
+    }
+
+    pub fn in_tunnel(hall: Arc<Hall>) -> Arc<Self> {
+        let (progress, body_bytes) = Default::default();
+        Arc::new(Self { hall, progress, id: None, door: Door::Agent.into(), body_bytes })
     }
 
     pub fn is_seated(&self) -> bool {
@@ -68,7 +74,7 @@ impl Seat {
         if !self.is_seated() && self.load(door).connections.take(1) {
             self.door.get_or_init(|| door);
             let roster = &mut *self.hall.roster.lock();
-            roster.seated.extend(roster.lobby.remove_entry(&self.id));
+            roster.seated.extend(self.id.and_then(|id| roster.lobby.remove_entry(&id)));
         }
         self.is_seated()
     }
@@ -96,11 +102,12 @@ impl Seat {
 impl Drop for Seat {
     fn drop(&mut self) {
         Door::ALL.into_iter().for_each(|door| self.release_bytes(door));
+        let Some(id) = self.id else { return };
         if let Some(door) = self.door.get() {
             self.load(*door).connections.give_back(1);
         }
         let mut roster = self.hall.roster.lock();
-        roster.lobby.remove(&self.id);
-        roster.seated.remove(&self.id);
+        roster.lobby.remove(&id);
+        roster.seated.remove(&id);
     }
 }

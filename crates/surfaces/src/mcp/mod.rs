@@ -15,7 +15,7 @@ mod standing;
 mod wire;
 mod wishes;
 
-pub use client::{Front, Out, Replies, serve_stdio};
+pub use client::{Front, Out, Replies, serve_stdio, serve_stdio_within};
 pub use headers::SESSION;
 pub use relay::Party;
 pub(crate) use relay::Relay;

@@ -9,7 +9,7 @@ use lychgate_gate::{
     Abandoned, Called, Caller, GateError, Memory, NewRun, Pass, Permit, Story, Surface, Token, Wait,
 };
 use serde_json::json;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadHalf, WriteHalf};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
@@ -18,6 +18,7 @@ use super::redaction::without_secrets;
 use super::wire::{Action, Answer, Ask, Deed, Standing, receive, send, subject};
 use crate::enclosure::{Bounds, Briefing};
 use crate::http::Proxy;
+use crate::metered::{Charge, Metered, Room};
 
 /// For the next question to arrive whole.
 const ASK_TIME_MAX: Duration = Duration::from_secs(120);
@@ -27,7 +28,8 @@ struct Steward<'a, S> {
     proxy: &'a Proxy,
     /// The host's delegation.
     host: Id,
-    stream: Mutex<S>,
+    input: Mutex<Metered<ReadHalf<S>>>,
+    output: Mutex<WriteHalf<S>>,
 }
 
 /// One action on its way through the pipeline.
@@ -41,11 +43,14 @@ struct Errand<'a, S> {
 pub async fn serve_host(
     proxy: &Proxy,
     host: Id,
+    room: Arc<dyn Room>,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send,
 ) -> Option<()> {
-    let steward = Steward { proxy, host, stream: Mutex::new(stream) };
+    let (input, output) = tokio::io::split(stream);
+    let input = Metered::new(input, Some(room)).into();
+    let steward = Steward { proxy, host, input, output: output.into() };
     loop {
-        let ask = tokio::select! {
+        let (ask, _charge) = tokio::select! {
             ask = timeout(ASK_TIME_MAX, steward.hear()) => ask.ok()??,
             () = proxy.guests.closing() => return None,
         };
@@ -86,7 +91,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Steward<'_, S> {
                 };
                 // A host that waits says nothing, so anything that is read means that it has gone.
                 let gone = async {
-                    let _ = self.stream.lock().await.read_u8().await;
+                    let _ = self.input.lock().await.read_u8().await;
                     Abandoned::Left
                 };
                 let errand = Errand { steward: self, bounds };
@@ -173,12 +178,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Steward<'_, S> {
         Intent::new(target, operation, Some(args), bytes)
     }
 
-    async fn hear(&self) -> Option<Ask> {
-        receive(&mut *self.stream.lock().await).await.ok()
+    async fn hear(&self) -> Option<(Ask, Charge)> {
+        let input = &mut *self.input.lock().await;
+        Some((receive(input).await.ok()?, input.end_message()))
     }
 
     async fn say(&self, answer: &Answer) -> Option<()> {
-        send(&mut *self.stream.lock().await, answer).await.ok()
+        send(&mut *self.output.lock().await, answer).await.ok()
     }
 }
 
@@ -200,14 +206,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Surface for Errand<'_, S> {
 
     async fn perform(&self, permit: Permit) -> (Outcome, ()) {
         let offer = async { self.steward.say(&Answer::Offer).await.and(self.steward.hear().await) };
-        let is_wanted = matches!(timeout(ASK_TIME_MAX, offer).await, Ok(Some(Ask::Redeem)));
+        let is_wanted = matches!(timeout(ASK_TIME_MAX, offer).await, Ok(Some((Ask::Redeem, _))));
         let Some(action) = permit.redeem().filter(|_| is_wanted) else {
             return (Outcome::Failed, ());
         };
         let released =
             Answer::Released { decision: action.decision, subject: subject(&action.intent) };
         match self.steward.say(&released).await.and(self.steward.hear().await) {
-            Some(Ask::Outcome(outcome)) => (outcome, ()),
+            Some((Ask::Outcome(outcome), _)) => (outcome, ()),
             _ => (Outcome::Unknown, ()),
         }
     }

@@ -15,7 +15,7 @@ mod tools;
 
 pub use errand::Errand;
 pub use front::{Front, Replies};
-pub use stdio::serve_stdio;
+pub use stdio::{serve_stdio, serve_stdio_within};
 
 /// A message for a client.
 pub enum Out {

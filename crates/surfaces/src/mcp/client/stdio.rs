@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::Arc;
 
-use lychgate_core::airlock::PROPOSAL_BYTES_MAX;
+use lychgate_core::airlock::{self, PROPOSAL_BYTES_MAX};
 use lychgate_gate::Caller;
+use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -15,15 +16,29 @@ use super::session::{Carrier, Session};
 use crate::Surfaces;
 use crate::mcp::lines;
 use crate::mcp::wishes::Abilities;
+use crate::metered::{Metered, Room};
 
 /// Past this many unanswered requests, no more are read until one is done.
 const REQUESTS_MAX: usize = 256;
+/// JSON-RPC's code for a fault of the server's own.
+const SERVER_ERROR: i32 = -32_000;
 
 /// Ends the session however its input ends.
 struct Ending(Arc<Session>);
 
 /// Serves until the input ends and every request has its answer.
 pub async fn serve_stdio(
+    surfaces: &Surfaces,
+    caller: &Caller,
+    input: impl AsyncRead + Unpin,
+    output: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    serve_stdio_within(None, surfaces, caller, input, output).await
+}
+
+/// The same, with each message counted against `room` until it has its answer.
+pub async fn serve_stdio_within(
+    room: Option<Arc<dyn Room>>,
     surfaces: &Surfaces,
     caller: &Caller,
     input: impl AsyncRead + Unpin,
@@ -37,9 +52,15 @@ pub async fn serve_stdio(
     ));
     let (outlet, mut outs) = mpsc::channel(REQUESTS_MAX);
     let read = async move {
-        let (mut input, mut requests) = (BufReader::with_capacity(1 << 16, input), JoinSet::new());
+        let mut input = BufReader::with_capacity(1 << 16, Metered::new(input, room));
+        let mut requests = JoinSet::new();
         let _standing = JoinSet::from_iter([session.0.stand(outlet.clone())]);
-        while let Some(line) = lines::next(&mut input, PROPOSAL_BYTES_MAX).await? {
+        let ended = loop {
+            let line = match lines::next(&mut input, PROPOSAL_BYTES_MAX).await {
+                Ok(Some(line)) => line,
+                ended => break ended.map(drop),
+            };
+            let charge = input.get_mut().end_message();
             let bytes = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
             let message = Reader { bytes, headers: None, charter: &surfaces.gate.charter() }.read();
             let Some(received) = session.0.receive(message, &outlet) else { continue };
@@ -47,11 +68,19 @@ pub async fn serve_stdio(
             if requests.len() >= REQUESTS_MAX {
                 requests.join_next().await;
             }
-            requests.spawn(received.work);
+            requests.spawn(async move {
+                let _charge = charge;
+                received.work.await
+            });
+        };
+        drop((session, input));
+        if let Err(error) = &ended {
+            let error = json!({ "code": SERVER_ERROR, "message": format!("Lychgate: {error}") });
+            let reply = json!({ "jsonrpc": "2.0", "id": null, "error": error });
+            let _ = outlet.send(Out::Note(airlock::to_bytes(&reply))).await;
         }
-        drop(session);
         requests.join_all().await;
-        Ok(())
+        ended
     };
     let write = async move {
         while let Some(Out::Note(mut line) | Out::Last(_, mut line)) = outs.recv().await {
