@@ -189,3 +189,26 @@ fn once_the_gate_has_gone_the_agent_reaches_nothing_and_its_changes_wait() {
     assert_eq!(team.laptop.read("file"), "late\n");
     team.gate.verified(&[]);
 }
+
+#[test]
+fn a_secret_in_a_closed_folder_stops_the_launch_only_in_the_workspace() {
+    use std::os::unix::fs::PermissionsExt;
+    for (path, starts) in [("~/closed/key", true), ("closed/key", false)] {
+        let team = Team::new(
+            &api("127.0.0.1:1").replace("env = 'TOKEN'", &format!("file = '{path}'")),
+            OPEN,
+        );
+        let closed = if starts {
+            team.laptop.outside("person/closed").into()
+        } else {
+            team.laptop.folder.join("closed")
+        };
+        std::fs::create_dir(&closed).unwrap();
+        let set_mode = |mode| std::fs::set_permissions(&closed, PermissionsExt::from_mode(mode));
+        set_mode(0o000).unwrap();
+        let output = team.agent("true").output().unwrap();
+        set_mode(0o700).unwrap();
+        // No folder is closed to root.
+        said(output, starts || rustix::process::geteuid().is_root());
+    }
+}

@@ -2,6 +2,7 @@
 //! sent to another machine.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lychgate_core::{Charter, Digest, Kind, SandboxGrants, SecretSource, airlock};
@@ -52,6 +53,10 @@ impl Bounds {
             }
         }
         bounds
+    }
+
+    pub fn secret_paths(&self, project: &Path) -> impl Iterator<Item = PathBuf> {
+        self.secret_files.iter().map(move |path| crate::host_path(project, path))
     }
 
     pub fn digest(&self) -> Digest {

@@ -1,9 +1,10 @@
 //! Where on the host an occupant's things lie.
 
-use std::path::PathBuf;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 
 use lychgate_core::SandboxGrants;
-use lychgate_sandbox::{Layout, Staged, find_program};
+use lychgate_sandbox::{Layout, Staged, find_program, outside_repository};
 
 use super::{Bounds, Occupant, Premises, Role};
 use crate::host_path;
@@ -23,15 +24,20 @@ pub fn layout(
         }
         Role::Agent | Role::Server { .. } => premises.staged.clone(),
     };
-    let mut secret: Vec<_> = premises
-        .secret
-        .iter()
-        .cloned()
-        .chain(bounds.secret_files.iter().map(|path| host_path(&workspace, path)))
-        .collect();
+    let granted = Vec::from_iter(grants.read.iter().map(|path| host_path(&workspace, path)));
+    // A folder that cannot be searched hides what is in it, unless the occupant is given it.
+    let is_out_of_reach = |path: &PathBuf| {
+        closed_folder(path).is_some_and(|folder| {
+            let repository = outside_repository(&workspace).ok().flatten();
+            let mut given =
+                [&workspace, &private_home].into_iter().chain(&repository).chain(&granted);
+            !given.any(|given| given.canonicalize().is_ok_and(|real| folder.starts_with(real)))
+        })
+    };
+    let mut secret = premises.secret.clone();
+    secret.extend(bounds.secret_paths(&workspace).filter(|path| !is_out_of_reach(path)));
     // A stage leaves these out at any depth. A live workspace is not walked.
     if staged.is_none() {
-        let granted = Vec::from_iter(grants.read.iter().map(|path| host_path(&workspace, path)));
         let files = workspace.read_dir()?.flatten().map(|entry| entry.path());
         secret.extend(files.filter(|path| {
             crate::files::is_environment_file(path) && path.is_file() && !granted.contains(path)
@@ -51,7 +57,7 @@ pub fn layout(
     });
     Ok(Layout {
         protected: premises.protected.iter().cloned().chain(roots).collect(),
-        read: grants.read.iter().map(|path| host_path(&workspace, path)).collect(),
+        read: granted,
         programs: program.into_iter().chain(scripts).collect(),
         workspace,
         private_home,
@@ -59,4 +65,15 @@ pub fn layout(
         staged,
         discards_copy: matches!(occupant.role, Role::Command(_)),
     })
+}
+
+/// The real folder on the way to `path` that this user may not search.
+fn closed_folder(path: &Path) -> Option<PathBuf> {
+    path.canonicalize().err().filter(|error| error.kind() == ErrorKind::PermissionDenied)?;
+    let (next, folder) =
+        path.ancestors().find_map(|next| Some((next, next.parent()?.canonicalize().ok()?)))?;
+    match next.read_link() {
+        Ok(target) => closed_folder(&folder.join(target).join(path.strip_prefix(next).ok()?)),
+        Err(_) => Some(folder),
+    }
 }
