@@ -44,7 +44,7 @@ enum Place {
 impl Reach {
     pub async fn desk(&self) -> Result<Desk> {
         let home = Home::find()?;
-        let desk = match &self.server {
+        let desk = match self.server.as_ref().filter(|server| !server.is_empty()) {
             None => Desk::here(&home, Project::find()?.ledger(&home)?, self.key.clone()).await?,
             Some(url) => {
                 let remote = Remote::new(url)?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lychgate_core::Millis;
+use lychgate_surfaces::remote::advice;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use ureq::http::Uri;
@@ -13,6 +14,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use crate::fail::{Result, fail};
 
 const REPLY_BYTES_MAX: u64 = 1 << 30;
+const NO_SUCH_PATH: (&str, &str) = ("not-found", "there is no such path");
 const ALLOW_PLAIN_HTTP: &str = "LYCHGATE_ALLOW_PLAIN_HTTP";
 
 pub struct Remote {
@@ -59,11 +61,8 @@ impl Remote {
         }
         let unusable = |why: &dyn std::fmt::Display| {
             let why = why.to_string();
-            let help = if why.contains("UnknownIssuer") {
-                "to trust a private authority, set SSL_CERT_FILE to its certificate"
-            } else {
-                "check the address, and that `lychgate serve` runs there"
-            };
+            let help =
+                advice(&why).unwrap_or("check the address, and that `lychgate serve` runs there");
             fail("server", format!("no usable answer from {}: {why}", self.url), help)
         };
         let mut response = response.map_err(|error| unusable(&error))?;
@@ -78,6 +77,11 @@ impl Remote {
         }
         let Failure { code, error, help } =
             serde_json::from_slice(&body).map_err(|_| unusable(&response.status()))?;
+        if (&*code, &*error) == NO_SUCH_PATH {
+            let help =
+                "give `--server` the address that `lychgate serve` has for `--people-listen`";
+            return Err(fail("wrong-door", format!("{} is not the people's door", self.url), help));
+        }
         Err(fail(&lychgate_core::Visible(&code).to_string(), error, help))
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use lychgate_core::{
-    Act, Approval, Decision, Grant, GrantTerms, Id, Millis, Payload, Reason, Rejection, Verdict,
-    Witnessing,
+    Act, Approval, Decision, Grant, GrantTerms, Id, Millis, Payload, Reason, Rejection,
+    SandboxGrants, Verdict, Witnessing,
 };
 use lychgate_gate::{Clock, Entry, Pending, Query, SystemClock};
 use lychgate_server::Submitted;
@@ -21,6 +21,9 @@ use crate::signing::Signing;
 
 const GRANT_MS_DEFAULT: Millis = 3_600_000;
 const GRANT_TIMES_DEFAULT: u64 = 100;
+const PROCEEDS: &str =
+    "It proceeds once: when its call is waiting or is sent again, or as an order.";
+const ARRIVES: &str = "It waits on the agent's machine, and arrives during a run in that workspace or on `lychgate changes apply` there.";
 
 #[derive(clap::Args)]
 pub struct Approve {
@@ -178,7 +181,12 @@ impl Item {
     ) -> Result {
         let act = Act::Approve(Approval { hold: self.entry.link(), witnessing, grant });
         let submitted = signing.enact(desk, act).await?;
-        submitted.iter().for_each(report);
+        let is_hosts_change = self.payload.proposal.as_ref().is_ok_and(|intent| {
+            intent.target() == SandboxGrants::CHANGES
+                && intent.args().get(SandboxGrants::ATTESTED_BY).is_some()
+        });
+        let next = if is_hosts_change { ARRIVES } else { PROCEEDS };
+        submitted.iter().for_each(|submitted| report_with(submitted, next));
         if submitted.is_some() && self.pending.hold.state.is_some() {
             out!(
                 "The gate first reads the state again, and the approval is void if that has changed."
@@ -205,7 +213,12 @@ pub fn grant_terms(item: &Item, length: Option<Length>, times: Option<u64>) -> G
 }
 
 /// Says what came of an approval. It is only an input, so that may not be an allow.
-pub fn report(Submitted { accepted, changes, .. }: &Submitted) {
+pub fn report(submitted: &Submitted) {
+    report_with(submitted, PROCEEDS);
+}
+
+/// `next` is said if the action would now be allowed, and has yet to be performed.
+fn report_with(Submitted { accepted, changes, .. }: &Submitted, next: &str) {
     out!(
         "Approved as record {0}; `lychgate revoke {0}` takes back what is unused.",
         accepted.record.id
@@ -219,12 +232,10 @@ pub fn report(Submitted { accepted, changes, .. }: &Submitted) {
         };
         out!("Decision {id}: {} ({}){again}", ruling.verdict, ruling.reason);
     }
-    show::changes::lines(changes).iter().for_each(|line| out!("{line}"));
+    show::changes::lines(changes, None).iter().for_each(|line| out!("{line}"));
     match accepted.now.filter(|_| accepted.decisions.is_empty() && changes.is_empty()) {
         None => {}
-        Some((Verdict::Allow, _)) => {
-            out!("It proceeds once: when its call is waiting or is sent again, or as an order.")
-        }
+        Some((Verdict::Allow, _)) => out!("{next}"),
         Some((_, Reason::NeedsApproval)) => out!(
             "It is still held: it needs another approver, the bearer's consent, or has a new cause."
         ),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use lychgate_core::Id;
 use lychgate_surfaces::files::Note;
 
-use super::run::remote::Outpost;
+use super::run::remote::{self, Outpost};
 use crate::fail::{Result, fail};
 use crate::home::Home;
 use crate::project::Project;
@@ -16,8 +16,8 @@ use crate::show::{self, Format};
 pub struct Changes {
     #[command(subcommand)]
     deed: Deed,
-    /// For this folder's runs under the gate at this address, with the token in LYCHGATE_TOKEN
-    #[arg(long, global = true, env = "LYCHGATE_SERVER", value_name = "URL")]
+    /// For this folder's runs under the gate at this address, with the token in LYCHGATE_TOKEN [env: LYCHGATE_SERVER]
+    #[arg(long, global = true, value_name = "URL")]
     server: Option<String>,
 }
 
@@ -69,8 +69,12 @@ struct Needless {
 
 impl Changes {
     pub async fn run(self) -> Result {
-        let changes = match self.server.filter(|server| !server.is_empty()) {
-            Some(server) => Outpost::connect(&server).await?.changes(),
+        let server = remote::server(self.server, None)?;
+        let changes = match &server {
+            Some(server) if matches!(self.deed, Deed::Apply { .. }) => {
+                Outpost::here(server)?.join().await?.changes()
+            }
+            Some(server) => Outpost::here(server)?.changes_even_if_away().await?,
             None => {
                 let (home, project) = (Home::find()?, Project::find()?);
                 let ledger = project.ledger(&home)?;
@@ -101,7 +105,7 @@ impl Changes {
             }
             Deed::Undo { id, .. } => changes.undo(id).await?,
         };
-        show::changes::lines(&notes).iter().for_each(|line| out!("{line}"));
+        show::changes::lines(&notes, server.as_deref()).iter().for_each(|line| out!("{line}"));
         require_no_problem(&notes)
     }
 }

@@ -89,7 +89,7 @@ impl Selection {
 
 impl Root {
     pub async fn run(self) -> Result {
-        if self.server.is_none() && !self.gate_keys {
+        if self.server.as_ref().is_none_or(String::is_empty) && !self.gate_keys {
             out!("{}", super::ledger()?.root()?);
             return Ok(());
         }

@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
 use tokio::io::AsyncWriteExt;
 
-use super::run::remote::link as link_to;
+use super::run::remote::{self, TOKEN};
 use super::serve::{DRAIN_TIME_MAX, stop_signal, surfaces};
 use super::{pair, pairs};
 use crate::fail::{Result, at, fail, system};
@@ -29,22 +29,34 @@ pub struct Mcp {
     /// An attribute of the run
     #[arg(long = "attribute", value_name = "NAME=VALUE", value_parser = pair)]
     attributes: Vec<(String, String)>,
-    /// Act in this token's run instead of opening one
-    #[arg(long, env = "LYCHGATE_TOKEN", hide_env_values = true, conflicts_with_all = ["agent", "task", "attributes"])]
+    /// Act in this token's run instead of opening one [env: LYCHGATE_TOKEN]
+    #[arg(long, conflicts_with_all = ["agent", "task", "attributes"])]
     token: Option<String>,
-    /// Join the gate at this address, with an agent's token in LYCHGATE_TOKEN
-    #[arg(long, env = "LYCHGATE_SERVER", value_name = "URL", conflicts_with_all = ["project", "agent", "task", "attributes"])]
+    /// Join the gate at this address, with an agent's token in LYCHGATE_TOKEN [env: LYCHGATE_SERVER]
+    #[arg(long, value_name = "URL", conflicts_with_all = ["project", "agent", "task", "attributes"])]
     server: Option<String>,
 }
 
 impl Mcp {
-    pub async fn run(self) -> Result {
+    pub async fn run(mut self) -> Result {
         if is_in_sandbox() {
             return join_the_gate().await.map_err(system);
         }
-        if let Some(server) = self.server.as_ref().filter(|server| !server.is_empty()) {
-            let link = self.token.map(|token| Link::new(server, &token)).transpose()?;
-            return join_from_afar(&link.map_or_else(|| link_to(server, "agent"), Ok)?).await;
+        let of_run = [
+            ("--agent", self.agent != LOCAL_AGENT),
+            ("--task", !self.task.is_empty()),
+            ("--attribute", !self.attributes.is_empty()),
+        ];
+        let of_run = of_run.into_iter().find_map(|(option, is_given)| is_given.then_some(option));
+        let local = self.project.as_ref().map(|_| "--project").or(of_run);
+        if let Some(server) = remote::server(self.server.take(), local)? {
+            let link = self.token.map(|token| Link::new(&server, &token)).transpose()?;
+            return join_from_afar(&link.map_or_else(|| remote::link(&server, "agent"), Ok)?).await;
+        }
+        self.token = self.token.or_else(|| remote::text_of(TOKEN));
+        if let Some(option) = of_run.filter(|_| self.token.is_some()) {
+            let error = format!("`{option}` is for a new run, and {TOKEN} names one already");
+            return Err(fail("usage", error, format!("unset {TOKEN}, or leave out `{option}`")));
         }
         if let Some(folder) = &self.project {
             std::env::set_current_dir(folder).map_err(at(folder))?;
@@ -140,7 +152,7 @@ async fn join_from_afar(link: &Link) -> Result {
         _ => Err(fail(
             "server",
             "the gate has gone away, or the token has ended",
-            "nothing was sent twice; a call with no answer may have been performed, and `lychgate log` says",
+            "nothing was sent twice; a call with no answer may have been performed, and the gate's ledger says",
         )),
     }
 }

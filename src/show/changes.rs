@@ -26,7 +26,10 @@ pub fn diff(text: &str) {
         .for_each(|line| out!("{}", Visible(&line.replace('\t', "    "))));
 }
 
-pub fn lines(notes: &BTreeSet<Note>) -> Vec<String> {
+/// `server` is the gate's address, if that is elsewhere.
+pub fn lines(notes: &BTreeSet<Note>, server: Option<&str>) -> Vec<String> {
+    let option = server.map(|url| format!(" --server {}", Visible(url))).unwrap_or_default();
+    let command = |deed: &str| format!("`lychgate changes {deed}{option}`");
     let name = |path: &String| Visible(path).to_string();
     let (mut applied, mut undone, mut lines) = (None::<usize>, None::<usize>, Vec::new());
     for note in notes {
@@ -52,20 +55,24 @@ pub fn lines(notes: &BTreeSet<Note>) -> Vec<String> {
                 } else {
                     named.join(", ")
                 };
-                let next = if *status == "held" {
-                    format!("lychgate approve {decision}")
-                } else {
-                    format!("lychgate explain {decision}")
+                let next = match (&**status, server) {
+                    ("held", None) => format!("See `lychgate approve {decision}`"),
+                    (_, None) => format!("See `lychgate explain {decision}`"),
+                    ("held", Some(_)) => {
+                        format!("Once {decision} is approved at the gate, run {}", command("apply"))
+                    }
+                    ("unknown", Some(_)) => format!("{} proposes it afresh", command("apply")),
+                    (_, Some(_)) => format!("That is decision {decision} at the gate"),
                 };
-                lines.push(format!(
-                    "Not applied ({status}: {}): {named}. See `{next}`.",
-                    Visible(why)
-                ));
+                let why =
+                    if why.is_empty() { String::new() } else { format!(": {}", Visible(why)) };
+                lines.push(format!("Not applied ({status}{why}): {named}. {next}."));
             }
-            Note::Failed(cause) => lines
-                .push(format!("Not applied: {}. Run `lychgate changes apply`.", Visible(cause))),
+            Note::Failed(cause) => {
+                lines.push(format!("Not applied: {}. Run {}.", Visible(cause), command("apply")))
+            }
             Note::Unfinished => {
-                lines.push("Some changes are still staged. See `lychgate changes show`.".into())
+                lines.push(format!("Some changes are still staged. See {}.", command("show")))
             }
             Note::InUse => {
                 lines.push("A run is still going, so its ignored files were left alone.".into())
@@ -84,7 +91,7 @@ pub fn lines(notes: &BTreeSet<Note>) -> Vec<String> {
         }
     };
     let applied = applied
-        .map(|count| format!("Applied {}; `lychgate changes undo` takes them back.", what(count)));
+        .map(|count| format!("Applied {}; {} takes them back.", what(count), command("undo")));
     applied
         .into_iter()
         .chain(undone.map(|count| format!("Undid {}.", what(count))))

@@ -3,6 +3,7 @@
 mod agents;
 mod notices;
 pub mod remote;
+mod secrets;
 pub mod staging;
 
 use std::ffi::OsString;
@@ -11,7 +12,6 @@ use std::sync::Arc;
 
 use lychgate_core::Visible;
 use lychgate_gate::{Caller, Gate, LOCAL_AGENT, Memory, NewRun, Token};
-use lychgate_store::Address;
 use lychgate_surfaces::enclosure::{Briefing, Enclosure, LaunchError, Occupant, Role, Running};
 use lychgate_surfaces::git::Mirrors;
 use lychgate_surfaces::http::{Authority, Proxy};
@@ -24,10 +24,7 @@ use tokio::task::JoinSet;
 use super::{Ending, pair, pairs};
 use crate::fail::{self, Result, system};
 use crate::home::{Home, Ledger};
-use crate::place;
-use crate::project::import::MCP_JSON;
 use crate::project::{CONFIG, Project};
-use crate::show::json;
 
 /// Past this many `lychgate mcp` processes in one sandbox, the next waits for one to end.
 const MCP_CLIENTS_MAX: usize = 64;
@@ -43,9 +40,12 @@ pub struct Run {
     /// Act as this agent, which needs a delegation from `lychgate delegate --agent NAME`
     #[arg(long, default_value = LOCAL_AGENT, value_name = "NAME")]
     agent: String,
-    /// Work on this folder under the gate at this address, with an application's token in LYCHGATE_TOKEN
-    #[arg(long, env = "LYCHGATE_SERVER", value_name = "URL", conflicts_with = "agent")]
+    /// Work on this folder under the gate at this address, with an application's token in LYCHGATE_TOKEN [env: LYCHGATE_SERVER]
+    #[arg(long, value_name = "URL", conflicts_with = "agent")]
     server: Option<String>,
+    /// Agree to what that gate gives the agent of this machine
+    #[arg(long, short)]
+    yes: bool,
     /// The agent and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -53,7 +53,8 @@ pub struct Run {
 
 impl Run {
     pub async fn run(mut self) -> Result<Ending> {
-        if let Some(server) = self.server.take().filter(|server| !server.is_empty()) {
+        let local = (self.agent != LOCAL_AGENT).then_some("--agent");
+        if let Some(server) = remote::server(self.server.take(), local)? {
             return Box::pin(remote::run(self, &server)).await;
         }
         let (home, project) = (Home::find()?, Project::find()?);
@@ -132,22 +133,6 @@ pub fn enclosure_under(
         home.doors(),
         Mirrors::new(ledger.mirrors(), ledger.variables()?),
     );
-    let named = ["LYCHGATE_KEY", "LYCHGATE_GATE_KEY", "LYCHGATE_ANCHOR"].map(place::variable);
-    let database = place::configured(&project.folder).ok().flatten();
-    let keys = (named.into_iter().flatten().chain(ledger.usual_key()?))
-        .chain(database.as_ref().and_then(Address::key_file).map(Into::into))
-        .chain(
-            database
-                .as_ref()
-                .filter(|at| at.has_password() && place::variable("LYCHGATE_STORE").is_none())
-                .map(|_| project.folder.join(CONFIG)),
-        )
-        .map(|path| std::path::absolute(&path).unwrap_or(path));
-    // Until someone takes them out, the file that secrets were imported from still has them.
-    let imported = project.read(MCP_JSON).ok().flatten().unwrap_or_default();
-    let has_secret =
-        ledger.variables()?.values().any(|value| imported.contains(json(value).trim_matches('"')));
-    let imported = has_secret.then(|| project.folder.join(MCP_JSON));
     Ok(Enclosure {
         gate: gate.clone(),
         proxy: proxy.into(),
@@ -155,7 +140,7 @@ pub fn enclosure_under(
         homes: ledger.private_homes(),
         changes: ledger.changes(),
         protected: [CONFIG, "policy"].map(|name| project.folder.join(name)).into(),
-        secret: keys.chain(imported).chain([home.0.clone()]).collect(),
+        secret: secrets::of_project(home, project, ledger)?,
         staged: None,
     })
 }

@@ -19,15 +19,17 @@ const FILES_WORTH_PROGRESS_MIN: usize = 2_000;
 pub async fn begin(enclosure: &mut Enclosure, caller: &Caller) -> Result<Option<Session>> {
     let proposer = Proposer::Here(enclosure.gate.clone(), caller.clone());
     let workspace = enclosure.gate.charter().sandbox().workspace;
-    let session = stage(enclosure.changes(), proposer, workspace).await?;
+    let session = stage(enclosure.changes(), proposer, workspace, None).await?;
     enclosure.staged = session.as_ref().map(|session| session.staged.clone());
     Ok(session)
 }
 
+/// `server` is the gate's address, if that is elsewhere.
 pub async fn stage(
     changes: Changes,
     proposer: Proposer,
     workspace: Workspace,
+    server: Option<&str>,
 ) -> Result<Option<Session>> {
     if workspace == Workspace::Live {
         return Ok(None);
@@ -53,7 +55,7 @@ pub async fn stage(
         bar.finish_and_clear();
     }
     let (session, notes) = staged?;
-    tell(&notes, true);
+    tell(&notes, true, server);
     Ok(Some(session))
 }
 
@@ -67,16 +69,20 @@ pub async fn during<T>(session: Option<&Session>, work: impl Future<Output = T>)
 }
 
 pub async fn end(session: Option<Session>) -> Result {
+    end_under(None, session).await
+}
+
+pub async fn end_under(server: Option<&str>, session: Option<Session>) -> Result {
     if let Some(session) = session {
-        tell(&session.finish().await?, std::io::stderr().is_terminal());
+        tell(&session.finish().await?, std::io::stderr().is_terminal(), server);
     }
     Ok(())
 }
 
 /// A script is told only of what did not simply work.
-fn tell(notes: &BTreeSet<Note>, in_full: bool) {
+fn tell(notes: &BTreeSet<Note>, in_full: bool, server: Option<&str>) {
     let notes = notes.iter().filter(|note| in_full || !matches!(note, Note::Applied { .. }));
-    show::changes::lines(&notes.cloned().collect())
+    show::changes::lines(&notes.cloned().collect(), server)
         .iter()
         .for_each(|line| note!("lychgate: {line}"));
 }

@@ -149,3 +149,33 @@ fn a_secret_hides_only_its_own_files_diff_whatever_the_files_say() {
     assert!(!team.gate.ok(&["export", "-o", "-"]).contains(SECRET));
     team.gate.verified(&[]);
 }
+
+#[test]
+fn only_applying_needs_the_gate_and_a_token_in_force() {
+    for is_down in [true, false] {
+        let mut team = Team::new("", POLICY);
+        team.ok("echo new > plain; echo new > held");
+        if is_down {
+            team.stop_gate();
+        } else {
+            team.gate.ok(&["token", "revoke", &team.token, "--yes"]);
+        }
+        assert!(team.changes(&["show"]).contains("+new"));
+        said(team.command(&["changes", "apply"]).output().unwrap(), false);
+        team.changes(&["undo"]);
+        assert!(team.changes(&["discard"]).contains("1 file"));
+        assert!(team.changes(&["show"]).contains("Nothing is staged"));
+        assert_eq!(team.laptop.read("plain") + &team.laptop.read("held"), "");
+    }
+}
+
+#[test]
+fn an_approved_change_is_said_to_wait_on_its_host_and_never_to_have_expired() {
+    let mut team = Team::new("", POLICY);
+    team.ok("echo new > held");
+    let item = team.gate.list(&["pending"])[0]["id"].to_string();
+    assert!(team.gate.ok(&["approve", &item, "--yes"]).contains("`lychgate changes apply`"));
+    assert!(!team.changes(&["show"]).contains("unknown"));
+    team.token = team.gate.ok(&["token", "create", "--application", "other"]);
+    assert!(team.changes(&["show"]).contains("unknown"));
+}

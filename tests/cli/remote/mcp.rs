@@ -53,7 +53,7 @@ fn losing_the_gate_ends_the_client_and_resends_nothing() {
     let mut client = client(&team);
     call(&mut client, "hang");
     eventually(|| (calls(&team.gate) == 1).then_some(()));
-    team.server.child.kill().and_then(|()| team.server.child.wait()).unwrap();
+    team.stop_gate();
     assert!(failure(client).contains("may have been performed"));
     assert!(failure(self::client(&team)).contains("no usable answer"));
     assert_eq!(calls(&team.gate), 1);

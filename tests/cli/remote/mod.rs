@@ -2,9 +2,12 @@
 
 mod changes;
 mod container;
+mod errors;
+mod grants;
 mod mcp;
 mod run;
 pub mod tunnel;
+mod workspace;
 
 use std::process::{Command, Output};
 
@@ -39,7 +42,11 @@ impl Team {
     }
 
     fn agent(&self, script: &str) -> Command {
-        self.command(&["run", "--", "bash", "-c", script])
+        self.command(&["run", "--yes", "--", "bash", "-c", script])
+    }
+
+    fn stop_gate(&mut self) {
+        self.server.child.kill().and_then(|()| self.server.child.wait()).unwrap();
     }
 
     /// What a script that must succeed prints, and then what `run` says.

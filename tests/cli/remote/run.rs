@@ -4,6 +4,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
+use super::tunnel::Tunnel;
 use super::{Team, api, said};
 use crate::harness::forge::Forge;
 use crate::harness::{Project, eventually, ruling};
@@ -51,7 +52,7 @@ fn nothing_starts_without_the_gates_allow() {
     assert!(!team.laptop.folder.join("started").exists());
 
     team.gate.ok(&["approve", &team.gate.list(&["pending"])[0]["id"].to_string(), "--yes"]);
-    assert!(team.ok("touch started").contains("this folder to change with no decision"));
+    assert!(team.ok("touch started").contains("the workspace to change with no decision"));
     std::fs::remove_file(team.laptop.folder.join("started")).unwrap();
     assert!(refused(&team).contains("needs_approval"));
 
@@ -62,7 +63,7 @@ fn nothing_starts_without_the_gates_allow() {
     assert!(said(in_home, false).contains("would be given all of"));
     team.token = team.gate.token("bot");
     assert!(refused(&team).contains("--application"));
-    team.server.child.kill().and_then(|()| team.server.child.wait()).unwrap();
+    team.stop_gate();
     assert!(refused(&team).contains("no usable answer"));
     assert!(!team.laptop.folder.join("started").exists());
     team.gate.verified(&[]);
@@ -138,7 +139,7 @@ fn grants_name_things_on_the_agents_machine_but_never_the_gates_door() {
     ));
     assert!(
         printed.starts_with("mine")
-            && printed.contains(&format!("machine: ~/notes, port {open}\n")),
+            && printed.contains(&format!("machine: reading ~/notes, port {open}\n")),
         "{printed}"
     );
 }
@@ -170,16 +171,19 @@ fn once_the_gate_has_gone_the_agent_reaches_nothing_and_its_changes_wait() {
     let (address, seen) = mock();
     let mut team = Team::new(&api(&address), OPEN);
     let script = "curl -sf http://api.test/ >/dev/null; echo ready; read; echo late > file
-        curl -s http://api.test/; curl -s --noproxy '*' http://api.test/ || echo closed";
+        curl -s http://api.test/; curl -s --noproxy '*' http://api.test/ || echo closed
+        git ls-remote git@forge.test:app.git || true";
     let mut command = team.agent(script);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut agent = command.spawn().unwrap();
     BufReader::new(agent.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-    team.server.child.kill().and_then(|()| team.server.child.wait()).unwrap();
+    team.stop_gate();
     agent.stdin.take().unwrap().write_all(b"\n").unwrap();
     let printed = said(agent.wait_with_output().unwrap(), true);
     assert!(
-        ["nothing was sent", "closed", "still staged"].iter().all(|it| printed.contains(it)),
+        ["nothing was sent", "closed", "still staged", "remote error: Lychgate: nothing"]
+            .iter()
+            .all(|it| printed.contains(it)),
         "{printed}"
     );
     assert_eq!((seen.lock().unwrap().len(), team.laptop.read("file")), (1, String::new()));
@@ -191,24 +195,23 @@ fn once_the_gate_has_gone_the_agent_reaches_nothing_and_its_changes_wait() {
 }
 
 #[test]
-fn a_secret_in_a_closed_folder_stops_the_launch_only_in_the_workspace() {
-    use std::os::unix::fs::PermissionsExt;
-    for (path, starts) in [("~/closed/key", true), ("closed/key", false)] {
-        let team = Team::new(
-            &api("127.0.0.1:1").replace("env = 'TOKEN'", &format!("file = '{path}'")),
-            OPEN,
-        );
-        let closed = if starts {
-            team.laptop.outside("person/closed").into()
-        } else {
-            team.laptop.folder.join("closed")
-        };
-        std::fs::create_dir(&closed).unwrap();
-        let set_mode = |mode| std::fs::set_permissions(&closed, PermissionsExt::from_mode(mode));
-        set_mode(0o000).unwrap();
-        let output = team.agent("true").output().unwrap();
-        set_mode(0o700).unwrap();
-        // No folder is closed to root.
-        said(output, starts || rustix::process::geteuid().is_root());
-    }
+fn a_run_that_its_host_could_not_end_is_ended_at_the_next_connect_and_a_live_one_is_not() {
+    let mut team = Team::new("", OPEN);
+    let start = || {
+        let mut command = team.agent("echo $LYCHGATE_TOKEN; read");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let (mut agent, mut token) = (command.spawn().unwrap(), String::new());
+        BufReader::new(agent.stdout.as_mut().unwrap()).read_line(&mut token).unwrap();
+        (agent, token)
+    };
+    let [(dead, its_token), (live, other_token)] = [start(), start()];
+    team.stop_gate();
+    assert!(said(dead.wait_with_output().unwrap(), false).contains("is still open"));
+    team.server = super::serve(&team.gate);
+    let refusals =
+        || [&its_token, &other_token].map(|it| Tunnel::open(&team.server, "door", it.trim()).err());
+    assert_eq!(refusals(), [None, None]);
+    said(team.command(&["changes", "show"]).output().unwrap(), true);
+    assert_eq!(refusals(), [Some(401), None]);
+    live.wait_with_output().unwrap();
 }

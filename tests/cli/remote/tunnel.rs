@@ -126,9 +126,9 @@ fn a_host_is_told_nothing_of_the_policy_or_of_targets_beyond_its_reach() {
 
 #[test]
 fn a_message_in_any_tunnel_has_the_agent_doors_room_and_time() {
-    const LARGE: usize = 700 << 10;
+    const LARGE: usize = 15 << 20;
     let team = Team::new("", POLICY);
-    let limits = ["--max-buffered-mib", "1", "--read-timeout", "2s"];
+    let limits = ["--max-buffered-mib", "64", "--read-timeout", "5s"];
     let serve = [&["serve", "--listen", "127.0.0.1:0"][..], &limits].concat();
     let (server, agent) = (Server::start(team.gate.command(&serve)), team.gate.token("bot"));
     let padded = |text: &str| format!("{}{text}", " ".repeat(LARGE - text.len())).into_bytes();
@@ -151,11 +151,13 @@ fn a_message_in_any_tunnel_has_the_agent_doors_room_and_time() {
             let count = stream.read(&mut heard).unwrap_or_default();
             String::from_utf8_lossy(&heard[..count]).contains(answer)
         };
-        let mut unfinished = send(&message[..message.len() - 1]);
+        let unfinished = [(); 4].map(|()| send(&message[..message.len() - 1]));
         std::thread::sleep(Duration::from_millis(500));
         assert!(!is_answered(send(&message)), "{to}");
-        unfinished.read_to_end(&mut Vec::new()).unwrap();
-        for _ in 0..2 {
+        for mut stream in unfinished {
+            stream.read_to_end(&mut Vec::new()).unwrap();
+        }
+        for _ in 0..5 {
             eventually(|| is_answered(send(&message)).then_some(()));
         }
     }

@@ -4,7 +4,7 @@ mod deploy;
 mod doors;
 mod limits;
 mod stopping;
-mod tls;
+pub mod tls;
 
 use serde_json::{Value, json};
 

@@ -27,6 +27,8 @@ pub struct Briefing {
     pub exclusions: Vec<String>,
     pub warnings: Vec<String>,
     pub has_tools: bool,
+    /// For a host: where the gate listens, since that may be on the host's own machine.
+    pub door_ports: BTreeSet<u16>,
     /// The model target for which the gate has OpenAI's key.
     pub openai_url: Option<String>,
 }

@@ -1,6 +1,7 @@
 //! Starting an agent whose gate is on another machine. Each listener inside leads to a tunnel.
 
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hyper::StatusCode;
@@ -11,31 +12,50 @@ use tokio::net::TcpListener;
 use super::plan::{Listener, Plan};
 use super::{DOOR_MCP, LaunchError, Occupant, Premises, Running, wiring};
 use crate::http::{Doors, Entrance, turn_away};
-use crate::remote::{HostedRun, Link, Release, Ruled, To};
+use crate::remote::{Host, HostedRun, Link, Release, Ruled, To};
+
+impl Host {
+    /// Those of the charter's grants that open something on this machine and may, with a warning
+    /// for each that may not.
+    pub fn grants_here(
+        &self,
+        workspace: &Path,
+        secret: &[PathBuf],
+    ) -> (SandboxGrants, Vec<String>) {
+        let (bounds, mut warnings) = (&self.briefing.bounds, Vec::new());
+        let mut grants = bounds.grants.clone();
+        let secret = Vec::from_iter(secret.iter().filter_map(|path| path.canonicalize().ok()));
+        grants.read.retain(|path| {
+            // One charter serves many machines, and not all of them have every path.
+            let Ok(real) = crate::host_path(workspace, path).canonicalize() else { return false };
+            let is_secret = secret.iter().any(|secret| real.starts_with(secret));
+            warnings.extend(is_secret.then(|| format!("{path} has a secret, so it is not given")));
+            !is_secret
+        });
+        for port in self.briefing.door_ports.iter().copied().chain(self.link.local_port()) {
+            if grants.ports.remove(&port) | grants.publish.remove(&port) {
+                warnings.push(format!("port {port} is the gate's own, so it is not opened"));
+            }
+        }
+        grants.env.retain(|name| {
+            !bounds.secret_variables.contains(name)
+                && std::env::var(name).is_ok_and(|value| !self.leaks(value.as_bytes()))
+        });
+        (grants, warnings)
+    }
+}
 
 impl HostedRun {
-    /// `doors` are those of gates on this machine, which a granted port must not open.
+    /// `grants` are those that the person here has agreed to. `doors` are those of gates on this
+    /// machine, which a granted port must not open.
     pub async fn launch(
         &self,
         premises: &Premises,
         occupant: &Occupant,
+        grants: SandboxGrants,
         doors: Doors,
     ) -> Result<Running, LaunchError> {
-        let briefing = &self.host.briefing;
-        let (mut grants, mut warnings) = (briefing.bounds.grants.clone(), Vec::new());
-        // One charter serves many machines, and not all of them have every path.
-        grants.read.retain(|path| crate::host_path(&premises.workspace, path).exists());
-        if let Some(port) = self.link.local_port().filter(|port| grants.ports.remove(port)) {
-            warnings.push(format!("port {port} is the gate's own, so it is not opened"));
-        }
-        let is_own_token = |name: &String| {
-            std::env::var(name).is_ok_and(|value| self.host.leaks(value.as_bytes()))
-        };
-        grants.env.retain(|name| !is_own_token(name));
-        warnings.extend(notice(&grants));
-
-        let mut plan = Plan::within(premises, occupant, briefing, grants).await?;
-        plan.warnings.extend(warnings);
+        let mut plan = Plan::within(premises, occupant, &self.host.briefing, grants).await?;
         plan.exclude("another machine keeps this sandbox, and the gate has only its word for it");
         let proposal =
             plan.propose(premises, occupant, |args| self.host.leaks(&airlock::to_bytes(args)));
@@ -61,18 +81,6 @@ impl HostedRun {
     }
 }
 
-/// The person here did not ratify the charter, so they are told what it opens on their machine.
-fn notice(grants: &SandboxGrants) -> Option<String> {
-    let is_live = grants.workspace == lychgate_core::Workspace::Live;
-    let granted =
-        (is_live.then(|| "this folder to change with no decision".to_owned()).into_iter())
-            .chain(grants.read.iter().cloned())
-            .chain(grants.env.iter().map(|name| format!("${name}")))
-            .chain(grants.ports.iter().map(|port| format!("port {port}")));
-    let granted = Vec::from_iter(granted).join(", ");
-    (!granted.is_empty()).then(|| format!("the gate gives the agent, on this machine: {granted}"))
-}
-
 fn to(address: SocketAddr, kind: Listener) -> To {
     match kind {
         Listener::Proxy(Entrance::Proxy) => To::Proxy,
@@ -91,7 +99,8 @@ async fn carry(listener: TcpListener, link: Arc<Link>, to: To) -> std::io::Resul
                 // Only on these is the client sure to speak plain HTTP.
                 Err(error) if matches!(to, To::Proxy | To::Door) => {
                     let why = format!("nothing was sent: {error}");
-                    near.readable().await?;
+                    // A client does not take an answer that comes before its request.
+                    near.peek(&mut [0]).await?;
                     turn_away(&mut near, StatusCode::BAD_GATEWAY, &why).await;
                     Ok(())
                 }

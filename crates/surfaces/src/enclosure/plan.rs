@@ -131,7 +131,7 @@ impl Plan {
                 premises.workspace.ancestors().find(|folder| folder.join(".git").exists());
             plan.warnings.extend(repository.filter(|top| *top != premises.workspace).map(|top| {
                 format!(
-                    "git will not see the repository in {}; for that, run `lychgate init` there, or with `--server` start there",
+                    "git will not see the repository in {}, which is above the workspace",
                     top.display()
                 )
             }));

@@ -20,8 +20,11 @@ use crate::remote::{Host, HostedRun, RemoteError, Ruled, Standing};
 pub enum Judge {
     /// The proxy knows the secrets that must stay out of diffs.
     Here(Gate, Option<Arc<Proxy>>),
-    /// With the name of the private home, whose labels the changes carry.
-    Remote(Arc<Host>, Hex<16>),
+    /// With the name of the private home, whose labels the changes carry, and the gate's bounds as
+    /// far as the person here has agreed to them.
+    Remote(Arc<Host>, Hex<16>, Arc<Bounds>),
+    /// A gate elsewhere that cannot be asked, with the last such bounds. Nothing can be applied.
+    Absent(Arc<Bounds>),
 }
 
 /// The run in which changes are proposed.
@@ -41,7 +44,7 @@ impl Judge {
     pub(super) fn bounds(&self) -> Bounds {
         match self {
             Self::Here(gate, _) => Bounds::of(&gate.charter()),
-            Self::Remote(host, _) => host.briefing.bounds.clone(),
+            Self::Remote(.., bounds) | Self::Absent(bounds) => Bounds::clone(bounds),
         }
     }
 
@@ -51,7 +54,8 @@ impl Judge {
             Self::Here(gate, proxy) => {
                 proxy.as_ref().is_some_and(|proxy| proxy.lines(&gate.charter()).leaks(text))
             }
-            Self::Remote(host, _) => host.leaks(text),
+            Self::Remote(host, ..) => host.leaks(text),
+            Self::Absent(_) => true,
         }
     }
 
@@ -66,7 +70,10 @@ impl Judge {
                     NewRun { task, attributes, memory: Some(Memory::Home), ..NewRun::default() };
                 Ok(Proposer::Here(gate.clone(), gate.open_local_run(agent, run, None).await?))
             }
-            Self::Remote(host, home) => {
+            Self::Absent(_) => {
+                Err(RemoteError::new("server", "only the gate can allow a change", "").into())
+            }
+            Self::Remote(host, home, _) => {
                 let run = host.open_run(task, attributes, *home).await?;
                 if owner.agent.is_empty() || owner.agent == run.agent {
                     return Ok(Proposer::Remote(run));
@@ -85,32 +92,37 @@ impl Judge {
     pub(super) async fn resume(&self, applying: Applying<'_>, item: Id) -> Result<Option<Applied>> {
         Ok(match self {
             Self::Here(gate, _) => gate.resume(&applying, item).await?.map(ruled),
-            Self::Remote(host, _) => host.resume(item, async |it| applying.on_release(it)).await?,
+            Self::Remote(host, ..) => host.resume(item, async |it| applying.on_release(it)).await?,
+            Self::Absent(_) => None,
         })
     }
 
-    /// `None` if a restored ledger does not have it.
+    /// `None` if a restored ledger does not have it, or a gate elsewhere does not say.
     pub(super) async fn standing(&self, decision: Id) -> Result<Option<Standing>> {
         match self {
             Self::Here(gate, _) => match gate.story(decision).await {
                 Err(GateError::NotFound(..)) => Ok(None),
                 story => Ok(Some(Standing::of(&story?))),
             },
-            Self::Remote(host, _) => Ok(host.standing(decision).await?),
+            Self::Remote(host, ..) => Ok(host.standing(decision).await?),
+            Self::Absent(_) => Ok(None),
         }
     }
 
     pub(super) async fn withdraw(&self, item: Id) -> Result<()> {
         match self {
             Self::Here(gate, _) => Ok(gate.end_item(item, SandboxGrants::CHANGES).await?),
-            Self::Remote(host, _) => Ok(host.withdraw(item).await?),
+            Self::Remote(host, ..) => Ok(host.withdraw(item).await?),
+            // The item stays until it expires, but an approval of it has nothing to apply.
+            Self::Absent(_) => Ok(()),
         }
     }
 
     pub(super) async fn report_cut_short(&self, decision: Id) -> Result<()> {
         match self {
             Self::Here(gate, _) => Ok(gate.report(decision, Outcome::Failed).await?),
-            Self::Remote(host, _) => Ok(host.report_cut_short(decision).await?),
+            Self::Remote(host, ..) => Ok(host.report_cut_short(decision).await?),
+            Self::Absent(_) => Ok(()),
         }
     }
 }

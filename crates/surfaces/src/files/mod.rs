@@ -40,6 +40,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::clerk::Clerk;
+pub use self::danger::code_around;
 use self::describe::shown;
 pub(crate) use self::hidden::included_secrets;
 pub use self::hidden::is_environment_file;
@@ -117,7 +118,9 @@ pub enum ChangesError {
     #[error("no changes are kept for decision {0}")]
     #[diagnostic(
         code("not-found"),
-        help("`lychgate log --where target=changes` lists them; they are kept for a month")
+        help(
+            "on the gate's machine, `lychgate log --where target=changes` lists them; they are kept for a month"
+        )
     )]
     NoSet(Id),
     #[error("there are no applied changes to undo")]

@@ -28,7 +28,8 @@ pub struct Shown {
     pub path: String,
     /// `added`, `modified` or `deleted`.
     pub change: &'static str,
-    /// `staged`, `ignored`, `held`, `denied`, `expired`, `failed` or `applied`.
+    /// `staged`, `ignored`, `held`, `denied`, `expired`, `failed` or `applied`, or `unknown` if a
+    /// gate elsewhere is away or the changes were proposed under another token.
     pub status: &'static str,
     pub decision: Option<Id>,
     pub diff: Option<String>,
@@ -217,7 +218,11 @@ impl Clerk {
     }
 
     fn standing(&self, set: &Set) -> Result<&'static str> {
-        Ok(match self.status(set)? {
+        let status = match self.wait(self.changes.judge.standing(set.decision))? {
+            None if self.changes.judge.gate().is_none() => return Ok("unknown"),
+            standing => standing.and_then(|it| it.status),
+        };
+        Ok(match status {
             Some(Status::Pending | Status::Approved) => "held",
             Some(Status::Denied | Status::Blocked | Status::Rejected) => "denied",
             Some(Status::Allowed) => "failed",

@@ -3,15 +3,17 @@
 use std::io;
 use std::os::fd::AsFd;
 
-use http_body_util::BodyExt;
-use hyper::Request;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::net::unix::pipe;
 
-use super::wire::{CHUNK_BYTES, Chunks};
+use super::wire::{CHUNK_BYTES, Chunks, line};
 use super::{Address, GATE_HOST, RECEIVE_PACK, UPLOAD_PACK};
 use crate::enclosure::PROXY;
 
@@ -46,6 +48,9 @@ pub async fn bridge(words: &[String]) -> io::Result<()> {
             .map_err(io::Error::other)?;
     let relay = async {
         let mut reply = gate.send_request(request).await.map_err(io::Error::other)?;
+        if !reply.status().is_success() {
+            return output.write_all(&refusal(reply).await).await;
+        }
         while let Some(frame) = reply.frame().await {
             let data = frame.map_err(io::Error::other)?.into_data().unwrap_or_default();
             if output.write_all(&data).await.is_err() {
@@ -59,6 +64,14 @@ pub async fn bridge(words: &[String]) -> io::Result<()> {
         // Once git has gone, so must this, or an approval would release a push that was given up.
         _ = watched.ready(Interest::ERROR) => Ok(()),
     }
+}
+
+/// What the proxy or the host said, in the form in which git shows it.
+async fn refusal(reply: Response<Incoming>) -> Vec<u8> {
+    let status = format!("Lychgate: the gate answered {}", reply.status());
+    let body = Limited::new(reply.into_body(), CHUNK_BYTES).collect().await.unwrap_or_default();
+    let body: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
+    line(format!("ERR {}", body.get("message").and_then(Value::as_str).unwrap_or(&status)))
 }
 
 fn errand(words: &[String]) -> Option<(&str, String)> {

@@ -1,5 +1,7 @@
 //! The machine that an agent runs on. It plans and performs, and the gate decides.
 
+use std::fs::File;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +13,7 @@ use parking_lot::Mutex;
 
 use super::RemoteError;
 use super::link::{Link, To, Tunnel};
+use super::register::Register;
 use super::wire::{Action, Answer, Ask, Deed, Standing, receive, send, subject};
 use crate::enclosure::Briefing;
 
@@ -28,6 +31,7 @@ pub struct Host {
     /// As it was when this host connected.
     pub briefing: Briefing,
     pub(crate) link: Link,
+    register: Register,
     idle: Mutex<Option<(Instant, Tunnel)>>,
 }
 
@@ -40,6 +44,7 @@ pub struct HostedRun {
     pub host: Arc<Host>,
     /// With the run's own token, which is all that its agent gets.
     pub(crate) link: Link,
+    _entry: Arc<File>,
 }
 
 /// What stands for a permit away from the gate: its word that it has redeemed one.
@@ -72,16 +77,21 @@ impl Release {
 }
 
 impl Host {
-    /// `link` has an application's token.
-    pub async fn connect(link: Link) -> Result<Arc<Self>> {
-        let (root, briefing, idle) = (Digest::ZERO, Briefing::default(), Mutex::default());
-        let host = Self { root, briefing, link, idle };
-        match host.ask(&Ask::Brief).await? {
-            Answer::Brief { root, briefing } => {
-                Ok(Arc::new(Self { root, briefing: *briefing, ..host }))
-            }
-            _ => Err(host.confused()),
+    /// `link` has an application's token. `runs` is where hosts on this machine note their open
+    /// runs, and any that one of them could not end is ended now.
+    pub async fn connect(link: Link, runs: &Path) -> Result<Arc<Self>> {
+        let (briefing, register, idle) = Default::default();
+        let host = Self { root: Digest::ZERO, briefing, link, register, idle };
+        let Answer::Brief { root, briefing } = host.ask(&Ask::Brief).await? else {
+            return Err(host.confused());
+        };
+        let opener = Digest::of(&[&root.0, host.link.token().as_bytes()].concat());
+        let register = Register(runs.join(format!("{:.16}", opener.to_string())));
+        let host = Self { root, briefing: *briefing, register, ..host };
+        for run in host.register.abandoned() {
+            host.end_run(run).await?;
         }
+        Ok(host.into())
     }
 
     /// Runs with the same `home` share their labels.
@@ -96,12 +106,21 @@ impl Host {
         else {
             return Err(self.confused());
         };
+        let entry = match self.register.enter(run) {
+            Ok(entry) => entry,
+            Err(error) => {
+                self.end_run(run).await?;
+                let error = format!("{}: {error}", self.register.0.display());
+                return Err(RemoteError::new("file", error, ""));
+            }
+        };
         Ok(HostedRun {
             id: run,
             agent,
             attributes,
             host: self.clone(),
             link: self.link.with_token(token),
+            _entry: entry.into(),
         })
     }
 
@@ -133,6 +152,15 @@ impl Host {
     /// Whether these bytes hold its own token, which neither its agent nor the ledger may have.
     pub(crate) fn leaks(&self, bytes: &[u8]) -> bool {
         memchr::memmem::find(bytes, self.link.token().as_bytes()).is_some()
+    }
+
+    async fn end_run(&self, run: Id) -> Result<()> {
+        match self.ask(&Ask::End(run)).await {
+            // A run that the gate does not find has ended already.
+            Err(error) if error.code != "not-found" => return Err(error),
+            _ => self.register.strike(run),
+        }
+        Ok(())
     }
 
     async fn rule<T>(
@@ -201,7 +229,7 @@ impl HostedRun {
     }
 
     pub async fn end(&self) -> Result<()> {
-        self.host.ask(&Ask::End(self.id)).await.map(drop)
+        self.host.end_run(self.id).await
     }
 
     /// Puts a launch or a set of changes to the gate, and performs it if that is allowed.

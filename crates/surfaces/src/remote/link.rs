@@ -108,7 +108,7 @@ impl Link {
             if matches!(refusal.code.as_str(), "bad-token" | "wrong-door") {
                 let holder = if to == To::Host { "--application" } else { "--agent" };
                 refusal.help =
-                    format!("set LYCHGATE_TOKEN to one from `lychgate token create {holder} NAME`");
+                    format!("set LYCHGATE_TOKEN to one from `lychgate token create {holder} NAME` at the gate");
             }
             refusal
         })
@@ -116,11 +116,9 @@ impl Link {
 
     pub fn lost(&self, why: impl Display) -> RemoteError {
         let why = why.to_string();
-        let help = if why.contains("certificate") {
-            "if a private authority signed its certificate, name that in SSL_CERT_FILE"
-        } else {
-            "check the address, that `lychgate serve` runs there, and that whatever is in front of it passes upgrades on"
-        };
+        let help = super::advice(&why).unwrap_or(
+            "check the address, that `lychgate serve` runs there, and that whatever is in front of it passes upgrades on",
+        );
         let url = self.url.as_str().trim_end_matches('/');
         RemoteError::new("server", format!("no usable answer from {url}: {why}"), help)
     }

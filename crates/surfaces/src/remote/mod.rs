@@ -5,9 +5,11 @@
 //! an application's token, asks through one more for the launch and for changes to files. The
 //! `steward` answers those at the gate, and `wire` has what the two say.
 
+mod advice;
 mod host;
 mod link;
 mod redaction;
+mod register;
 mod steward;
 mod wire;
 
@@ -16,6 +18,7 @@ use std::fmt::Display;
 use miette::Diagnostic;
 use serde::{Deserialize, Serialize};
 
+pub use self::advice::advice;
 pub use self::host::{Host, HostedRun};
 pub(crate) use self::host::{Release, Ruled};
 pub use self::link::{Link, PROTOCOL, To, keep_alive};

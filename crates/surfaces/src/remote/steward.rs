@@ -71,8 +71,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Steward<'_, S> {
         Ok(match ask {
             Ask::Brief => {
                 let reaches = |target: &str| reach.reaches_target(target);
-                let briefing = Briefing::new(self.proxy, &gate.charter(), reaches).into();
-                Answer::Brief { root: gate.identity().await?.root, briefing }
+                let Ok(doors) = self.proxy.doors.open(|_| true) else {
+                    let error = "the gate cannot list its own doors";
+                    return Ok(Answer::Failed(RemoteError::new("server", error, "")));
+                };
+                let mut briefing = Briefing::new(self.proxy, &gate.charter(), reaches);
+                briefing.door_ports.extend(doors.iter().map(std::net::SocketAddr::port));
+                Answer::Brief { root: gate.identity().await?.root, briefing: briefing.into() }
             }
             Ask::Open { task, attributes, home } => {
                 let (token, memory) = (Token::generate(), Some(Memory::RemoteHome(home)));

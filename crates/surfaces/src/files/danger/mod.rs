@@ -37,6 +37,22 @@ enum Verdict {
     Unknown,
 }
 
+/// What a folder is part of, if the names that make files run code begin above it. With that
+/// folder as the workspace, no change would be known for one. `is_top` is true of a project's top.
+pub fn code_around(folder: &Path, is_top: impl Fn(&Path) -> bool) -> Option<&'static str> {
+    folder.ancestors().skip(1).find_map(|above| {
+        let rest = folder.strip_prefix(above).ok()?;
+        if names::starts_with(rest, ".git".as_ref())
+            || (above.join("HEAD").is_file() && above.join("objects").is_dir())
+        {
+            return Some(REPOSITORY);
+        }
+        // `.github` is known with no top above it, unless it is a repository of that name.
+        let is_dotted = rest.as_os_str().as_encoded_bytes().starts_with(b".");
+        names::around(rest, is_top(above) || (is_dotted && !is_top(folder)))
+    })
+}
+
 impl<'a> Danger<'a> {
     /// `protected` has the other files that the gate itself reads.
     pub fn new<'c>(

@@ -116,6 +116,18 @@ pub fn of(path: &Path, is_link: bool, excuses: impl Fn(&Path) -> bool) -> Option
         .or(is_project.then_some(EDITOR))
 }
 
+/// What a folder lies in or leads to. `is_at_top` if its path starts at a project's top.
+pub fn around(folder: &Path, is_at_top: bool) -> Option<&'static str> {
+    // Agents keep whole checkouts there.
+    if folder.iter().nth(1).is_some_and(|name| name == "worktrees") && folder.iter().count() > 2 {
+        return None;
+    }
+    let fits =
+        |name: &&str| starts_with(folder, name.as_ref()) || starts_with(name.as_ref(), folder);
+    let mut table = AT_TOP.iter().filter(|_| is_at_top).chain(&ANYWHERE);
+    table.find(|(_, names)| names.iter().any(fits)).map(|(what, _)| *what)
+}
+
 /// Case is ignored, as some file systems do.
 pub fn starts_with(path: &Path, start: &Path) -> bool {
     let (path, start) = (path.as_os_str().as_encoded_bytes(), start.as_os_str().as_encoded_bytes());
