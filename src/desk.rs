@@ -36,7 +36,7 @@ pub struct Desk {
 }
 
 enum Place {
-    Here(Gate, Ledger),
+    Here(Gate, Box<Ledger>),
     /// With the pass for reading, once one has been signed.
     There(Remote, OnceCell<String>),
 }
@@ -77,7 +77,7 @@ impl Desk {
         let key_path = key.or(ledger.usual_key()?).unwrap_or_else(|| home.default_key());
         Ok(Self {
             identity: gate.identity().await?,
-            place: Place::Here(gate, ledger),
+            place: Place::Here(gate, ledger.into()),
             key_path,
             key: OnceCell::new(),
         })
