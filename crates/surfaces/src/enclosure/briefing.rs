@@ -2,6 +2,7 @@
 //! sent to another machine.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lychgate_core::{Charter, Digest, Kind, SandboxGrants, SecretSource, airlock};
@@ -26,6 +27,8 @@ pub struct Briefing {
     pub exclusions: Vec<String>,
     pub warnings: Vec<String>,
     pub has_tools: bool,
+    /// For a host: where the gate listens, since that may be on the host's own machine.
+    pub door_ports: BTreeSet<u16>,
     /// The model target for which the gate has OpenAI's key.
     pub openai_url: Option<String>,
 }
@@ -52,6 +55,10 @@ impl Bounds {
             }
         }
         bounds
+    }
+
+    pub fn secret_paths(&self, project: &Path) -> impl Iterator<Item = PathBuf> {
+        self.secret_files.iter().map(move |path| crate::host_path(project, path))
     }
 
     pub fn digest(&self) -> Digest {

@@ -8,15 +8,17 @@ use lychgate_core::{Charter, Digest, Drift, Id, Intent, Kind, Outcome, Proposal,
 use lychgate_gate::{
     Abandoned, Called, Caller, GateError, Memory, NewRun, Pass, Permit, Story, Surface, Token, Wait,
 };
-use serde_json::{Value, json};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use serde_json::json;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadHalf, WriteHalf};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::RemoteError;
+use super::redaction::without_secrets;
 use super::wire::{Action, Answer, Ask, Deed, Standing, receive, send, subject};
-use crate::enclosure::{Bounds, Briefing, SECRET_IN_COMMAND};
-use crate::http::{Lines, Proxy};
+use crate::enclosure::{Bounds, Briefing};
+use crate::http::Proxy;
+use crate::metered::{Charge, Metered, Room};
 
 /// For the next question to arrive whole.
 const ASK_TIME_MAX: Duration = Duration::from_secs(120);
@@ -26,7 +28,8 @@ struct Steward<'a, S> {
     proxy: &'a Proxy,
     /// The host's delegation.
     host: Id,
-    stream: Mutex<S>,
+    input: Mutex<Metered<ReadHalf<S>>>,
+    output: Mutex<WriteHalf<S>>,
 }
 
 /// One action on its way through the pipeline.
@@ -40,11 +43,14 @@ struct Errand<'a, S> {
 pub async fn serve_host(
     proxy: &Proxy,
     host: Id,
+    room: Arc<dyn Room>,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send,
 ) -> Option<()> {
-    let steward = Steward { proxy, host, stream: Mutex::new(stream) };
+    let (input, output) = tokio::io::split(stream);
+    let input = Metered::new(input, Some(room)).into();
+    let steward = Steward { proxy, host, input, output: output.into() };
     loop {
-        let ask = tokio::select! {
+        let (ask, _charge) = tokio::select! {
             ask = timeout(ASK_TIME_MAX, steward.hear()) => ask.ok()??,
             () = proxy.guests.closing() => return None,
         };
@@ -65,8 +71,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Steward<'_, S> {
         Ok(match ask {
             Ask::Brief => {
                 let reaches = |target: &str| reach.reaches_target(target);
-                let briefing = Briefing::new(self.proxy, &gate.charter(), reaches).into();
-                Answer::Brief { root: gate.identity().await?.root, briefing }
+                let Ok(doors) = self.proxy.doors.open(|_| true) else {
+                    let error = "the gate cannot list its own doors";
+                    return Ok(Answer::Failed(RemoteError::new("server", error, "")));
+                };
+                let mut briefing = Briefing::new(self.proxy, &gate.charter(), reaches);
+                briefing.door_ports.extend(doors.iter().map(std::net::SocketAddr::port));
+                Answer::Brief { root: gate.identity().await?.root, briefing: briefing.into() }
             }
             Ask::Open { task, attributes, home } => {
                 let (token, memory) = (Token::generate(), Some(Memory::RemoteHome(home)));
@@ -85,7 +96,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Steward<'_, S> {
                 };
                 // A host that waits says nothing, so anything that is read means that it has gone.
                 let gone = async {
-                    let _ = self.stream.lock().await.read_u8().await;
+                    let _ = self.input.lock().await.read_u8().await;
                     Abandoned::Left
                 };
                 let errand = Errand { steward: self, bounds };
@@ -94,7 +105,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Steward<'_, S> {
             Ask::Foresee(action) => {
                 let (caller, lines) =
                     (self.own_run(&action).await?, self.proxy.lines(&gate.charter()));
-                match self.proposal(&action).and_then(|intent| without_secrets(intent, &lines)) {
+                let leaks = |bytes: &[u8]| lines.leaks(bytes);
+                match self.proposal(&action).and_then(|intent| without_secrets(intent, leaks)) {
                     Ok(intent) => {
                         let (verdict, reason, rules) = gate.foresee(&caller, intent).await?;
                         Answer::Forecast(verdict, reason, rules)
@@ -171,12 +183,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Steward<'_, S> {
         Intent::new(target, operation, Some(args), bytes)
     }
 
-    async fn hear(&self) -> Option<Ask> {
-        receive(&mut *self.stream.lock().await).await.ok()
+    async fn hear(&self) -> Option<(Ask, Charge)> {
+        let input = &mut *self.input.lock().await;
+        Some((receive(input).await.ok()?, input.end_message()))
     }
 
     async fn say(&self, answer: &Answer) -> Option<()> {
-        send(&mut *self.stream.lock().await, answer).await.ok()
+        send(&mut *self.output.lock().await, answer).await.ok()
     }
 }
 
@@ -193,37 +206,20 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Surface for Errand<'_, S> {
             return (Err(Malformed::new(fault, b"")), None);
         }
         let lines = self.steward.proxy.lines(charter);
-        (proposal.and_then(|intent| without_secrets(intent, &lines)), None)
+        (proposal.and_then(|intent| without_secrets(intent, |bytes| lines.leaks(bytes))), None)
     }
 
     async fn perform(&self, permit: Permit) -> (Outcome, ()) {
         let offer = async { self.steward.say(&Answer::Offer).await.and(self.steward.hear().await) };
-        let is_wanted = matches!(timeout(ASK_TIME_MAX, offer).await, Ok(Some(Ask::Redeem)));
+        let is_wanted = matches!(timeout(ASK_TIME_MAX, offer).await, Ok(Some((Ask::Redeem, _))));
         let Some(action) = permit.redeem().filter(|_| is_wanted) else {
             return (Outcome::Failed, ());
         };
         let released =
             Answer::Released { decision: action.decision, subject: subject(&action.intent) };
         match self.steward.say(&released).await.and(self.steward.hear().await) {
-            Some(Ask::Outcome(outcome)) => (outcome, ()),
+            Some((Ask::Outcome(outcome), _)) => (outcome, ()),
             _ => (Outcome::Unknown, ()),
         }
-    }
-}
-
-/// A host does not know the gate's secrets, so it is here that they are kept out of the ledger.
-fn without_secrets(intent: Intent, lines: &Lines) -> Proposal {
-    let leaks = |args: &Value| lines.leaks(&airlock::to_bytes(args));
-    if !leaks(intent.args()) {
-        return Ok(intent);
-    }
-    let mut args = intent.args().clone();
-    if let Some((paths, args)) = intent.args().get("paths").zip(args.as_object_mut()) {
-        args.extend([("diff".into(), json!("")), ("diff_omits".into(), paths.clone())]);
-    }
-    match (leaks(&args), intent.target()) {
-        (false, _) => Ok(intent.with_args(args)),
-        (true, SandboxGrants::TARGET) => Err(Malformed::new(SECRET_IN_COMMAND, b"")),
-        (true, _) => Err(Malformed::new("a path holds a secret's real value", b"")),
     }
 }
