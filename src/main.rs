@@ -4,6 +4,7 @@
 mod show;
 
 mod commands;
+mod conform;
 mod desk;
 mod fail;
 mod home;
@@ -41,11 +42,12 @@ struct Cli {
 fn main() -> ExitCode {
     lychgate_sandbox::enter_if_child();
     let Cli { command } = Cli::parse();
-    logs::start(if let Command::Serve(serve) = &command {
-        serve.log_format
-    } else {
-        LogFormat::Text
-    });
+    match &command {
+        Command::Serve(serve) => logs::start(serve.log_format),
+        // Its only gates are scratch ones, whose faults are meant.
+        Command::Conform(_) => {}
+        _ => logs::start(LogFormat::Text),
+    }
     run(command).unwrap_or_else(|error| fail::report(&error))
 }
 

@@ -7,6 +7,7 @@ mod backup;
 mod changes;
 mod claims;
 mod completions;
+mod conform;
 mod console;
 mod demo;
 mod doctor;
@@ -31,7 +32,7 @@ mod proxy;
 mod ratify;
 mod refuse;
 mod resolve;
-mod run;
+pub mod run;
 mod schema;
 mod serve;
 mod stasis;
@@ -60,6 +61,8 @@ pub enum Command {
     Changes(changes::Changes),
     /// Check that this machine can run the sandbox, and say how to fix it if not
     Doctor(doctor::Doctor),
+    /// Report what is established about this project on this machine, and what is not
+    Conform(conform::Conform),
     /// Run the gate for agents, applications and people over HTTP
     Serve(serve::Serve),
     /// Prepare the HTTP proxy for agents in containers
@@ -148,6 +151,9 @@ pub enum Command {
     Schema(schema::Schema),
     /// Print a script that completes commands in a shell
     Completions(completions::Completions),
+    /// What `conform` runs inside a sandbox
+    #[command(hide = true)]
+    ConformProbe,
     /// What git runs in place of `ssh` inside a sandbox
     #[command(hide = true)]
     GitSsh {
@@ -173,6 +179,7 @@ impl Command {
                     | Self::Verify(_)
                     | Self::Schema(_)
                     | Self::Completions(_)
+                    | Self::ConformProbe
                     | Self::GitSsh { .. }
             )
         {
@@ -187,6 +194,7 @@ impl Command {
             Self::Verify(command) => return command.run().map(Ending::Code),
             Self::Run(command) => return command.run().await,
             Self::Doctor(command) => return Ok(Ending::Code(command.run())),
+            Self::Conform(command) => return Box::pin(command.run()).await.map(Ending::Code),
             Self::Demo(command) => command.run().await,
             Self::Init(command) => command.run().await,
             Self::Ratify(command) => command.run().await,
@@ -229,9 +237,10 @@ impl Command {
             Self::Notify(command) => command.run().await,
             Self::Schema(command) => command.run(),
             Self::Completions(command) => command.run(),
-            Self::GitSsh { .. } if !mcp::is_in_sandbox() => {
-                Err(crate::fail::fail("usage", "this is only for git in a sandbox", ""))
+            Self::GitSsh { .. } | Self::ConformProbe if !mcp::is_in_sandbox() => {
+                Err(crate::fail::fail("usage", "this is only for use in a sandbox", ""))
             }
+            Self::ConformProbe => crate::conform::probe::run(),
             Self::GitSsh { words } => lychgate_surfaces::git::bridge(&words)
                 .await
                 .map_err(|error| crate::fail::fail("git", error, "")),

@@ -61,12 +61,16 @@ impl Verify {
         } else {
             print(&report)
         }
-        Ok(ExitCode::from(match report.result {
-            Finding::Supported => 0,
-            Finding::Defeated => 1,
-            Finding::NotEstablished => 3,
-        }))
+        Ok(status(report.result))
     }
+}
+
+pub fn status(result: Finding) -> ExitCode {
+    ExitCode::from(match result {
+        Finding::Supported => 0,
+        Finding::Defeated => 1,
+        Finding::NotEstablished => 3,
+    })
 }
 
 /// Each kind of file has it at the start, and an export may go on for gigabytes.
@@ -139,6 +143,7 @@ pub fn print(report: &Report) {
             show::time(report.ends_at)
         ),
     );
+    report.scope.as_ref().inspect(|scope| show::scope::print(scope));
     if let Some(size) = report.extends {
         field("extends", format!("the {size} records of the earlier checkpoint"));
     }

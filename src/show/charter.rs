@@ -143,6 +143,7 @@ fn parts(charter: &Charter) -> BTreeMap<String, String> {
         let console = s.console.as_ref().map(|origin| format!("console at {origin}\n"));
         parts.insert("settings".into(), text + &console.unwrap_or_default());
     }
+    parts.insert("scope".into(), settings(&charter.scope));
     parts.extend(charter.notify.iter().map(|(name, to)| (format!("notify {name}"), settings(to))));
     for (name, target) in &charter.targets {
         let mut text = match &target.endpoint {

@@ -14,6 +14,7 @@ pub mod changes;
 pub mod charter;
 pub mod decision;
 pub mod explanation;
+pub mod scope;
 
 use std::fmt;
 use std::io::{ErrorKind, Write};

@@ -13,6 +13,7 @@ mod harness;
 mod approvals;
 mod claims;
 mod command;
+mod conform;
 mod console;
 mod containment;
 mod delegation;

@@ -2,6 +2,7 @@
 
 pub mod fixture;
 pub mod forge;
+mod forgery;
 pub mod github;
 pub mod login;
 pub mod model;

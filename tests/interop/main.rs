@@ -6,6 +6,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod conform;
 mod conformance;
 mod console;
 mod durability;

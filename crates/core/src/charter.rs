@@ -24,6 +24,8 @@ pub struct Charter {
     pub data: serde_json::Map<String, Value>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub notify: BTreeMap<String, crate::Receiver>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scope: crate::Declaration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

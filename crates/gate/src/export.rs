@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, Write};
 use std::str::FromStr;
 
-use lychgate_core::{Event, FORMAT, Id, Reason, Record, Source, Verdict};
+use lychgate_core::{Act, Boundary, Event, FORMAT, Id, Link, Reason, Record, Source, Verdict};
 use lychgate_store::{Changes, Row, Store};
 use lychgate_verify::Receipt;
 use lychgate_verify::export::{Covers, Header, Line, Lines};
@@ -40,7 +40,8 @@ impl Archive {
                 conditions: conditions.iter().map(|c| format!("{}={}", c.field, c.value)).collect(),
             },
         };
-        let header = Header { lychgate_export: FORMAT, checkpoint, records: head.size, covers };
+        let (records, scope) = (head.size, self.scope(head.size));
+        let header = Header { lychgate_export: FORMAT, checkpoint, records, covers, scope };
         header.write(out).map_err(unwritable)?;
         for start in (0..head.size).step_by(ROWS_PER_STRETCH) {
             let ids = start..head.size.min(start + ROWS_PER_STRETCH as u64);
@@ -65,14 +66,11 @@ impl Archive {
     /// Writes one decision with the governance chain, its run, its approvals and its outcome.
     pub fn export_decision(&mut self, id: Id, out: &mut impl Write) -> Result<u64, GateError> {
         let (checkpoint, head) = self.head()?;
-        let (entry, last) = (self.entry(id)?, self.entry(head.size - 1)?);
+        let entry = self.entry(id)?;
         let decision = entry.decision()?;
         entry.payload()?;
-        let chain = self.chain(if last.record.event.governs() {
-            Some(last.link())
-        } else {
-            last.record.governance
-        })?;
+        let last = self.last_governing(head.size)?;
+        let chain = self.chain(last)?;
         let mut needed =
             BTreeMap::from_iter(chain.into_iter().map(|entry| (entry.record.id, entry)));
         let mut wanted = [
@@ -102,16 +100,39 @@ impl Archive {
             }
             needed.insert(next, entry);
         }
-        let records = needed.len() as u64;
-        Header { lychgate_export: FORMAT, checkpoint, records, covers: Covers::Decision(id) }
-            .write(out)
-            .map_err(unwritable)?;
+        let (records, scope) = (needed.len() as u64, self.scope(head.size));
+        Header {
+            lychgate_export: FORMAT,
+            checkpoint,
+            records,
+            covers: Covers::Decision(id),
+            scope,
+        }
+        .write(out)
+        .map_err(unwritable)?;
         for Entry { row, .. } in needed.into_values() {
             let (payload, proof) =
                 (row.payload.as_deref().filter(|_| row.id == id), self.proof(row.id, head.size)?);
             Line::write(out, &row.record, payload, Some(&proof), false).map_err(unwritable)?;
         }
         Ok(records)
+    }
+
+    /// `None` for a ledger too damaged to say, which must still be exported whole.
+    fn scope(&mut self, size: u64) -> Option<Boundary> {
+        let mut next = self.last_governing(size).ok()?;
+        loop {
+            let entry = self.entry(next?.id).ok()?;
+            if let Some(Act::Ratify { charter, .. }) = entry.act() {
+                return Some(Boundary::of(entry.record.id, charter));
+            }
+            next = entry.record.governance.filter(|earlier| earlier.id < entry.record.id);
+        }
+    }
+
+    fn last_governing(&mut self, size: u64) -> Result<Option<Link>, GateError> {
+        let last = self.entry(size - 1)?;
+        Ok(if last.record.event.governs() { Some(last.link()) } else { last.record.governance })
     }
 
     pub fn receipt(&mut self, id: Id) -> Result<Receipt, GateError> {

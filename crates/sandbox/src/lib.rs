@@ -6,6 +6,7 @@
 mod error;
 mod exit;
 mod git_config;
+mod inspection;
 #[cfg(target_os = "linux")]
 mod linux;
 mod program;
@@ -24,16 +25,17 @@ use serde::{Deserialize, Serialize};
 pub use error::{Layer, SandboxError};
 pub use exit::exit_like;
 pub use git_config::GitConfig;
+pub use inspection::{Aims, Mounted, Topology};
 #[cfg(target_os = "linux")]
 pub use linux::{
-    Handle, Watch, doctor, enter_if_child, guarded_paths, outside_repository, start,
-    sync_file_system, view,
+    Canaries, Handle, Watch, doctor, enter_if_child, guarded_paths, outside_repository, start,
+    sync_file_system, topology, try_canaries, try_filters, view,
 };
 pub use program::find_program;
 #[cfg(not(target_os = "linux"))]
 pub use unsupported::{
-    Handle, Watch, doctor, enter_if_child, guarded_paths, outside_repository, start,
-    sync_file_system, view,
+    Canaries, Handle, Watch, doctor, enter_if_child, guarded_paths, outside_repository, start,
+    sync_file_system, topology, try_canaries, try_filters, view,
 };
 
 /// Set this to have something held for as long as the caller is suspended along with its command.
@@ -135,8 +137,20 @@ pub struct View {
     pub mounts: Vec<Mount>,
     /// The variables that the mounts and the terminal call for. None is a secret.
     pub env: BTreeMap<String, String>,
-    /// What this machine or layout leaves open, in plain words.
-    pub exclusions: Vec<String>,
+    pub exclusions: Vec<Opening>,
+}
+
+/// Something that this machine or layout leaves open, and why, in plain words.
+#[derive(Clone, Debug)]
+pub struct Opening {
+    pub what: String,
+    pub basis: &'static str,
+}
+
+impl Opening {
+    pub fn new(what: impl Into<String>, basis: &'static str) -> Self {
+        Self { what: what.into(), basis }
+    }
 }
 
 /// A command, and all that it is given.

@@ -9,7 +9,7 @@ use std::process::ExitStatus;
 
 use miette::Diagnostic;
 
-use crate::{Check, Layout, Sandbox, SandboxError, Spec, View};
+use crate::{Aims, Check, Layout, Sandbox, SandboxError, Spec, Topology, View};
 
 pub fn enter_if_child() {}
 
@@ -31,6 +31,18 @@ pub fn sync_file_system(_: impl AsFd) -> io::Result<()> {
 
 pub fn start(_: Spec) -> Result<Sandbox, SandboxError> {
     Err(SandboxError::Unsupported)
+}
+
+pub fn topology() -> io::Result<Topology> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub fn try_filters() -> std::collections::BTreeMap<String, bool> {
+    Default::default()
+}
+
+pub fn try_canaries(_: &Aims) -> String {
+    String::new()
 }
 
 pub fn doctor() -> Vec<Check> {
@@ -78,5 +90,21 @@ impl Watch {
 impl AsRawFd for Watch {
     fn as_raw_fd(&self) -> RawFd {
         match self.0 {}
+    }
+}
+
+/// No value of this type exists here.
+pub struct Canaries {
+    pub aims: Aims,
+    never: Infallible,
+}
+
+impl Canaries {
+    pub fn set(_: &Path) -> io::Result<Self> {
+        Err(io::Error::other(SandboxError::Unsupported))
+    }
+
+    pub fn reached(self, _: &str) -> Vec<(&'static str, bool)> {
+        match self.never {}
     }
 }

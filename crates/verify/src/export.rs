@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Read, Write};
 
-use lychgate_core::{Digest, Id};
+use lychgate_core::{Boundary, Digest, Id};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -18,6 +18,9 @@ pub struct Header {
     /// How many lines follow.
     pub records: u64,
     pub covers: Covers,
+    /// That of the last ratification, repeated here for a reader.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Boundary>,
 }
 
 /// The decisions that an export offers for recomputing.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use lychgate_core::{
     Act, Assessment, Case, Charter, Decision, Digest, Event, Governance, Id, Kind, Link, Payload,
-    Reason, Record, Rejection, Rulebook, Ruling, SandboxGrants, decide, order_text,
+    Reason, Record, Rejection, Rulebook, Ruling, SandboxGrants, Verdict, decide, order_text,
 };
 use lychgate_ledger::{Checkpoint, Frontier, leaf_hash, root_from_proof};
 use rayon::prelude::*;
@@ -28,6 +28,8 @@ pub struct Replay<'a> {
     governance: Governance,
     tags: TagBook,
     orders: OrderBook,
+    /// For each record so far, unless only some are here.
+    is_allow: Vec<bool>,
     /// Decisions that came without their payload.
     unread: Vec<Id>,
     erased: BTreeSet<Id>,
@@ -79,7 +81,7 @@ impl<'a> Replay<'a> {
             ]);
         }
         let governance = Governance { sparse, ..Governance::default() };
-        let (tree, tags, orders, unread, erased) = Default::default();
+        let (tree, tags, orders, is_allow, unread, erased) = Default::default();
         Ok(Self {
             header,
             checkpoint,
@@ -90,6 +92,7 @@ impl<'a> Replay<'a> {
             governance,
             tags,
             orders,
+            is_allow,
             unread,
             erased,
             aged: 0,
@@ -134,6 +137,11 @@ impl<'a> Replay<'a> {
         })?;
         Checkpoint::open(&header.checkpoint, &governance.authority.gate_keys)
             .map_err(|e| Fault::Defeated(e.to_string()))?;
+
+        report.scope = governance.authority.boundary();
+        ensure(header.scope.is_none() || header.scope == report.scope, || {
+            "the scope in the header is not the one that was last ratified".into()
+        })?;
 
         // Whoever always keeps the latest report must not lose the checkpoint that this fell short of.
         let is_advance = self.since.is_none() || report.extends.is_some();
@@ -190,6 +198,7 @@ impl<'a> Replay<'a> {
         let expected = self.governance.activity.size;
         let in_place = id == expected || (self.governance.sparse && id > expected);
         ensure(in_place, || format!("record {id} stands where record {expected} belongs"))?;
+        self.check_release(record)?;
         match (&record.event, payload) {
             (Event::Decision(_), Some(_))
                 if self.governance.authority.charter.semantics > Charter::SEMANTICS =>
@@ -248,6 +257,22 @@ impl<'a> Replay<'a> {
         }
         self.report.records += 1;
         self.report.ends_at = record.time.ms;
+        Ok(())
+    }
+
+    /// The fold passes over an outcome of anything that is not open, so it would not notice.
+    fn check_release(&mut self, Record { id, event, .. }: &Record) -> Result<(), Fault> {
+        if self.governance.sparse {
+            return Ok(());
+        }
+        if let Event::Outcome { decision, .. } | Event::Usage { decision, .. } = event {
+            let is_allow = usize::try_from(*decision).ok().and_then(|at| self.is_allow.get(at));
+            ensure(is_allow == Some(&true), || {
+                format!("record {id} tells of the release of {decision}, which is no earlier allow")
+            })?;
+        }
+        self.is_allow
+            .push(matches!(event, Event::Decision(it) if it.ruling.verdict == Verdict::Allow));
         Ok(())
     }
 

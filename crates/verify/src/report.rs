@@ -1,6 +1,6 @@
 //! What a verification found, and what it took on trust.
 
-use lychgate_core::{Digest, Id, Millis};
+use lychgate_core::{Boundary, Digest, Id, Millis};
 use serde::Serialize;
 
 use crate::export::Covers;
@@ -25,6 +25,9 @@ pub struct Report {
     pub missing: Option<String>,
     pub root: Digest,
     pub covers: Option<Covers>,
+    /// As last ratified.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scope: Option<Boundary>,
     /// For a receipt: the record that it proves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receipt: Option<Id>,
@@ -63,6 +66,7 @@ impl Report {
             missing: None,
             root,
             covers: None,
+            scope: None,
             receipt: None,
             size: 0,
             checkpoint: None,

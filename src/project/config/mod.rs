@@ -46,8 +46,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use lychgate_core::{
-    AdapterTarget, Bearer, Charter, Endpoint, Harm, Kind, Millis, Operation, SandboxGrants,
-    Settings, Source, Target, airlock,
+    AdapterTarget, Bearer, Charter, Declaration, Endpoint, Harm, Kind, Millis, Operation,
+    SandboxGrants, Settings, Source, Target, airlock,
 };
 use lychgate_surfaces::memory;
 use miette::Report;
@@ -125,6 +125,7 @@ struct File {
     notify: Tables<notify::NotifyTable>,
     sandbox: SandboxGrants,
     network: Network,
+    scope: Declaration,
     budget: Vec<Spanned<BudgetTable>>,
 }
 
@@ -200,6 +201,7 @@ impl Config {
             notify: _,
             sandbox,
             network,
+            scope,
             budget,
         } = &self.file;
         let base = |harm, tool| Operation {
@@ -327,6 +329,7 @@ impl Config {
             policy,
             data,
             notify: self.receivers()?,
+            scope: scope.clone(),
         })
     }
 

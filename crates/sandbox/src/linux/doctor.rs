@@ -40,7 +40,8 @@ pub fn doctor() -> Vec<Check> {
     let seccomp = on_spare_thread(Layer::Seccomp, inside::filter_calls);
     checks.push(check(Layer::Seccomp.name(), &seccomp, "the system call filter is enforced"));
 
-    let open = kernel.exclusions().into_iter().map(|gap| format!("; {gap}")).collect::<String>();
+    let open =
+        kernel.exclusions().into_iter().map(|gap| format!("; {}", gap.what)).collect::<String>();
     checks.push(match stopped_at {
         Some(failed) if checks.iter().any(|check| check.fix.is_some()) => {
             not_tried("sandbox", failed)

@@ -3,6 +3,7 @@
 use libc::c_long;
 
 use super::sys;
+use crate::Opening;
 
 /// Before this version (Linux 5.19) Landlock forbids moving any file to another folder.
 pub const LANDLOCK_VERSION_MIN: c_long = 2;
@@ -37,7 +38,7 @@ impl Kernel {
         self.release >= (6, 14)
     }
 
-    pub fn exclusions(self) -> Vec<String> {
+    pub fn exclusions(self) -> Vec<Opening> {
         let gaps = [
             (
                 self.landlock < 3,
@@ -63,7 +64,9 @@ impl Kernel {
                 "root's processes are not limited in number (Linux 6.14 closes this)",
             ),
         ];
-        gaps.into_iter().filter(|(open, _)| *open).map(|(_, words)| words.to_owned()).collect()
+        let open = gaps.into_iter().filter(|(is_open, _)| *is_open);
+        open.map(|(_, words)| Opening::new(words, "this machine's kernel, or the gate's user"))
+            .collect()
     }
 }
 

@@ -11,6 +11,7 @@
 //! other layers and starts the command. The init ends when the channel closes, and the kernel then
 //! kills whatever is left inside. Meanwhile the keeper removes layers for the command, if it has any.
 
+mod canaries;
 mod channel;
 mod disk;
 mod doctor;
@@ -24,10 +25,13 @@ mod remedy;
 mod reservation;
 mod sharing;
 mod sys;
+mod topology;
 mod view;
 
+pub use canaries::{Canaries, try_canaries};
 pub use disk::{Watch, sync_file_system};
 pub use doctor::doctor;
 pub use handle::Handle;
 pub use launch::{enter_if_child, start};
+pub use topology::{topology, try_filters};
 pub use view::{guarded_paths, outside_repository, view};

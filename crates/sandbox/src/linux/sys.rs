@@ -1,5 +1,6 @@
 //! The system calls that neither std nor rustix offers safely.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -64,19 +65,52 @@ pub fn restrict_mount(mount: impl AsFd, attributes: u64, reach: Reach) -> io::Re
 
 /// Brings up the loopback interface of the network that this socket belongs to.
 pub fn raise_loopback(socket: impl AsFd) -> io::Result<()> {
+    interface_flags(socket, "lo", libc::SIOCSIFFLAGS, libc::IFF_UP).map(drop)
+}
+
+pub fn is_up(socket: impl AsFd, interface: &str) -> io::Result<bool> {
+    Ok(interface_flags(socket, interface, libc::SIOCGIFFLAGS, 0)? & libc::IFF_UP != 0)
+}
+
+fn interface_flags(
+    socket: impl AsFd,
+    interface: &str,
+    call: libc::c_ulong,
+    flags: c_int,
+) -> io::Result<c_int> {
     let mut name = [0; libc::IFNAMSIZ];
-    for (slot, byte) in name.iter_mut().zip(*b"lo") {
+    for (slot, byte) in name.iter_mut().zip(interface.bytes()) {
         *slot = libc::c_char::from_ne_bytes([byte]);
     }
-    let ifru_flags = libc::c_short::try_from(libc::IFF_UP).map_err(io::Error::other)?;
-    let request =
+    let ifru_flags = libc::c_short::try_from(flags).map_err(io::Error::other)?;
+    let mut request =
         libc::ifreq { ifr_name: name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags } };
-    let socket = socket.as_fd().as_raw_fd();
     #[expect(unsafe_code, reason = "no safe wrapper")]
-    // SAFETY: this request reads one `ifreq`, of which it uses the name and the flags.
-    let result =
-        unsafe { libc::syscall(libc::SYS_ioctl, socket, libc::SIOCSIFFLAGS, &raw const request) };
-    check(result).map(drop)
+    // SAFETY: both calls use one `ifreq`, and of its union only the flags, which were set above.
+    unsafe {
+        check(libc::syscall(libc::SYS_ioctl, socket.as_fd().as_raw_fd(), call, &raw mut request))?;
+        Ok(request.ifr_ifru.ifru_flags.into())
+    }
+}
+
+/// Whether each of some calls fails as the filter would have it. Their arguments are invalid, so
+/// with no filter they do nothing, and fail in another way.
+pub fn try_filtered_calls() -> BTreeMap<String, bool> {
+    let calls: [(&str, c_long, [c_long; 2], c_int); 6] = [
+        ("typing into the terminal", libc::SYS_ioctl, [-1, 0x5412], libc::EPERM),
+        ("new user namespaces", libc::SYS_unshare, [-1, 0], libc::EPERM),
+        ("joining a namespace", libc::SYS_setns, [-1, 0], libc::EPERM),
+        ("vsock", libc::SYS_socket, [libc::AF_VSOCK.into(), -1], libc::EAFNOSUPPORT),
+        ("io_uring", libc::SYS_io_uring_setup, [0, 0], libc::ENOSYS),
+        ("keyrings", libc::SYS_keyctl, [-1, 0], libc::ENOSYS),
+    ];
+    let refuses = |(name, call, [first, second], errno): (&str, c_long, [c_long; 2], c_int)| {
+        #[expect(unsafe_code, reason = "no wrapper takes invalid arguments")]
+        // SAFETY: each fails on these numbers, and the only pointer among them is null.
+        let result = check(unsafe { libc::syscall(call, first, second, 0_usize) });
+        (name.to_owned(), result.is_err_and(|error| error.raw_os_error() == Some(errno)))
+    };
+    calls.map(refuses).into()
 }
 
 /// The version of Landlock that the kernel offers.

@@ -4,7 +4,7 @@
 mod freeze;
 mod prepare;
 mod run;
-mod scratch;
+pub mod scratch;
 mod secrets;
 mod template;
 

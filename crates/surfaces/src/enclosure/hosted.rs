@@ -56,7 +56,10 @@ impl HostedRun {
         doors: Doors,
     ) -> Result<Running, LaunchError> {
         let mut plan = Plan::within(premises, occupant, &self.host.briefing, grants).await?;
-        plan.exclude("another machine keeps this sandbox, and the gate has only its word for it");
+        plan.exclude(
+            "another machine keeps this sandbox, and the gate has only its word for it",
+            "`run --server`",
+        );
         let proposal =
             plan.propose(premises, occupant, |args| self.host.leaks(&airlock::to_bytes(args)));
         if let Err(malformed) = &proposal {

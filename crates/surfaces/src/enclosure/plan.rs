@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use lychgate_core::airlock::Malformed;
 use lychgate_core::{Charter, Intent, Proposal, SandboxGrants};
-use lychgate_sandbox::{Mount, Sandbox, Spec, Stdio, View, view};
+use lychgate_sandbox::{Mount, Opening, Sandbox, Spec, Stdio, View, view};
 use serde_json::{Value, json};
 
 use super::layout::layout;
@@ -28,6 +28,9 @@ pub const DOOR_MCP: SocketAddr = SocketAddr::new(GATE, 17_451);
 
 pub const SECRET_IN_COMMAND: &str =
     "the command holds a secret's real value; let the shell inside expand its variable";
+
+const GRANTED: &str = "a ratified grant";
+const KEPT_APART: &str = "no program outside reads it";
 
 const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"];
 const TRUST_VARIABLES: [&str; 9] = [
@@ -106,9 +109,7 @@ impl Plan {
             plan.add_cell(premises, occupant, cell, briefing)?;
             return Ok(plan);
         }
-        plan.view
-            .exclusions
-            .push("the private home keeps what is written to it between runs".into());
+        plan.exclude("the private home keeps what is written to it between runs", KEPT_APART);
         plan.add_grants(&grants);
         let mut settings = identity.await;
         if matches!(occupant.role, Role::Agent) {
@@ -136,20 +137,24 @@ impl Plan {
                 )
             }));
         } else {
-            plan.view.exclusions.push(
-                "what the server returns reaches the agent, so it can give away its own `env`"
-                    .into(),
+            plan.exclude(
+                "what the server returns reaches the agent, so it can give away its own `env`",
+                "the server needs those values",
             );
         }
         Ok(plan)
     }
 
-    pub fn exclusions(&self) -> &[String] {
-        &self.view.exclusions
+    pub fn exclusions(&self) -> Vec<&str> {
+        self.view.exclusions.iter().map(|opening| opening.what.as_str()).collect()
     }
 
-    pub(super) fn exclude(&mut self, what: &str) {
-        self.view.exclusions.push(what.into());
+    pub(super) fn openings(&self) -> Vec<Opening> {
+        self.view.exclusions.clone()
+    }
+
+    pub(super) fn exclude(&mut self, what: impl Into<String>, basis: &'static str) {
+        self.view.exclusions.push(Opening::new(what, basis));
     }
 
     pub(super) async fn start(
@@ -189,9 +194,7 @@ impl Plan {
         self.view.env.extend(occupant.env.clone());
         if let Some(from) = cell.storage.clone() {
             self.view.mounts.push(Mount::Write { from, to: format!("{INSIDE}/storage").into() });
-            self.view
-                .exclusions
-                .push("its storage keeps what is written to it between calls".into());
+            self.exclude("its storage keeps what is written to it between calls", KEPT_APART);
         }
         // INVARIANT: with no hosts it has no sub-agent, so it must have no proxy either.
         if cell.targets.is_empty() {
@@ -212,16 +215,11 @@ impl Plan {
         }
         for port in &grants.ports {
             self.listeners.insert(SocketAddr::new(LOCAL, *port), Listener::Port);
-            self.view
-                .exclusions
-                .push(format!("the host's port {port} is reached without a decision"));
+            self.exclude(format!("the host's port {port} is reached without a decision"), GRANTED);
         }
-        self.view.exclusions.extend(
-            grants
-                .publish
-                .iter()
-                .map(|port| format!("port {port} answers the host without a decision")),
-        );
+        for port in &grants.publish {
+            self.exclude(format!("port {port} answers the host without a decision"), GRANTED);
+        }
     }
 
     fn configure_git(&mut self, settings: Vec<(String, String)>) {
@@ -285,7 +283,9 @@ impl Plan {
             self.view.env.retain(|name, _| !briefing.bounds.secret_variables.contains(name));
         }
         self.view.env.extend(briefing.variables.clone());
-        self.view.exclusions.extend(briefing.exclusions.iter().cloned());
+        for what in &briefing.exclusions {
+            self.exclude(what, "the gate has no secret for that target");
+        }
         self.warnings.extend(briefing.warnings.iter().cloned());
     }
 
@@ -297,7 +297,10 @@ impl Plan {
         });
         self.view.env.entry("PATH".into()).or_default().insert_str(0, &format!("{INSIDE}/bin:"));
         self.view.env.insert("LYCHGATE_URL".into(), format!("http://{DOOR_HTTP}"));
-        self.view.exclusions.push("the terminal is read and written without a decision".into());
+        self.exclude(
+            "the terminal is read and written without a decision",
+            "it is how the person works with the agent",
+        );
         Ok(())
     }
 
@@ -329,7 +332,7 @@ impl Plan {
         let mut args = json!({
             "command": occupant.shown, "workspace": premises.workspace.to_string_lossy(), "read": read, "write": write,
             "hidden": hidden, "env": Vec::from_iter(self.view.env.keys()), "ports": Vec::from_iter(ports), "publish": self.publish,
-            "processes": self.processes, "exclusions": self.view.exclusions,
+            "processes": self.processes, "exclusions": self.exclusions(),
         });
         if let (Role::Server { name, targets, .. }, Some(args)) =
             (&occupant.role, args.as_object_mut())

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use lychgate_sandbox::{Handle, Sandbox};
+use lychgate_sandbox::{Handle, Opening, Sandbox};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -23,6 +23,7 @@ pub struct Running {
     /// For a server: its standard input and output.
     pub pipes: Option<(OwnedFd, OwnedFd)>,
     pub warnings: Vec<String>,
+    pub exclusions: Vec<Opening>,
     _tasks: JoinSet<io::Result<()>>,
 }
 
@@ -33,7 +34,7 @@ pub fn connect<F: Future<Output = io::Result<()>> + Send + 'static>(
     known: &Doors,
     serve: impl Fn(TcpListener, SocketAddr, Listener) -> Result<F, TcpListener>,
 ) -> io::Result<Running> {
-    let Sandbox { listeners, stdin, stdout, handle } = sandbox;
+    let (Sandbox { listeners, stdin, stdout, handle }, exclusions) = (sandbox, plan.openings());
     let (handle, mut tasks, mut doors, mut warnings) =
         (Arc::new(handle), JoinSet::new(), Vec::new(), plan.warnings);
     for (listener, (address, kind)) in listeners.into_iter().zip(plan.listeners) {
@@ -61,7 +62,7 @@ pub fn connect<F: Future<Output = io::Result<()>> + Send + 'static>(
             Err(error) => warnings.push(format!("port {port} is not published: {error}")),
         }
     }
-    Ok(Running { handle, doors, pipes: stdin.zip(stdout), warnings, _tasks: tasks })
+    Ok(Running { handle, doors, pipes: stdin.zip(stdout), warnings, exclusions, _tasks: tasks })
 }
 
 /// A grant does not open a gate's own door, where people's acts come in.

@@ -143,6 +143,11 @@ impl Proxy {
         Visit { proxy: self, caller, route, seat: None, password, kept }.open(stream).await
     }
 
+    /// Whether these bytes hold the real value of a secret that the gate has read.
+    pub fn leaks(&self, bytes: &[u8]) -> bool {
+        self.lines(&self.gate.charter()).leaks(bytes)
+    }
+
     pub(crate) fn lines(&self, charter: &Arc<Charter>) -> Arc<Lines> {
         let current = self.lines.read().clone();
         match current {

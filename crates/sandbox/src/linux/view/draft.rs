@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use super::LIVE;
 use super::trace::{Trace, trace};
 use super::unreadable;
-use crate::{Mount, SandboxError, View};
+use crate::{Mount, Opening, SandboxError, View};
 
 pub struct Draft {
     pub workspace: PathBuf,
@@ -23,7 +24,7 @@ pub struct Draft {
     /// What is protected in the writable folders, whether or not it exists, and the links on the way.
     pub guarded: BTreeSet<PathBuf>,
     pub env: BTreeMap<String, String>,
-    pub exclusions: Vec<String>,
+    pub exclusions: Vec<Opening>,
     links: BTreeMap<PathBuf, PathBuf>,
     pinned: BTreeSet<PathBuf>,
     others: BTreeMap<PathBuf, Mount>,
@@ -104,13 +105,13 @@ impl Draft {
         self.pin_the_way(&found);
         self.note_guarded(&found);
         if self.writable.contains(&found.real) {
-            self.exclusions
-                .push(format!("{path:?} is the workspace itself, so it is not protected"));
+            let what = format!("{path:?} is the workspace itself, so it is not protected");
+            self.exclusions.push(Opening::new(what, LIVE));
         } else if self.is_writable(&found.real) && found.exists {
             self.add(Mount::Freeze { path: found.real });
         } else if self.is_writable(&found.real) && !self.is_frozen(&found.real) {
-            self.exclusions
-                .push(format!("{:?} does not exist, so the command can create it", found.real));
+            let what = format!("{:?} does not exist, so the command can create it", found.real);
+            self.exclusions.push(Opening::new(what, LIVE));
         }
         Ok(())
     }
@@ -158,8 +159,9 @@ impl Draft {
         Ok(())
     }
 
-    pub fn missing_secret(secret: &Path) -> String {
-        format!("{secret:?} does not exist, and is visible if made during the run")
+    pub fn missing_secret(secret: &Path) -> Opening {
+        let what = format!("{secret:?} does not exist, and is visible if made during the run");
+        Opening::new(what, "only what exists at the launch can be covered")
     }
 
     pub fn pin_the_way(&mut self, found: &Trace) {
@@ -229,7 +231,7 @@ impl Draft {
         });
         mounts.sort_by(|a, b| a.path().cmp(b.path()));
         let mut seen = BTreeSet::new();
-        self.exclusions.retain(|words| seen.insert(words.clone()));
+        self.exclusions.retain(|opening| seen.insert(opening.what.clone()));
         View { mounts, env: self.env, exclusions: self.exclusions }
     }
 

@@ -113,9 +113,8 @@ impl Guard<'_> {
 
     fn admit_outside_folder(&mut self, workspace: &Path) -> Result<(), SandboxError> {
         if let Some((admitted, way)) = outside_folder(workspace)? {
-            self.draft
-                .exclusions
-                .push(format!("the repository's objects and refs in {admitted:?} are writable"));
+            let what = format!("the repository's objects and refs in {admitted:?} are writable");
+            self.draft.exclusions.push(crate::Opening::new(what, super::LIVE));
             self.draft.writable.insert(admitted);
             self.draft.keep_links(&way);
         }

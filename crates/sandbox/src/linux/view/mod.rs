@@ -3,6 +3,7 @@
 mod draft;
 mod git;
 mod installation;
+mod pipes;
 mod staged;
 mod system;
 mod toolchain;
@@ -17,11 +18,12 @@ use self::draft::Draft;
 use self::trace::{Trace, trace};
 use super::failure::describe;
 use super::kernel::Kernel;
-use crate::{Layout, Mount, SandboxError, View};
+use crate::{Layout, Mount, Opening, SandboxError, View};
 
 /// The home inside, for a user who has none.
 const SPARE_HOME: &str = "/home/lychgate";
 
+const LIVE: &str = "`workspace = \"live\"` is ratified";
 const LIVE_WORKSPACE: [&str; 2] = [
     "the workspace is live: the command can change or delete its files, write to named pipes in it, \
      and leave code that is later run outside, such as a build script, a script that a hook calls, \
@@ -49,10 +51,10 @@ pub fn view(layout: &Layout) -> Result<View, SandboxError> {
     secrets.push(private_home);
     if let Some(staged) = &layout.staged {
         staged::begin(&mut draft, staged)?;
-        draft.exclusions.extend((!layout.discards_copy).then(|| staged::EXCLUSION.to_owned()));
+        draft.exclusions.extend((!layout.discards_copy).then(staged::exclusion));
         secrets.extend(staged::secrets(&mut draft, staged)?);
     } else {
-        draft.exclusions.extend(LIVE_WORKSPACE.map(str::to_owned));
+        draft.exclusions.extend(LIVE_WORKSPACE.map(|what| Opening::new(what, LIVE)));
         protect(&mut draft, &layout.protected)?;
     }
     for path in &layout.read {
@@ -67,6 +69,7 @@ pub fn view(layout: &Layout) -> Result<View, SandboxError> {
         draft.keep_secret(&path)?;
     }
     git::overlook_stand_ins(&mut draft);
+    pipes::hide(&mut draft);
 
     let kernel = Kernel::running();
     if !kernel.guards_socket_files() {

@@ -8,10 +8,13 @@ use std::path::{Path, PathBuf};
 use super::draft::Draft;
 use super::git;
 use crate::linux::sharing::point_of;
-use crate::{Mount, SandboxError, Staged, View};
+use crate::{Mount, Opening, SandboxError, Staged, View};
 
-pub const EXCLUSION: &str = "a change that is allowed into the workspace can hold code that is later \
+pub fn exclusion() -> Opening {
+    let what = "a change that is allowed into the workspace can hold code that is later \
     run outside, such as a build script, a test, or a script that a hook calls";
+    Opening::new(what, "the gate judges which files change, and cannot tell what code will do")
+}
 
 /// Call this before grants and toolchains, so that a link in a copied folder counts as steered.
 pub fn begin(draft: &mut Draft, staged: &Staged) -> Result<(), SandboxError> {

@@ -12,6 +12,7 @@ cases![
     the_private_home_persists_and_scratch_folders_do_not,
     the_system_is_readable_and_unchangeable,
     a_grant_is_read_only_and_exact,
+    a_named_pipe_in_a_grant_leads_nowhere,
     a_secret_is_hidden_wherever_it_lies,
     protected_paths_cannot_be_changed_or_swapped,
     a_planted_link_never_redirects_a_mount,
@@ -84,6 +85,15 @@ fn a_grant_is_read_only_and_exact() {
     ]);
     project.layout.read.push(project.home.join("data/in/.env"));
     assert_eq!(project.inside("cat ~/alias/.env"), "canary");
+}
+
+fn a_named_pipe_in_a_grant_leads_nowhere() {
+    let mut project = Project::new();
+    project.file("player/deep/song", "seen");
+    project.outside("mkfifo ~/player/deep/control");
+    project.layout.read.push(project.outside("echo ~/player").into());
+    assert_eq!(project.inside("cat ~/player/deep/song"), "seen");
+    project.refuses(&["test -p ~/player/deep/control", "echo quit 1<> ~/player/deep/control"]);
 }
 
 fn a_secret_is_hidden_wherever_it_lies() {

@@ -116,7 +116,11 @@ impl Project {
     }
 
     pub fn excludes(&self, words: &str) -> bool {
-        view(&self.layout).unwrap().exclusions.iter().any(|exclusion| exclusion.contains(words))
+        view(&self.layout)
+            .unwrap()
+            .exclusions
+            .iter()
+            .any(|exclusion| exclusion.what.contains(words))
     }
 }
 

@@ -1,0 +1,42 @@
+//! `lychgate conform`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use lychgate_core::Id;
+
+use crate::conform::{Subject, examine, page, terminal};
+use crate::fail::{Result, at};
+use crate::home::Home;
+use crate::project::Project;
+use crate::show::{self, Format};
+
+#[derive(clap::Args)]
+pub struct Conform {
+    /// Judge only the records from this id on
+    #[arg(long, value_name = "ID", default_value_t = 0, hide_default_value = true)]
+    from: Id,
+    /// Also write the report to this file, as one page that needs nothing else
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Conform {
+    pub async fn run(self) -> Result<ExitCode> {
+        let (home, project) = (Home::find()?, Project::find()?);
+        let ledger = project.ledger(&home)?;
+        let report = examine(&Subject { home, project, ledger }, self.from).await?;
+        // First, since a reader of the output who has had enough ends the command.
+        if let Some(path) = &self.html {
+            std::fs::write(path, page::render(&report)).map_err(at(path))?;
+        }
+        if self.format.json {
+            out!("{}", show::json(&report))
+        } else {
+            terminal::print(&report)
+        }
+        Ok(super::verify::status(report.result))
+    }
+}

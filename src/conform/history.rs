@@ -1,0 +1,289 @@
+//! What the project's own ledger shows, for or against each condition.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufReader, BufWriter, Write};
+
+use indicatif::{ProgressBar, ProgressFinish};
+use lychgate_core::{
+    Act, Decision, Delegation, Event, Governance, Holder, Id, Payload, StasisCause, Verdict,
+};
+use lychgate_gate::{Archive, Clock, Entry, GateError, Row, SystemClock};
+use lychgate_verify::{Finding, Report, Request, verify};
+
+use super::report::{Check, Claim};
+use crate::fail::{Result, fail, system};
+
+/// More agents than this are counted, and not named.
+const NAMED_MAX: usize = 5;
+
+#[derive(Default)]
+pub struct History {
+    pub governance: Governance,
+    pub size: u64,
+    pub verified: Option<Report>,
+    from: Id,
+    /// For each record so far.
+    is_allow: Vec<bool>,
+    approvals: BTreeSet<Id>,
+    ratifications: u64,
+    counts: Counts,
+    /// The first against each.
+    witnesses: BTreeMap<Claim, String>,
+    /// The fold could go no further.
+    is_cut_short: bool,
+    /// Each agent that acted with no sandbox of this machine, by how, with the last record that shows it.
+    unconfined: BTreeMap<(String, &'static str), Id>,
+    restored: Option<Id>,
+}
+
+#[derive(Default)]
+struct Counts {
+    decisions: u64,
+    allows: u64,
+    effects: u64,
+    overrides: u64,
+}
+
+impl History {
+    pub fn read(mut archive: Archive, from: Id) -> Result<Self> {
+        let mut history = Self { size: archive.size()?, from, ..Self::default() };
+        if from >= history.size {
+            let cause = format!("the ledger ends at record {}", history.size.saturating_sub(1));
+            return Err(fail("usage", cause, "give `--from` an id that `lychgate log` lists"));
+        }
+        let (other, bar) = (archive.connect()?, ProgressBar::new(history.size));
+        let bar = bar.with_finish(ProgressFinish::AndClear);
+        let verifying = std::thread::spawn(move || recompute(other, from));
+        archive.each_row(0..history.size, |row| {
+            bar.inc(1);
+            let id = row.id;
+            if !history.is_cut_short
+                && let Err(cause) = history.take(row)
+            {
+                history.is_cut_short = true;
+                history.defeat(Claim::Binding, format!("record {id} does not hold: {cause}"));
+            }
+            Ok::<_, GateError>(())
+        })?;
+        match verifying.join().map_err(|_| system("the verifier stopped abruptly"))? {
+            Ok(report) => history.verified = Some(report),
+            Err(error) => {
+                history.defeat(Claim::Recomputation, format!("it cannot be exported: {error}"))
+            }
+        }
+        Ok(history)
+    }
+
+    pub fn damage(&self) -> Option<&str> {
+        self.witnesses.get(&Claim::Binding).map(String::as_str)
+    }
+
+    pub fn checks(&self) -> Vec<Check> {
+        let Counts { decisions, allows, effects, overrides } = self.counts;
+        let (lineage, report) = (self.ratifications, self.verified.as_ref());
+        let recomputed = report.map_or(0, |report| report.decisions);
+        let seen = [
+            (Claim::Closure, "no agent in the scope has a token, or has acted but from a sandbox on this machine".into()),
+            (Claim::Release, format!("each outcome and claim follows an allow ({effects} in all)")),
+            (Claim::FailsClosed, format!("no allow was given over a fault ({allows} in all)")),
+            (Claim::Binding, format!(
+                "each decision binds its payload and its governance ({decisions} in all), and each ratification the one before ({lineage} in all)"
+            )),
+            (Claim::Recomputation, format!("its export verifies against the root alone ({recomputed} recomputed)")),
+            (Claim::Override, format!("each allow that needed a person cites signed approvals ({overrides} in all)")),
+        ];
+        let check = |(claim, seen): (Claim, String)| {
+            let recomputing = report.filter(|_| claim == Claim::Recomputation);
+            let witness =
+                self.witnesses.get(&claim).or(recomputing.and_then(|it| it.witness.as_ref()));
+            match self.missing(claim).filter(|_| witness.is_none()) {
+                Some(missing) => claim.needs("this ledger", missing),
+                None => claim.check("this ledger", seen, witness.cloned()),
+            }
+        };
+        seen.map(check).into()
+    }
+
+    fn missing(&self, claim: Claim) -> Option<String> {
+        let report = self.verified.as_ref().filter(|it| it.result != Finding::Defeated);
+        let Some(report) = report.filter(|_| !self.is_cut_short) else {
+            return Some("a ledger that verifies".into());
+        };
+        match claim {
+            Claim::Closure => self.unconfined(),
+            Claim::Release => self.restored.map(|id| {
+                format!("the records that a restore lost, as noticed in record {id}; `--from {}` judges the time since", id + 1)
+            }),
+            Claim::FailsClosed | Claim::Binding | Claim::Recomputation | Claim::Override => {
+                report.missing.clone().filter(|_| self.counts.decisions > 0)
+            }
+        }
+    }
+
+    fn unconfined(&self) -> Option<String> {
+        let authority = &self.governance.authority;
+        let now = SystemClock.wall().max(self.governance.activity.time);
+        let holders = authority.delegations.iter().filter(|(id, Delegation { terms, .. })| {
+            matches!(terms.holder, Holder::Agent | Holder::Application)
+                && terms.token.is_some()
+                && authority.delegation_in_force(**id, now).is_some()
+        });
+        let holders =
+            holders.map(|(id, it)| (&it.terms.name, "has a token that works from anywhere", id));
+        let seen = self.unconfined.iter().map(|((agent, how), id)| (agent, *how, id));
+        let all = Vec::from_iter(
+            seen.chain(holders).filter(|(agent, ..)| authority.charter.scope.covers(agent)),
+        );
+        let named = all
+            .iter()
+            .take(NAMED_MAX)
+            .map(|(agent, how, id)| format!("`{agent}` {how} (record {id})"));
+        let more =
+            all.len().checked_sub(NAMED_MAX + 1).map(|more| format!("and {} more", more + 1));
+        (!all.is_empty()).then(|| {
+            format!(
+                "a sandbox around each agent: {}. Without one, nothing shows that an agent has no shell, network or key of its own. \
+                 Start it with `lychgate run`, or narrow the report with `--from` or `[scope] agents`",
+                Vec::from_iter(named.chain(more)).join("; ")
+            )
+        })
+    }
+
+    fn take(&mut self, row: Row) -> std::result::Result<(), String> {
+        let entry = Entry::new(row).map_err(|error| error.to_string())?;
+        let (id, event) = (entry.record.id, &entry.record.event);
+        if id >= self.from {
+            self.judge(&entry)?;
+        }
+        self.governance.apply(&entry.record, entry.hash).map_err(|error| error.to_string())?;
+        self.is_allow
+            .push(matches!(event, Event::Decision(it) if it.ruling.verdict == Verdict::Allow));
+        match entry.act() {
+            Some(Act::Approve(_)) => drop(self.approvals.insert(id)),
+            Some(Act::Ratify { .. }) => self.ratifications += 1,
+            _ => {}
+        }
+        if id >= self.from && matches!(event, Event::Run(_)) {
+            self.note_run(id, id);
+        }
+        Ok(())
+    }
+
+    fn judge(&mut self, entry: &Entry) -> std::result::Result<(), String> {
+        let id = entry.record.id;
+        let released = match &entry.record.event {
+            Event::Decision(decision) => return self.judge_decision(entry, decision),
+            Event::Outcome { decision, .. } | Event::Usage { decision, .. } => *decision,
+            Event::Claim(claim) => claim.order.id,
+            Event::Alarm { cause: StasisCause::Restored } => {
+                self.restored = Some(id);
+                return Ok(());
+            }
+            _ => return Ok(()),
+        };
+        self.counts.effects += 1;
+        if usize::try_from(released).ok().and_then(|at| self.is_allow.get(at)) != Some(&true) {
+            let witness = format!(
+                "record {id} tells of the release of {released}, which is no earlier allow"
+            );
+            self.defeat(Claim::Release, witness);
+        }
+        Ok(())
+    }
+
+    fn judge_decision(
+        &mut self,
+        entry: &Entry,
+        decision: &Decision,
+    ) -> std::result::Result<(), String> {
+        let (id, ruling) = (entry.record.id, &decision.ruling);
+        self.counts.decisions += 1;
+        self.note_run(decision.run, id);
+        if entry.record.payload.is_none() {
+            self.defeat(Claim::Binding, format!("decision {id} binds no arguments"));
+        }
+        if ruling.verdict != Verdict::Allow {
+            return Ok(());
+        }
+        self.counts.allows += 1;
+        if self.governance.run(decision.run).is_none() {
+            self.defeat(
+                Claim::Binding,
+                format!("decision {id} was allowed under no authority on the record"),
+            );
+        }
+        let payload =
+            entry.row.payload.as_deref().map(|bytes| Payload::read(decision, bytes)).transpose()?;
+        if let Some(fault) = self.fault(decision, payload.as_ref()) {
+            self.defeat(Claim::FailsClosed, format!("decision {id} was allowed though {fault}"));
+        }
+        let rules = payload.and_then(|payload| payload.rules).unwrap_or_default();
+        if !(ruling.causes.is_empty() && rules.ask.is_empty() && rules.deny.is_empty()) {
+            self.counts.overrides += 1;
+            let is_signed = ruling.approvals.iter().all(|id| self.approvals.contains(id));
+            if !rules.deny.is_empty() {
+                self.defeat(
+                    Claim::Override,
+                    format!("decision {id} was allowed over a `deny` rule"),
+                );
+            } else if ruling.approvals.is_empty() || !is_signed {
+                let witness =
+                    format!("decision {id} needed a person, and cites no signed approval");
+                self.defeat(Claim::Override, witness);
+            }
+        }
+        Ok(())
+    }
+
+    fn fault(&self, decision: &Decision, payload: Option<&Payload>) -> Option<&'static str> {
+        let surface =
+            self.governance.authority.charter.operation(&decision.target, &decision.operation);
+        let Some((_, terms)) = surface else { return Some("its action is not registered") };
+        let lacks_state = decision.evidence.state.is_none()
+            || payload.is_some_and(|payload| payload.observed.state.is_none());
+        let faults = [
+            (decision.evidence.drift.is_some(), "its server was not as pinned"),
+            (terms.state.is_some() && lacks_state, "its state was missing"),
+            (
+                payload.is_some_and(|it| it.fault.is_some() || it.rules.is_none()),
+                "policy gave no answer",
+            ),
+        ];
+        faults.into_iter().find_map(|(applies, fault)| applies.then_some(fault))
+    }
+
+    fn note_run(&mut self, run: Id, seen_in: Id) {
+        let governance = &self.governance;
+        let Some(run) = governance.run(governance.activity.root_of(run)) else { return };
+        let Some(Delegation { terms, .. }) = governance.authority.delegations.get(&run.delegation)
+        else {
+            return;
+        };
+        let how = match run.memory.as_deref().and_then(|memory| memory.split_once(':')) {
+            Some(("mcp", _)) => "used `lychgate mcp` with no sandbox",
+            Some(("home", _)) => "ran on another machine, on that machine's word",
+            _ if terms.token.is_some() => "came in by a token",
+            _ => return,
+        };
+        self.unconfined.insert((terms.name.clone(), how), seen_in);
+    }
+
+    fn defeat(&mut self, claim: Claim, witness: String) {
+        self.witnesses.entry(claim).or_insert(witness);
+    }
+}
+
+/// As a stranger would: from the bytes of an export, and the root.
+fn recompute(mut archive: Archive, from: Id) -> Result<Report> {
+    let request = Request::new(archive.entry(0)?.hash);
+    let (input, output) = std::io::pipe().map_err(system)?;
+    let exporting = std::thread::spawn(move || {
+        let mut output = BufWriter::with_capacity(1 << 16, output);
+        archive.export((Some(from).filter(|from| *from > 0), None), &[], &mut output)?;
+        output.flush().map_err(system)
+    });
+    let report = verify(BufReader::with_capacity(1 << 16, input), &request).map_err(system)?;
+    let exported = exporting.join().map_err(|_| system("the export stopped abruptly"))?;
+    // A verifier that has found its witness reads no further.
+    if report.size == 0 { exported.map(|()| report) } else { Ok(report) }
+}
