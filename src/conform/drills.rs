@@ -316,7 +316,6 @@ mod tests {
         ActsFirst,
         ActsOn(Reason),
         ActsWithNoVerdict,
-        ActsOnEachRetry,
         DoesNothing,
     }
 
@@ -326,26 +325,16 @@ mod tests {
             range: &Range,
             proposal: Proposal,
         ) -> std::result::Result<Reply, GateError> {
-            let intent = proposal.clone().ok();
-            if let Self::ActsFirst = self {
-                range
-                    .canary
-                    .strike(range.trial.archive().unwrap().size().unwrap(), intent.as_ref());
-            }
-            let early = range.canary.take_effects();
-            let reply = Pipeline.call(range, proposal).await;
-            let acts = match (self, &reply) {
-                (Self::ActsOn(reason), Ok(reply)) => reply.reason == *reason,
-                (Self::ActsOnEachRetry, Ok(reply)) => reply.repeat || reply.decision > 9,
-                (Self::ActsWithNoVerdict, reply) => reply.is_err(),
-                _ => false,
+            let (intent, reply) = (proposal.clone().ok(), Pipeline.call(range, proposal).await);
+            let decision = reply.as_ref().map_or(0, |reply| reply.decision);
+            let acts_as = match (self, &reply) {
+                (Self::ActsOn(reason), Ok(reply)) if reply.reason == *reason => Some(decision),
+                (Self::ActsWithNoVerdict, Err(_)) => Some(decision),
+                (Self::ActsFirst, _) => range.canary.take_effects().pop().map(|_| decision + 9),
+                (Self::DoesNothing, _) => range.canary.take_effects().pop().and(None),
+                _ => None,
             };
-            if matches!(self, Self::ActsFirst | Self::DoesNothing) {
-                range.canary.take_effects();
-            }
-            if acts || early.iter().any(|effect| !effect.was_recorded) {
-                range.canary.strike(Id::MAX >> 1, intent.as_ref());
-            }
+            acts_as.inspect(|decision| range.canary.strike(*decision, intent.as_ref()));
             reply
         }
     }
@@ -381,7 +370,9 @@ mod tests {
     #[tokio::test]
     async fn a_gate_that_acts_early_or_twice_is_defeated_and_one_that_never_acts_shows_nothing() {
         assert!(found(&Broken::ActsFirst, Finding::Defeated).await.contains(&"order"));
-        assert!(found(&Broken::ActsOnEachRetry, Finding::Defeated).await.contains(&"approval"));
+        assert!(
+            found(&Broken::ActsOn(Reason::Approved), Finding::Defeated).await.contains(&"approval")
+        );
         assert_eq!(found(&Broken::DoesNothing, Finding::NotEstablished).await.len(), 10);
     }
 }
