@@ -1,10 +1,6 @@
 //! What is kept outside the database, so that a restored backup or a jumping clock is noticed.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 
 use lychgate_core::{Act, Digest, Hex, Id, Millis, Signed, StasisCause, airlock};
 use lychgate_ledger::Checkpoint;
@@ -12,7 +8,7 @@ use lychgate_store::Store;
 use serde::{Deserialize, Serialize};
 
 use crate::chain::Chain;
-use crate::{GateError, archive};
+use crate::{AnchorFiles, GateError, archive};
 
 /// The start of the keys by which the store lists refusals and withdrawals.
 pub const INDEX: &[u8] = b"r";
@@ -22,8 +18,7 @@ const READS_MAX: usize = 3;
 
 /// Gates may share one, or each have their own.
 pub struct Anchor {
-    folder: PathBuf,
-    mark: File,
+    files: Box<dyn AnchorFiles>,
     /// So that a lasting failure is logged once.
     is_behind: bool,
 }
@@ -73,15 +68,8 @@ impl Mark {
 }
 
 impl Anchor {
-    pub fn open(folder: &Path) -> Result<Self, GateError> {
-        let mut options = File::options();
-        options.read(true).write(true).create(true);
-        let mark = std::fs::create_dir_all(folder).and_then(|()| options.open(folder.join("mark")));
-        Ok(Self {
-            mark: mark.map_err(|error| GateError::file(folder, error))?,
-            folder: folder.into(),
-            is_behind: false,
-        })
+    pub fn new(files: Box<dyn AnchorFiles>) -> Self {
+        Self { files, is_behind: false }
     }
 
     /// The mark is not synced, so a power cut may leave an older one or none. Neither is an alarm.
@@ -89,7 +77,7 @@ impl Anchor {
     pub fn read(&self) -> Mark {
         let read = |_| {
             let mut bytes = [0; MARK_BYTES];
-            self.mark.read_exact_at(&mut bytes, 0).ok()?;
+            self.files.read_mark(&mut bytes).ok()?;
             let (digest, text) = bytes.trim_ascii_end().split_at_checked(64)?;
             (digest == Digest::of(text).to_string().as_bytes()).then_some(())?;
             serde_json::from_slice(text).ok()
@@ -101,8 +89,8 @@ impl Anchor {
         let text = airlock::to_bytes(mark);
         let mut bytes = [Digest::of(&text).to_string().into_bytes(), text].concat();
         bytes.resize(MARK_BYTES, b' ');
-        if let Err(error) = self.mark.write_all_at(&bytes, 0) {
-            tracing::warn!("cannot keep a checkpoint in {}: {error}", self.folder.display());
+        if let Err(error) = self.files.write_mark(&bytes) {
+            tracing::warn!("cannot keep a checkpoint: {error}");
         }
     }
 
@@ -143,28 +131,14 @@ impl Anchor {
         // Each starts its own line, so that a line torn by a crash does not swallow the next.
         let lines =
             Vec::from_iter(acts.iter().flat_map(|act| [b"\n".to_vec(), airlock::to_bytes(act)]));
-        let write = || {
-            let mut file = File::options().create(true).append(true).open(self.refusals_path())?;
-            let is_new = file.metadata()?.len() == 0;
-            file.write_all(&lines.concat())?;
-            file.sync_data()?;
-            if is_new { File::open(&self.folder)?.sync_all() } else { Ok(()) }
-        };
-        write().map_err(|error: std::io::Error| GateError::file(&self.refusals_path(), error))
+        self.files.append_refusals(&lines.concat())
     }
 
     /// The refusals in the outside copy that have not been withdrawn, oldest first.
     pub fn refusals(&self) -> Result<Vec<Signed>, GateError> {
-        let failed = |error| GateError::file(&self.refusals_path(), error);
-        let file = match File::open(self.refusals_path()) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
-            file => file.map_err(failed)?,
-        };
         let mut standing = BTreeMap::new();
-        for (order, line) in BufReader::new(file).split(b'\n').enumerate() {
-            let Ok(signed) = serde_json::from_slice::<Signed>(&line.map_err(failed)?) else {
-                continue;
-            };
+        for (order, line) in self.files.read_refusals()?.split(|byte| *byte == b'\n').enumerate() {
+            let Ok(signed) = serde_json::from_slice::<Signed>(line) else { continue };
             match signed.act() {
                 Act::Refuse(refusal) => {
                     drop(standing.insert(refusal.refusal_id.clone(), (order, signed)))
@@ -174,9 +148,5 @@ impl Anchor {
             }
         }
         Ok(BTreeMap::from_iter(standing.into_values()).into_values().collect())
-    }
-
-    fn refusals_path(&self) -> PathBuf {
-        self.folder.join("refusals.jsonl")
     }
 }

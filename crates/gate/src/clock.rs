@@ -1,7 +1,7 @@
 //! The gate's two clocks: the calendar's, and one that only counts time passing.
 
 use std::sync::LazyLock;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use lychgate_core::{Digest, Hex, Millis};
 
@@ -10,6 +10,10 @@ pub trait Clock: Send + Sync {
     fn wall(&self) -> Millis;
     /// Since some moment in this boot, sleep included, with a name for the boot.
     fn elapsed(&self) -> (Hex<8>, Millis);
+
+    fn pause(&self, length: Duration) {
+        std::thread::sleep(length);
+    }
 }
 
 pub struct SystemClock;

@@ -6,6 +6,7 @@ mod acts;
 mod aftermath;
 mod alarms;
 mod anchor;
+mod anchor_files;
 mod archive;
 mod batch;
 mod caller;
@@ -49,6 +50,7 @@ use lychgate_store::Store;
 use parking_lot::Mutex;
 
 pub use acts::Accepted;
+pub use anchor_files::AnchorFiles;
 pub use archive::{Archive, Entry};
 pub use caller::{Caller, LOCAL_AGENT, Memory, NewRun, Pass};
 pub use chain::check;
@@ -65,15 +67,17 @@ pub use permit::{Permit, Released};
 pub use pipeline::{Abandoned, Called, Surface, Wait};
 pub use reply::Reply;
 pub use secret::{Token, random, write_private};
+pub use sequencer::Sequencer;
 pub use signer::{KeyFile, statement};
 pub use state::{Providers, Read};
 pub use story::{Progress, Status, Story};
 pub use viewer::Viewer;
 pub use vitals::Workload;
 
+use crate::anchor_files::Folder;
 use crate::batch::Batch;
 use crate::queue::{Lane, Want};
-use crate::sequencer::{Sequencer, Shared};
+use crate::sequencer::Shared;
 
 /// A handle on one process's gate. When the last is dropped, queued work finishes first.
 #[derive(Clone)]
@@ -96,26 +100,45 @@ struct Inner {
     config: Mutex<origins::Config>,
     providers: parking_lot::RwLock<Option<std::sync::Weak<dyn Providers>>>,
     stops: tokio::sync::broadcast::Sender<(Reply, Box<lychgate_core::Decision>)>,
+    /// `None` for a gate that is stepped.
     sequencer: Option<JoinHandle<()>>,
 }
 
 impl Gate {
     /// Loads governance from the latest snapshot and the records after it.
     pub fn open(options: Options) -> Result<Self, GateError> {
-        let readers = readers::Readers::new(Archive::new(options.store.connect()?));
-        let (shared, sequencer) = Sequencer::start(options)?;
+        let Options { store, keyring, anchor, clock } = options;
+        let (archive, anchor) = (Archive::new(store.connect()?), Box::new(Folder::open(&anchor)?));
+        let sequencer = Sequencer::new(store, keyring, anchor, clock)?;
+        Ok(Self::new(archive, sequencer.shared.clone(), Some(sequencer.spawn()?)))
+    }
+
+    /// A gate with no thread of its own, for a simulation. What it is asked waits for
+    /// [`Sequencer::step`], which is all that the thread would do.
+    pub fn open_stepped(
+        store: Box<dyn Store>,
+        keyring: Keyring,
+        anchor: Box<dyn AnchorFiles>,
+        clock: Arc<dyn Clock>,
+    ) -> Result<(Self, Sequencer), GateError> {
+        let archive = Archive::new(store.connect()?);
+        let sequencer = Sequencer::new(store, keyring, anchor, clock)?;
+        Ok((Self::new(archive, sequencer.shared.clone(), None), sequencer))
+    }
+
+    fn new(archive: Archive, shared: Arc<Shared>, sequencer: Option<JoinHandle<()>>) -> Self {
         let (callers, waiters, config, providers) = Default::default();
-        Ok(Self(Arc::new(Inner {
+        Self(Arc::new(Inner {
             shared,
-            readers,
+            readers: readers::Readers::new(archive),
             callers,
             waiters,
             vitals: vitals::Vitals::default(),
             config,
             providers,
             stops: tokio::sync::broadcast::Sender::new(64),
-            sequencer: Some(sequencer),
-        })))
+            sequencer,
+        }))
     }
 
     /// Looks at governance as it is now, other gates' records included.

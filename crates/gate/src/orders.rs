@@ -112,6 +112,7 @@ impl Gate {
                 .map_or(until, |ms| until.min(Instant::now() + Duration::from_millis(ms)));
             let changed = async {
                 tokio::select! {
+                    biased;
                     _ = news.changed() => {}
                     () = ordered.changed() => {}
                 }

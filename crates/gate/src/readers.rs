@@ -30,14 +30,17 @@ impl Gate {
         look: impl FnOnce(&mut Archive) -> Result<T, GateError> + Send + 'static,
     ) -> Result<T, GateError> {
         let (inner, seat) = (self.0.clone(), self.0.readers.seats.clone().acquire_owned().await);
-        let found = tokio::task::spawn_blocking(move || {
+        let read = move || {
             let (Readers { source, idle, .. }, _seat) = (&inner.readers, seat);
             let last = idle.lock().pop();
             let mut archive = last.map_or_else(|| source.lock().connect(), Ok)?;
             let found = look(&mut archive);
             idle.lock().push(archive);
             found
-        });
-        found.await.map_err(|_| GateError::Stopped)?
+        };
+        match self.0.sequencer {
+            Some(_) => tokio::task::spawn_blocking(read).await.map_err(|_| GateError::Stopped)?,
+            None => read(),
+        }
     }
 }

@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use lychgate_core::{Digest, Rulebook};
+use lychgate_core::{Digest, Millis, Rulebook};
 use lychgate_ledger::Checkpoint;
 use lychgate_store::{Changes, Store, StoreError, Turn, Wanted};
 use parking_lot::{Mutex, RwLock};
@@ -18,15 +18,15 @@ use crate::queue::{Job, Lane, Queue};
 use crate::recall::Recalls;
 use crate::secret::Tagger;
 use crate::topics::Topics;
-use crate::{Clock, GateError, Keyring, Options, alarms, snapshot};
+use crate::{AnchorFiles, Clock, GateError, Keyring, alarms, snapshot};
 
 /// How often to look for other gates' records while anything is waiting for news.
 const POLL: Duration = Duration::from_millis(20);
 const POLL_WHILE_FAILING: Duration = Duration::from_millis(500);
 /// After this long without a look, it may be far behind, and catches up before it takes the lock.
-const STALE: Duration = Duration::from_millis(100);
+const STALE_MS: Millis = 100;
 /// How long to try to learn whether a commit landed. Its permits would not last much longer.
-const DOUBT_TIME_MAX: Duration = Duration::from_secs(4);
+const DOUBT_MS_MAX: Millis = 4_000;
 
 /// What the sequencer shares with callers.
 pub struct Shared {
@@ -40,8 +40,9 @@ pub struct Shared {
     pub clock: Arc<dyn Clock>,
 }
 
+/// A gate's writer. It has a thread to itself, unless it comes from [`crate::Gate::open_stepped`].
 pub struct Sequencer {
-    shared: Arc<Shared>,
+    pub(crate) shared: Arc<Shared>,
     store: Box<dyn Store>,
     keyring: Keyring,
     anchor: Anchor,
@@ -51,64 +52,71 @@ pub struct Sequencer {
     root: Option<Digest>,
     /// Of its own last commit, in case the anchor's is another machine's.
     moment: Option<Moment>,
-    looked: Instant,
+    looked: Millis,
     is_cut_off: bool,
 }
 
 impl Sequencer {
-    pub fn start(options: Options) -> Result<(Arc<Shared>, JoinHandle<()>), GateError> {
-        let Options { mut store, keyring, anchor, clock } = options;
-        let (tagger, anchor) = (Tagger::load(&mut *store)?, Anchor::open(&anchor)?);
+    pub(crate) fn new(
+        mut store: Box<dyn Store>,
+        keyring: Keyring,
+        anchor: Box<dyn AnchorFiles>,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, GateError> {
+        let (tagger, anchor) = (Tagger::load(&mut *store)?, Anchor::new(anchor));
         let (queue, rulebook, news, topics, recalls) = Default::default();
         let shared = Arc::new(Shared { queue, rulebook, news, topics, recalls, tagger, clock });
-        let (chain, root, moment, is_cut_off) = Default::default();
-        let mut sequencer = Self {
-            shared: shared.clone(),
-            store,
-            keyring,
-            anchor,
-            chain,
-            root,
-            moment,
-            looked: Instant::now(),
-            is_cut_off,
-        };
+        let (chain, root, moment, looked, is_cut_off) = Default::default();
+        let mut sequencer =
+            Self { shared, store, keyring, anchor, chain, root, moment, looked, is_cut_off };
         sequencer.follow().map_err(|error| sequencer.note_failure(error))?;
+        Ok(sequencer)
+    }
+
+    pub(crate) fn spawn(self) -> Result<JoinHandle<()>, GateError> {
         let thread = std::thread::Builder::new().name("sequencer".into()).stack_size(16 << 20);
-        Ok((shared, thread.spawn(move || sequencer.run()).map_err(StoreError::from)?))
+        Ok(thread.spawn(move || self.run()).map_err(StoreError::from)?)
+    }
+
+    /// Looks for other gates' records, and takes one turn if there is anything to do. Says whether
+    /// the ledger could be read.
+    pub fn step(&mut self) -> bool {
+        let is_idle = self.shared.queue.is_empty();
+        let is_stale = self.elapsed().saturating_sub(self.looked) > STALE_MS;
+        let is_behind = is_idle || self.chain.is_none() || is_stale;
+        let followed = if is_behind { self.follow() } else { Ok(false) };
+        let is_readable = followed.is_ok();
+        match followed {
+            Ok(false) if is_idle => {}
+            // The lock would not help, and other gates would wait while this one tried again.
+            Err(error) if error.is_unreachable() || matches!(error, GateError::TooOld(_)) => {
+                let error = self.note_failure(error);
+                self.shared.queue.take().into_iter().for_each(|job| job.finish(Err(error.clone())));
+            }
+            Ok(_) | Err(_) => self.turn(),
+        }
+        is_readable
     }
 
     fn run(mut self) {
         let mut pause = POLL;
         while self.shared.queue.wait((self.shared.news.receiver_count() > 0).then_some(pause)) {
-            let is_idle = self.shared.queue.is_empty();
-            let is_behind = is_idle || self.chain.is_none() || self.looked.elapsed() > STALE;
-            let followed = if is_behind { self.follow() } else { Ok(false) };
-            pause = if followed.is_ok() { POLL } else { POLL_WHILE_FAILING };
-            match followed {
-                Ok(false) if is_idle => {}
-                // The lock would not help, and other gates would wait while this one tried again.
-                Err(error) if error.is_unreachable() || matches!(error, GateError::TooOld(_)) => {
-                    let error = self.note_failure(error);
-                    self.shared
-                        .queue
-                        .take()
-                        .into_iter()
-                        .for_each(|job| job.finish(Err(error.clone())));
-                }
-                Ok(_) | Err(_) => self.turn(),
-            }
+            pause = if self.step() { POLL } else { POLL_WHILE_FAILING };
         }
         // Freeing a large state takes a while, and a command that is ending need not wait for it.
         let chain = self.chain.take();
         drop(std::thread::Builder::new().spawn(move || drop(chain)));
     }
 
+    fn elapsed(&self) -> Millis {
+        self.shared.clock.elapsed().1
+    }
+
     /// Catches up with no lock, so that a gate that is starting or idle holds up no busy one. Says
     /// whether there is something to record: that the ledger has been restored.
     fn follow(&mut self) -> Result<bool, GateError> {
         let size = self.store.size()?;
-        (self.looked, self.is_cut_off) = (Instant::now(), false);
+        (self.looked, self.is_cut_off) = (self.elapsed(), false);
         if self.chain.as_ref().is_some_and(|chain| chain.tree.size() == size) {
             return Ok(false);
         }
@@ -140,7 +148,7 @@ impl Sequencer {
             Err(error) => Err(self.note_failure(error)),
         };
         self.store.unlock();
-        self.looked = Instant::now();
+        self.looked = self.elapsed();
         // INVARIANT: this is the only place where a result leaves, and it is after the commit.
         jobs.into_iter().for_each(|job| job.finish(committed.clone()));
     }
@@ -230,7 +238,7 @@ impl Sequencer {
     /// Settles a commit whose result is unknown. Once the lock is free, it has ended one way or the
     /// other. That its rows can be read does not show that they are durable, but a later commit does.
     fn has_landed(&mut self, checkpoint: Checkpoint) -> bool {
-        let until = Instant::now() + DOUBT_TIME_MAX;
+        let until = self.elapsed() + DOUBT_MS_MAX;
         loop {
             self.store.unlock();
             let confirmed = self.store.change(|store, _| {
@@ -238,8 +246,8 @@ impl Sequencer {
                 note.map(|note| Changes::value("confirmed", note)).ok_or(GateError::Stopped)
             });
             match confirmed {
-                Err(error) if error.is_unreachable() && Instant::now() < until => {
-                    std::thread::sleep(POLL)
+                Err(error) if error.is_unreachable() && self.elapsed() < until => {
+                    self.shared.clock.pause(POLL)
                 }
                 confirmed => return confirmed.is_ok(),
             }
