@@ -94,7 +94,8 @@ impl Governance {
             }
             Event::Alarm { cause } => {
                 if *cause == StasisCause::Restored {
-                    self.activity.orders.note_restore(at.id, self.activity.time);
+                    let is_another = self.authority.has_stasis(StasisCause::Restored);
+                    self.activity.orders.note_restore(at.id, self.activity.time, is_another);
                     self.authority.restored_at = time;
                 }
                 self.enter_stasis(at, None, *cause, None, "", time)

@@ -194,8 +194,10 @@ impl Orders {
             .map_or(time, |(_, before)| before.min(time))
     }
 
-    pub(crate) fn note_restore(&mut self, alarm: Id, time_before: Millis) {
-        self.restored = Some((alarm, time_before));
+    /// `is_another` if an earlier alarm's stasis is in force, so that its orders are not yet written off.
+    pub(crate) fn note_restore(&mut self, alarm: Id, time_before: Millis, is_another: bool) {
+        let earlier = self.restored.filter(|_| is_another).map_or(time_before, |(_, time)| time);
+        self.restored = Some((alarm, earlier.min(time_before)));
     }
 
     pub(crate) fn close(&mut self, order: Id) {

@@ -62,7 +62,10 @@ pub fn raise(
     // A gate with another anchor may have noticed first.
     let is_known = authority.restored_at > mark.time
         && (lost.is_empty() || authority.has_stasis(StasisCause::Restored));
-    causes.extend(restored.filter(|_| !is_known).map(|_| StasisCause::Restored));
+    if restored.is_some() && !is_known {
+        // First, since the record before it says which orders were open in the backup.
+        causes.insert(0, StasisCause::Restored);
+    }
     for cause in &causes {
         batch.append(Event::Alarm { cause: *cause }, None)?;
     }
@@ -89,8 +92,19 @@ impl Gate {
 
 /// A ledger that cannot be written cannot record its own stasis, so it is owed until it can.
 pub fn owe(anchor: &Anchor, error: &GateError, now: Millis) {
-    let mut mark = anchor.read();
-    let before = mark.clone();
+    let mut is_news = false;
+    anchor.change(|before| {
+        let mark = owing(before.clone(), error, now);
+        let told = |mark: &Mark| (mark.owed, mark.failing.map(|(since, _)| since));
+        is_news = told(&mark) != told(before);
+        (mark != *before).then_some(mark)
+    });
+    if is_news {
+        tracing::error!("{error}");
+    }
+}
+
+fn owing(mut mark: Mark, error: &GateError, now: Millis) -> Mark {
     let cause = if let GateError::Store(cause) = error { Some(&**cause) } else { None };
     match (error, cause) {
         (GateError::Integrity(_), _) | (_, Some(StoreError::Damaged(_))) => {
@@ -105,11 +119,5 @@ pub fn owe(anchor: &Anchor, error: &GateError, now: Millis) {
         }
         _ => {}
     }
-    if mark != before {
-        anchor.write(&mark);
-    }
-    let told = |mark: &Mark| (mark.owed, mark.failing.map(|(since, _)| since));
-    if told(&mark) != told(&before) {
-        tracing::error!("{error}");
-    }
+    mark
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use lychgate_core::{Act, Digest, Hex, Id, Millis, Signed, StasisCause, airlock};
+use lychgate_core::{Act, Digest, Governance, Hex, Id, Millis, Signed, StasisCause, airlock};
 use lychgate_ledger::Checkpoint;
 use lychgate_store::Store;
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use crate::{AnchorFiles, GateError, archive};
 /// The start of the keys by which the store lists refusals and withdrawals.
 pub const INDEX: &[u8] = b"r";
 /// The mark is overwritten in place, so that it can still be written on a full disk.
-const MARK_BYTES: usize = 768;
+pub const MARK_BYTES: usize = 768;
 const READS_MAX: usize = 3;
 
 /// Gates may share one, or each have their own.
@@ -29,7 +29,8 @@ pub struct Mark {
     pub checkpoint: Option<String>,
     /// The copy has the refusals and withdrawals before this record.
     pub kept: Id,
-    /// The ledger's time there. A restore that was noticed after it is not noticed again.
+    /// The latest that the ledger's time has been, even in records that are lost. A restore that was
+    /// noticed after it is not noticed again.
     pub time: Millis,
     pub moment: Option<Moment>,
     /// The first and last of a run of failed writes, if none has succeeded since.
@@ -63,7 +64,21 @@ impl Mark {
 
     pub fn move_to(&mut self, chain: &Chain) {
         self.checkpoint = chain.note().cloned();
-        self.time = chain.governance.activity.time.max(chain.governance.authority.restored_at);
+        let Governance { authority, activity, .. } = &chain.governance;
+        self.time = self.time.max(activity.time).max(authority.restored_at);
+    }
+
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let (digest, text) = bytes.trim_ascii_end().split_at_checked(64)?;
+        (digest == Digest::of(text).to_string().as_bytes()).then_some(())?;
+        serde_json::from_slice(text).ok()
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        let text = airlock::to_bytes(self);
+        let mut bytes = [Digest::of(&text).to_string().into_bytes(), text].concat();
+        bytes.resize(MARK_BYTES, b' ');
+        bytes
     }
 }
 
@@ -75,21 +90,15 @@ impl Anchor {
     /// The mark is not synced, so a power cut may leave an older one or none. Neither is an alarm.
     /// Nor is one that is read while another gate writes it, which its digest shows.
     pub fn read(&self) -> Mark {
-        let read = |_| {
-            let mut bytes = [0; MARK_BYTES];
-            self.files.read_mark(&mut bytes).ok()?;
-            let (digest, text) = bytes.trim_ascii_end().split_at_checked(64)?;
-            (digest == Digest::of(text).to_string().as_bytes()).then_some(())?;
-            serde_json::from_slice(text).ok()
-        };
-        (0..READS_MAX).find_map(read).unwrap_or_default()
+        (0..READS_MAX).find_map(|_| Mark::parse(&self.files.read_mark())).unwrap_or_default()
     }
 
-    pub fn write(&self, mark: &Mark) {
-        let text = airlock::to_bytes(mark);
-        let mut bytes = [Digest::of(&text).to_string().into_bytes(), text].concat();
-        bytes.resize(MARK_BYTES, b' ');
-        if let Err(error) = self.files.write_mark(&bytes) {
+    /// Writes the mark that `change` gives for the one that is there, if it gives one.
+    pub fn change(&self, mut change: impl FnMut(&Mark) -> Option<Mark>) {
+        let written = self.files.change_mark(&mut |found| {
+            change(&Mark::parse(found).unwrap_or_default()).map(|mark| mark.to_bytes())
+        });
+        if let Err(error) = written {
             tracing::warn!("cannot keep a checkpoint: {error}");
         }
     }

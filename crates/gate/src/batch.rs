@@ -8,7 +8,7 @@ use lychgate_store::{Changes, Order, Row, Store};
 
 use crate::archive::{self, Entry};
 use crate::chain::Chain;
-use crate::secret::Tagger;
+use crate::secret::{Tagger, random};
 use crate::{GateError, Keyring, anchor, erasure};
 
 pub struct Batch<'a> {
@@ -23,6 +23,9 @@ pub struct Batch<'a> {
     /// The machine's elapsed time, from which permits expire.
     pub elapsed: Millis,
     pub writes: Changes,
+    /// How many more bytes agents' jobs may add, and whether the one that is running is such a job.
+    pub room: u64,
+    pub is_for_agent: bool,
     /// For the copy outside the database.
     pub refusals: Vec<Signed>,
     pub withdrawals: Vec<Signed>,
@@ -38,6 +41,11 @@ impl Sealed {
     pub fn new(bytes: Vec<u8>) -> Self {
         Self { digest: Digest::of(&bytes), bytes }
     }
+}
+
+/// A write that is made only for its sync. It must change something, or there would be none.
+pub fn confirmation() -> Changes {
+    Changes::value("confirmed", random::<16>().0)
 }
 
 impl Batch<'_> {
@@ -72,9 +80,13 @@ impl Batch<'_> {
             event,
         };
         let bytes = airlock::to_bytes(&record);
+        let size = (bytes.len() + payload.as_ref().map_or(0, |sealed| sealed.bytes.len())) as u64;
+        if self.is_for_agent && size > self.room {
+            return Err(GateError::DiskFull);
+        }
         let link = Link { id: record.id, hash: leaf_hash(&bytes) };
         let nodes = self.chain.extend(&record, link.hash)?;
-        self.stamp = record.time;
+        (self.stamp, self.room) = (record.time, self.room.saturating_sub(size));
         if let Event::Act(signed) | Event::Restored(signed) = &record.event {
             match signed.act() {
                 Act::Refuse(_) => {
@@ -111,6 +123,14 @@ impl Batch<'_> {
             about,
         });
         Ok((link, record))
+    }
+
+    /// For a job that tells of an earlier record. A commit that failed may still be read, so one that
+    /// this gate did not see through is durable only once a later one is.
+    pub fn confirm(&mut self, id: Id) {
+        if id >= self.chain.durable && self.writes.values.is_empty() {
+            self.writes.values = confirmation().values;
+        }
     }
 
     /// INVARIANT: a gate gives no verdict under rules that it may read otherwise than their authors.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use lychgate_core::{Event, Governance, Id, Record};
+use lychgate_core::{Event, Governance, Id, Record, StasisCause};
 use lychgate_ledger::{Checkpoint, Digest, Frontier, leaf_hash};
 use lychgate_store::{Payloads, Store, StoreError};
 
@@ -20,6 +20,8 @@ pub struct Chain {
     pub touched: Touched,
     /// The note and tree of the latest commit.
     pub signed: Option<(String, Digest)>,
+    /// Its size at this process's last commit. The records since may be readable and not durable.
+    pub durable: u64,
     /// For each adapter: an id up to which this process has found no order left to offer.
     pub passed: BTreeMap<String, Id>,
     /// Hashes of committed subtrees, by last leaf and height. Orders' proofs share most of theirs.
@@ -40,6 +42,10 @@ impl Chain {
         self.tree.push(hash, |node| nodes.extend(node.0));
         self.debt.add(&record.event);
         self.touched.add(&record.event);
+        if let Event::Alarm { cause: StasisCause::Restored } = record.event {
+            // Those that were passed over as expired may have been claimed in what was lost.
+            self.passed.clear();
+        }
         self.news |= match &record.event {
             Event::Decision(_) => record.event.about().is_some(),
             Event::Outcome { .. }

@@ -36,7 +36,7 @@ pub struct Docket {
 
 pub enum Heard {
     /// Recorded in this batch. `earlier` is a past item for the same request, if this opens a new one.
-    Decided { id: Id, decision: Box<Decision>, earlier: Option<Id> },
+    Decided { id: Id, hash: Digest, decision: Box<Decision>, earlier: Option<Id> },
     /// It has been allowed before, and is not decided or released again.
     Repeat(Box<Entry>),
     /// The charter or facts have changed since it was prepared.
@@ -129,6 +129,7 @@ impl Docket {
         }
         let key = self.idempotency_key(batch.tagger);
         if let Some(entry) = self.repeated(batch, key.as_deref())? {
+            batch.confirm(entry.record.id);
             return Ok(Heard::Repeat(Box::new(entry)));
         }
         if waiting_on.is_some_and(|item| batch.governance().activity.holds.get(item, now).is_none())
@@ -169,11 +170,8 @@ impl Docket {
             keys.push(key);
         }
         let payload = self.payload.take().ok_or(GateError::Stopped)?;
-        let Event::Decision(decision) =
-            batch.append(Event::Decision(Box::new(decision)), Some(payload))?.1.event
-        else {
-            return Err(GateError::Stopped);
-        };
+        let (link, record) = batch.append(Event::Decision(Box::new(decision)), Some(payload))?;
+        let Event::Decision(decision) = record.event else { return Err(GateError::Stopped) };
         if let Some(root) = recalled.filter(|_| decision.ruling.verdict != Verdict::Deny) {
             let surface =
                 self.assessed.as_ref().and_then(|(assessment, _)| assessment.surface.as_ref());
@@ -184,7 +182,7 @@ impl Docket {
             });
         }
         batch.writes.keys.extend(keys.into_iter().map(|key| (key, id)));
-        Ok(Heard::Decided { id, decision, earlier })
+        Ok(Heard::Decided { id, hash: link.hash, decision, earlier })
     }
 
     pub fn preview(&mut self, batch: &Batch<'_>) -> (Verdict, Reason) {

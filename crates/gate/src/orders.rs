@@ -165,7 +165,10 @@ pub(crate) fn write_off(batch: &mut Batch<'_>) -> Result<(), GateError> {
     for (target, _) in
         charter.targets.iter().filter(|(_, target)| matches!(target.endpoint, Endpoint::Adapter(_)))
     {
-        'queue: while let ids @ [_, ..] = &waiting(batch, target, ORDERS_PER_CLAIM_MAX)?[..] {
+        // Whatever the time is now, since the clock may have been set back.
+        let open =
+            |batch: &mut Batch<'_>| waiting(batch, target, Millis::MAX, ORDERS_PER_CLAIM_MAX);
+        'queue: while let ids @ [_, ..] = &open(batch)?[..] {
             for id in ids {
                 let entry = batch.entry(*id)?;
                 let found = claim(
@@ -195,7 +198,7 @@ fn look(batch: &mut Batch<'_>, worker: Id, max: usize) -> Result<Look, GateError
     }
     let mut ids = Vec::from_iter(governance.activity.orders.lapsed(&target, now).take(max));
     let lapsed = ids.len();
-    ids.extend(waiting(batch, &target, max - lapsed)?);
+    ids.extend(waiting(batch, &target, now, max - lapsed)?);
     let (size, known) = (batch.committed(), &batch.chain.nodes);
     batch.store.expect(&|| Wanted { ids: rows_to_prove(&ids, size, known), keys: Vec::new() })?;
     let (mut orders, mut bytes) = (Vec::new(), 0);
@@ -220,12 +223,17 @@ fn look(batch: &mut Batch<'_>, worker: Id, max: usize) -> Result<Look, GateError
     Ok(Look { again_in: if ids.is_empty() { next_lapse } else { Some(0) }, target, orders })
 }
 
-/// The first committed orders that no one has been offered.
-fn waiting(batch: &mut Batch<'_>, target: &str, max: usize) -> Result<Vec<Id>, GateError> {
+/// The first committed orders that no one has been offered, of those that are open at `time`.
+fn waiting(
+    batch: &mut Batch<'_>,
+    target: &str,
+    time: Millis,
+    max: usize,
+) -> Result<Vec<Id>, GateError> {
     let orders = &batch.governance().activity.orders;
     let after =
         orders.claimed(target).max(batch.chain.passed.get(target).copied().unwrap_or_default());
-    let since = orders.open_since(target, batch.now());
+    let since = orders.open_since(target, time);
     let last = batch.committed().saturating_sub(1);
     let ids =
         if after < last { batch.store.orders(target, after, since, max)? } else { Vec::new() };

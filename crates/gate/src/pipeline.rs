@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lychgate_core::{
-    Charter, Drift, Event, Id, Millis, Observed, Outcome, Proposal, Reading, Reason, Rulebook,
-    Verdict,
+    Charter, Drift, Event, Id, Link, Millis, Observed, Outcome, Proposal, Reading, Reason,
+    Rulebook, Verdict,
 };
 use serde_json::Value;
 use tokio::time::timeout;
@@ -97,13 +97,15 @@ impl Gate {
         caller: &Caller,
         heard: Hearing,
     ) -> Result<Called<S::Output>, GateError> {
-        let Hearing { docket, result, at } = heard;
+        let Hearing { docket, result, at, governance } = heard;
         let reply = match result {
-            Heard::Decided { id, decision, earlier } => {
+            Heard::Decided { id, hash, decision, earlier } => {
                 let mut reply = Reply::of_docket(id, &decision, &docket);
                 // Only an allow of something that the gate itself performs has a deadline.
                 if decision.ruling.verdict == Verdict::Allow && decision.ruling.deadline.is_some() {
-                    return self.release(surface, docket, reply, at).await;
+                    let (decision, result) = (Link { id, hash }, Outcome::Unknown);
+                    let due = Due { gate: self, decision, governance, result };
+                    return self.release(surface, docket, reply, at, due).await;
                 }
                 if let Some(earlier) = earlier {
                     reply.recall(&Box::pin(self.story(earlier)).await?);
@@ -128,6 +130,7 @@ impl Gate {
         docket: Box<Docket>,
         mut reply: Reply,
         at: Millis,
+        mut due: Due<'_>,
     ) -> Result<Called<S::Output>, GateError> {
         let id = reply.decision;
 
@@ -142,7 +145,6 @@ impl Gate {
         );
         let action = Released { decision: id, actor, intent, charter: rulebook.charter.clone() };
         let permit = Permit::new(action, at, self.0.shared.clock.clone());
-        let mut due = Due { gate: self, decision: id, result: Outcome::Unknown };
         let output = timeout(limit, surface.perform(permit)).await.ok().map(|(result, output)| {
             due.result = result;
             output
@@ -217,7 +219,8 @@ impl Gate {
         loop {
             let want = Want { key: docket.idempotency_key(&self.0.shared.tagger), id: None };
             let heard = self.submit_wanting(Lane::Agent, want, move |batch| {
-                Ok(Hearing { result: docket.hear(batch, waiting_on)?, docket, at: batch.elapsed })
+                let (at, governance) = (batch.elapsed, batch.governance().authority.head);
+                Ok(Hearing { result: docket.hear(batch, waiting_on)?, docket, at, governance })
             });
             let heard = heard.await?;
             if let Heard::Decided { decision, .. } = &heard.result {
@@ -239,15 +242,22 @@ impl Gate {
 /// Records an outcome however the call ends, even if the gate is stopped in the middle of it.
 struct Due<'a> {
     gate: &'a Gate,
-    decision: Id,
+    decision: Link,
+    governance: Option<Link>,
     result: Outcome,
 }
 
 impl Drop for Due<'_> {
     fn drop(&mut self) {
         // The reply need not wait for this commit: if it is lost, the outcome is unknown.
-        let event = Event::Outcome { decision: self.decision, result: self.result, lease: None };
-        drop(self.gate.submit(Lane::Follow, move |batch| batch.append(event, None).map(drop)));
+        let Self { decision: Link { id, hash }, governance, result, .. } = *self;
+        drop(self.gate.submit(Lane::Follow, move |batch| {
+            // A restore, whose alarm changes governance, may have given its id to another record.
+            if batch.governance().authority.head == governance || batch.entry(id)?.hash == hash {
+                batch.append(Event::Outcome { decision: id, result, lease: None }, None)?;
+            }
+            Ok(())
+        }));
     }
 }
 
@@ -256,6 +266,8 @@ pub(crate) struct Hearing {
     pub result: Heard,
     /// The machine's elapsed time at the decision.
     pub at: Millis,
+    /// The latest governance record then.
+    pub governance: Option<Link>,
 }
 
 impl Hearing {

@@ -34,7 +34,8 @@ pub struct Want {
 pub trait Job: Send {
     fn lane(&self) -> Lane;
     fn wants(&self) -> &Want;
-    fn run(&mut self, batch: &mut Batch<'_>);
+    /// Fails if the store left it half done, in which case the batch must not be committed.
+    fn run(&mut self, batch: &mut Batch<'_>) -> Result<(), GateError>;
     /// Gives the caller the result, or the error that kept it from being durable.
     fn finish(self: Box<Self>, committed: Result<(), GateError>);
 }
@@ -160,9 +161,15 @@ impl<T: Send, W: FnOnce(&mut Batch<'_>) -> Result<T, GateError> + Send> Job for 
         &self.want
     }
 
-    fn run(&mut self, batch: &mut Batch<'_>) {
+    fn run(&mut self, batch: &mut Batch<'_>) -> Result<(), GateError> {
+        let first = batch.next_id();
+        batch.is_for_agent = self.lane == Lane::Agent;
         if let Some(work) = self.work.take() {
             self.result = work(batch);
+        }
+        match &self.result {
+            Err(error @ GateError::Store(_)) if batch.next_id() > first => Err(error.clone()),
+            _ => Ok(()),
         }
     }
 

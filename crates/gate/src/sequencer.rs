@@ -12,7 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use crate::anchor::{Anchor, Mark, Moment};
-use crate::batch::Batch;
+use crate::batch::{Batch, confirmation};
 use crate::chain::{Chain, find_commit};
 use crate::queue::{Job, Lane, Queue};
 use crate::recall::Recalls;
@@ -127,7 +127,7 @@ impl Sequencer {
             self.anchor.catch_up(&mut mark, &chain, &mut *self.store);
             mark.follow(&chain);
             if mark != before {
-                self.anchor.write(&mark);
+                self.anchor.change(|found| (*found == before).then(|| mark.clone()));
             }
         }
         self.publish(chain);
@@ -183,6 +183,8 @@ impl Sequencer {
         })?;
         let mut batch = Batch {
             chain: &mut chain,
+            room: store.room(),
+            is_for_agent: false,
             store: &mut **store,
             keyring,
             tagger: &shared.tagger,
@@ -195,7 +197,7 @@ impl Sequencer {
             withdrawals: Vec::new(),
         };
         let entered = alarms::raise(&mut batch, &next, is_lost.then_some(&*anchor), has_jumped)?;
-        jobs.iter_mut().for_each(|job| job.run(&mut batch));
+        jobs.iter_mut().try_for_each(|job| job.run(&mut batch))?;
 
         let Batch { writes, refusals, withdrawals, stamp, .. } = batch;
         let was_kept = next.kept + writes.rows.len() as u64 == chain.tree.size();
@@ -212,27 +214,37 @@ impl Sequencer {
         next.owed = None;
         next.move_to(&chain);
         if next != mark {
-            self.anchor.write(&next);
+            // The commit may have ended the lock, and a gate that shares the anchor has gone further.
+            let is_ahead = |found: &Mark| {
+                found.checkpoint != mark.checkpoint
+                    && found.claimed().is_some_and(|claimed| claimed.size > chain.tree.size())
+            };
+            self.anchor.change(|found| (!is_ahead(found)).then(|| next.clone()));
         }
         Ok(chain)
     }
 
-    /// Says whether there was anything to write.
+    /// Says whether there were any records to write.
     fn commit(&mut self, chain: &mut Chain, mut writes: Changes) -> Result<bool, GateError> {
-        let (Some(last), Some(checkpoint)) = (writes.rows.last_mut(), chain.checkpoint()) else {
+        let has_rows = !writes.rows.is_empty();
+        let is_needed = has_rows || !writes.values.is_empty();
+        let Some(checkpoint) = is_needed.then(|| chain.checkpoint()).flatten() else {
             return Ok(false);
         };
-        let signer = self.keyring.signer(&chain.governance.authority.gate_keys)?;
-        let note = checkpoint.sign(signer);
-        last.checkpoint = Some(note.clone());
-        chain.signed = Some((note, checkpoint.tree));
-        if chain.debt.is_due() {
-            snapshot::write(chain, &mut writes, signer);
+        if let Some(last) = writes.rows.last_mut() {
+            let signer = self.keyring.signer(&chain.governance.authority.gate_keys)?;
+            let note = checkpoint.sign(signer);
+            last.checkpoint = Some(note.clone());
+            chain.signed = Some((note, checkpoint.tree));
+            if chain.debt.is_due() {
+                snapshot::write(chain, &mut writes, signer);
+            }
         }
         match self.store.commit(&writes) {
-            Err(error) if !self.has_landed(checkpoint) => Err(error.into()),
-            _ => Ok(true),
+            Err(error) if !self.has_landed(checkpoint) => return Err(error.into()),
+            _ => chain.durable = checkpoint.size,
         }
+        Ok(has_rows)
     }
 
     /// Settles a commit whose result is unknown. Once the lock is free, it has ended one way or the
@@ -242,8 +254,7 @@ impl Sequencer {
         loop {
             self.store.unlock();
             let confirmed = self.store.change(|store, _| {
-                let note = find_commit(store, checkpoint)?;
-                note.map(|note| Changes::value("confirmed", note)).ok_or(GateError::Stopped)
+                find_commit(store, checkpoint)?.map(|_| confirmation()).ok_or(GateError::Stopped)
             });
             match confirmed {
                 Err(error) if error.is_unreachable() && self.elapsed() < until => {

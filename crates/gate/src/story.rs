@@ -166,7 +166,11 @@ impl Gate {
         loop {
             let story = self.own_story(caller, id).await?;
             if let Some(later) = story.decided_by {
-                (id, is_later) = (later, true);
+                let confirmed = self.submit(Lane::Agent, move |batch| {
+                    batch.confirm(later);
+                    Ok(later)
+                });
+                (id, is_later) = (confirmed.await?, true);
                 continue;
             }
             let ruling = &story.decision.ruling;

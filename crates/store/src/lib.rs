@@ -103,6 +103,11 @@ pub trait Store: Send {
     fn freeze(&mut self) -> Result<(), StoreError>;
     fn unlock(&mut self);
 
+    /// How many bytes of rows this turn can add and still leave the reserve for people's acts.
+    fn room(&self) -> u64 {
+        u64::MAX
+    }
+
     /// Lets a store that is far away fetch these at once, for the rest of the turn.
     fn expect(&mut self, _wanted: &dyn Fn() -> Wanted) -> Result<(), StoreError> {
         Ok(())

@@ -44,6 +44,7 @@ pub struct Sqlite {
     /// A backup has none.
     turnstile: Option<Turnstile>,
     post: Option<File>,
+    room: u64,
 }
 
 impl Sqlite {
@@ -64,6 +65,7 @@ impl Sqlite {
             path: path.into(),
             turnstile: Some(Turnstile::open(path)?),
             post: None,
+            room: 0,
         })
     }
 
@@ -72,7 +74,7 @@ impl Sqlite {
         let url = url::Url::from_file_path(path.canonicalize()?).map_err(|()| StoreError::Empty)?;
         let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
         let db = require_layout(Connection::open_with_flags(format!("{url}?immutable=1"), flags)?)?;
-        Ok(Self { db, inode: 0, path: path.into(), turnstile: None, post: None })
+        Ok(Self { db, inode: 0, path: path.into(), turnstile: None, post: None, room: 0 })
     }
 
     fn enter(&mut self) -> Result<(), StoreError> {
@@ -92,7 +94,11 @@ impl Sqlite {
         let (size, checkpoint) = last.unwrap_or_default();
         let disk = rustix::fs::statvfs(&self.path).map_err(std::io::Error::from)?;
         let [free, all] = [disk.f_bavail, disk.f_blocks].map(|n| n.saturating_mul(disk.f_frsize));
-        let has_room = free >= RESERVE_BYTES_MAX.min(all / 2);
+        let reserve = RESERVE_BYTES_MAX.min(all / 2);
+        // Each byte is written to the log and then to the database. The last commit may go a little
+        // into the reserve, so that a disk which fills up ends with no room at all.
+        self.room = free.saturating_sub(reserve - reserve / 8) / 2;
+        let has_room = free >= reserve;
         Ok(Turn { size, checkpoint, time: None, has_room, closed: Closed::of(self)? })
     }
 
@@ -169,6 +175,10 @@ impl Store for Sqlite {
             let _ = self.run("ROLLBACK", []);
         }
         self.turnstile.iter_mut().for_each(Turnstile::leave);
+    }
+
+    fn room(&self) -> u64 {
+        self.room
     }
 
     fn size(&mut self) -> Result<u64, StoreError> {

@@ -44,6 +44,22 @@ async fn a_commit_whose_result_is_unknown_is_resolved_by_reading_the_head() {
 }
 
 #[tokio::test]
+async fn a_retry_is_told_of_an_allow_only_by_a_gate_that_has_seen_a_commit_through_since() {
+    let mut rig = Rig::new().await;
+    let retry = async |rig: &Rig, faults: &[Fault]| {
+        rig.disk.lock().faults = faults.iter().copied().collect();
+        let intent = Intent::new("billing", "pay", Some(json!({ "amount": 1 })), b"").unwrap();
+        let reply = rig.propose(&rig.effects, intent.with_key(b"once")).await;
+        reply.ok().map(|reply| (reply.decision, reply.repeat))
+    };
+    assert_eq!(retry(&rig, &[Fault::LandedButFailed, Fault::Lost]).await, None);
+    rig.gate = rig.another_gate();
+    assert_eq!(retry(&rig, &[Fault::Lost; 2]).await, None);
+    assert_eq!(retry(&rig, &[]).await, Some((3, true)));
+    assert_eq!(retry(&rig, &[Fault::Lost; 2]).await, Some((3, true)), "it writes only once");
+}
+
+#[tokio::test]
 async fn a_lasting_write_failure_causes_stasis_and_a_brief_one_does_not() {
     let mut rig = Rig::new().await;
     for (first, second, after) in [

@@ -9,5 +9,6 @@ mod faults;
 mod fleet;
 mod forgery;
 mod properties;
+mod restores;
 mod rig;
 mod time;

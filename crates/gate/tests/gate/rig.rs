@@ -222,7 +222,7 @@ impl Rig {
     }
 
     pub fn backup(&self) -> std::path::PathBuf {
-        let path = self.folder.path().join("backup.db");
+        let path = self.folder.path().join(format!("backup-{}.db", lychgate_gate::random::<8>()));
         let mut backup = Sqlite::create(&path).unwrap();
         copy::<StoreError>(&mut *self.store(), &mut backup, "backup", |_, _| {}, |_| Ok(()))
             .unwrap();
@@ -257,13 +257,16 @@ impl Rig {
         operation: &str,
         args: Value,
     ) -> Result<Reply, GateError> {
-        let (agent, intent) =
-            (self.agent.as_ref().unwrap(), Intent::new(target, operation, Some(args), b""));
-        Ok(self
-            .gate
-            .call(&self.effects, agent, intent, Wait::For(Duration::ZERO), std::future::pending())
-            .await?
-            .reply)
+        self.propose(&self.effects, Intent::new(target, operation, Some(args), b"")).await
+    }
+
+    pub async fn propose(
+        &self,
+        surface: &impl lychgate_gate::Surface,
+        proposal: Proposal,
+    ) -> Result<Reply, GateError> {
+        let (agent, wait) = (self.agent.as_ref().unwrap(), Wait::For(Duration::ZERO));
+        Ok(self.gate.call(surface, agent, proposal, wait, std::future::pending()).await?.reply)
     }
 
     pub async fn reason(&self, amount: u64) -> Reason {

@@ -182,17 +182,19 @@ impl Store for Fake {
 }
 
 impl AnchorFiles for Fake {
-    fn read_mark(&self, bytes: &mut [u8]) -> Result<(), GateError> {
-        let read = |machine: &mut Machine, _| {
-            machine.mark.get(..bytes.len()).map(|mark| bytes.copy_from_slice(mark))
-        };
-        self.anchor("a read", |_| 0, read)
+    fn read_mark(&self) -> Vec<u8> {
+        self.anchor("a read", |_| 0, |machine, _| Some(machine.mark.clone())).unwrap_or_default()
     }
 
-    fn write_mark(&self, bytes: &[u8]) -> Result<(), GateError> {
+    fn change_mark(
+        &self,
+        change: &mut dyn FnMut(&[u8]) -> Option<Vec<u8>>,
+    ) -> Result<(), GateError> {
         let write = |machine: &mut Machine, fails: bool| {
-            (!fails)
-                .then(|| machine.older_mark = std::mem::replace(&mut machine.mark, bytes.into()))
+            if let Some(mark) = change(&machine.mark).filter(|_| !fails) {
+                machine.older_mark = std::mem::replace(&mut machine.mark, mark);
+            }
+            Some(())
         };
         self.anchor("the mark", |world| world.odds.anchor_fails, write)
     }

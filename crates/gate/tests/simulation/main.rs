@@ -24,7 +24,7 @@ use crate::cast::Cast;
 use crate::run::Run;
 use crate::world::Tally;
 
-const QUICK_SEEDS: Range<u64> = 0..60;
+const QUICK_SEEDS: Range<u64> = 0..100;
 /// How many seeds there are between two lines of progress.
 const STRETCH: u64 = 5_000;
 

@@ -10,6 +10,8 @@ use crate::table::{Cause, DAY, HOLD_MS, LEASE_MS, ORDER_MS, RULES, Refusal, Requ
 #[derive(Clone, Default)]
 pub struct Model {
     pub time: u64,
+    /// The time before the commit in hand.
+    pub time_found: u64,
     /// Which of `RULES` is ratified, and by which record.
     pub rules: (usize, u64),
     /// The target and cause of each.
@@ -65,7 +67,11 @@ struct Order {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Stage {
     Queued,
-    Leased { until: u64 },
+    /// It had expired when a later one was claimed.
+    Passed,
+    Leased {
+        until: u64,
+    },
     Withheld,
     Over,
 }
@@ -95,8 +101,8 @@ impl Model {
             }
             "alarm" => {
                 if event["cause"] == "restored" {
-                    for order in self.orders.values_mut() {
-                        order.is_doubted |= order.stage == Stage::Queued && before < order.until;
+                    for order in self.orders.values_mut().filter(|it| it.stage == Stage::Queued) {
+                        order.is_doubted |= self.time_found < order.until;
                     }
                 }
                 self.stases.insert(id, (None, text(&event["cause"])));
@@ -176,7 +182,7 @@ impl Model {
             request.key.clone().and_then(|key| self.keys.get(&(request.agent.clone(), key)));
         let released = self.released.get(request).filter(|(_, until)| self.time < *until);
         let may_be_done = |order: &Order| match order.stage {
-            Stage::Queued => self.time < order.until || order.is_doubted,
+            Stage::Queued | Stage::Passed => self.time < order.until || order.is_doubted,
             Stage::Withheld => false,
             Stage::Leased { .. } | Stage::Over => true,
         };
@@ -211,6 +217,12 @@ impl Model {
             "no_authority" | "refused" if is_first => (Stage::Withheld, None),
             _ => (Stage::Over, Some(time)),
         };
+        for (passed, order) in self.orders.range_mut(..id) {
+            if order.stage == Stage::Queued {
+                assert!(!order.is_doubted, "order {passed} is passed over, and may have been done");
+                order.stage = Stage::Passed;
+            }
+        }
         self.orders.get_mut(&id).unwrap().stage = stage;
         self.open.extend(deadline.map(|deadline| (id, (request.clone(), deadline))));
         self.unsettled.remove(&id);

@@ -32,9 +32,11 @@ pub struct Promises {
 #[derive(Clone)]
 pub struct Anchored {
     last: Arc<Kept>,
+    /// The latest time of any such commit.
+    latest: u64,
     refusals: Vec<String>,
-    /// The ledger's time then, while the machine can tell how long ago that was.
-    pub time: Option<u64>,
+    /// Whether it is the machine's last, in this boot and since any restore.
+    pub keeps_time: bool,
 }
 
 impl World {
@@ -90,15 +92,20 @@ impl World {
         if let Some(cause) = kept.words.strip_prefix("alarm ") {
             assert!(self.promises.causes.contains(cause), "a false alarm: {cause}");
         }
+        if kept.words.starts_with("outcome ") {
+            let about = self.ledger.get(kept.row.about.unwrap());
+            let is_due = about.is_some_and(|it| self.promises.released.contains_key(&it.serial));
+            assert!(is_due, "an outcome of something that was never released");
+        }
         if kept.words != "allow:policy" && kept.words != "order leased" {
             return;
         }
         self.check_anchor(gate);
-        if let Some(Anchored { last, time: Some(time), .. }) =
+        if let Some(Anchored { last, keeps_time: true, .. }) =
             &self.promises.anchored[self.gates[gate].machine]
             && model.clock_accepted <= last.link.id
         {
-            let expected = before.max(time + (self.now - last.at));
+            let expected = before.max(last.time + (self.now - last.at));
             assert!(model.time.abs_diff(expected) < DRIFT_MS_MAX, "a jump has been adopted");
         }
     }
@@ -107,15 +114,15 @@ impl World {
     pub fn check_commit(&mut self, gate: usize, rows: usize) {
         self.check_anchor(gate);
         let unsettled = std::mem::take(&mut self.ledger.model.unsettled);
-        assert!(unsettled.is_empty() || self.gates[gate].is_troubled, "{unsettled:?} left open");
+        assert!(unsettled.is_empty(), "{unsettled:?} left open");
         let batch = &self.ledger.rows[self.ledger.rows.len() - rows..];
         let is_for_people = batch.iter().any(|kept| kept.words.starts_with("act "));
         let decisions = batch.iter().filter(|kept| kept.words.contains(':')).count();
         let (last, model) = (batch[rows - 1].clone(), &self.ledger.model);
-        let (refusals, time) = (model.refusals.keys().cloned().collect(), Some(model.time));
-        self.promises.committed[gate] = Some(Anchored { last, refusals, time });
+        let (latest, refusals) = (last.time, model.refusals.keys().cloned().collect());
+        self.promises.committed[gate] = Some(Anchored { last, latest, refusals, keeps_time: true });
         if let Some(anchored) = &mut self.promises.anchored[self.gates[gate].machine] {
-            anchored.time = None;
+            anchored.keeps_time = false;
         }
         if self.weather == Weather::Full {
             assert!(is_for_people || decisions == 0, "an agent has used the reserve");
@@ -133,15 +140,19 @@ impl World {
             && !self.gates[gate].is_troubled
             && known.as_ref().is_none_or(|old| old.last.serial < new.last.serial)
         {
-            *known = Some(new);
+            let latest = known.as_ref().map_or(0, |old| old.latest).max(new.latest);
+            *known = Some(Anchored { latest, ..new });
         }
     }
 
     /// A gate that writes has noticed any loss of what its anchor knew, and has its refusals back.
     fn check_anchor(&self, gate: usize) {
         let Some(known) = &self.promises.anchored[self.gates[gate].machine] else { return };
-        let is_alarm =
-            |kept: &Arc<Kept>| kept.serial > known.last.serial && kept.words == "alarm restored";
+        // Across restores only the ledger's time says which came later, so a jump can mislead it.
+        let is_alarm = |kept: &Arc<Kept>| {
+            let is_later = kept.serial > known.last.serial || kept.time > known.latest;
+            is_later && kept.words == "alarm restored"
+        };
         let is_noticed = self.ledger.holds(&known.last) || self.ledger.rows.iter().any(is_alarm);
         assert!(is_noticed, "gate {gate} has not noticed the loss of {}", known.last.link.id);
         for id in &known.refusals {

@@ -17,7 +17,8 @@ use crate::fakes::Fake;
 use crate::table::{DAY, HOUR, MINUTE, Request};
 use crate::world::{GATES, Ledger, MACHINES, Odds, Stage, Weather, World};
 
-const ROUNDS: u32 = 24;
+/// Most runs are short, since many short ones find more than a few long ones.
+const ROUNDS: [u32; 8] = [6, 8, 8, 10, 10, 12, 16, 36];
 
 pub struct Run<'a> {
     pub cast: &'a Cast,
@@ -59,13 +60,14 @@ impl<'a> Run<'a> {
 
     pub fn play(&mut self) {
         let (gates, accidents) = self.set_scene();
-        for _ in 0..ROUNDS {
+        let rounds = self.world().pick(ROUNDS).unwrap();
+        for _ in 0..rounds {
             self.pass_time();
-            if self.world().chance(250) {
+            if self.world().chance(300) {
                 let accident = self.world().pick(&accidents).copied();
                 accident.into_iter().for_each(|accident| self.suffer(accident, gates));
             }
-            if self.world().chance(150) {
+            if self.world().chance(250) {
                 let backup = self.world().ledger.clone();
                 self.backups.push(backup);
             }
@@ -247,7 +249,7 @@ impl<'a> Run<'a> {
             match world.dice.u8(..6) {
                 0 => (machine.mark, *anchored) = (Vec::new(), None),
                 1 => (machine.mark, *anchored) = (machine.older_mark.clone(), None),
-                _ => anchored.iter_mut().for_each(|anchored| anchored.time = None),
+                _ => anchored.iter_mut().for_each(|anchored| anchored.keeps_time = false),
             }
         }
     }
@@ -267,7 +269,12 @@ impl<'a> Run<'a> {
         (world.ledger, world.synced) = (backup, None);
         world.promises.refused.clear();
         world.promises.causes.insert("restored");
-        world.promises.anchored.iter_mut().flatten().for_each(|anchored| anchored.time = None);
+        world
+            .promises
+            .anchored
+            .iter_mut()
+            .flatten()
+            .for_each(|anchored| anchored.keeps_time = false);
     }
 
     /// Once nothing fails, every gate starts, a ratifier can end each stasis, and work goes on.
@@ -284,9 +291,10 @@ impl<'a> Run<'a> {
             self.spawn(gate, async |gate| gate.catch_up().await);
             self.finish_tasks();
         }
-        for _ in 0..ROUNDS {
-            let first = self.world().ledger.model.stases.keys().next().copied();
-            let Some(id) = first else { break };
+        // The clock's comes first: until then the ledger's time is not the signer's.
+        let mut stases = Vec::from_iter(self.world().ledger.model.stases.clone());
+        stases.sort_by_key(|(_, (_, cause))| cause != "clock");
+        for (id, _) in stases {
             let stasis = self.world().ledger.link(id);
             self.sign(0, 0, Act::ExitStasis { stasis });
             self.finish_tasks();

@@ -66,8 +66,9 @@ pub struct Kept {
     pub link: Link,
     /// Unlike an id, it is not used again after a restore.
     pub serial: usize,
-    /// The true time of its commit.
+    /// The true time of its commit, and the time that it states.
     pub at: u64,
+    pub time: u64,
     pub words: String,
     pub request: Option<Request>,
 }
@@ -172,6 +173,7 @@ impl World {
         }
         let earlier = self.synced.take();
         self.synced = (!is_synced).then(|| earlier.unwrap_or_else(|| self.ledger.clone()));
+        self.ledger.model.time_found = self.ledger.model.time;
         changes.rows.iter().for_each(|row| self.append(gate, row));
         self.ledger.keys.extend(changes.keys.iter().cloned());
         self.ledger.orders.extend(changes.orders.iter().cloned());
@@ -190,12 +192,13 @@ impl World {
             (Link { id: row.id, hash: leaf_hash(&row.record) }, self.ledger.model.time);
         let (words, request) =
             self.ledger.model.fold(&record, &payload.unwrap_or_default(), &link.hash.to_string());
-        let time = self.ledger.model.time.cast_signed() - self.now.cast_signed();
+        let time = self.ledger.model.time;
+        let off = time.cast_signed() - self.now.cast_signed();
         let about = row.about.map(|id| format!(", about {id}")).unwrap_or_default();
-        let detail = format!("record {} by gate {gate} at {time:+}{about}, {request:?}", row.id);
+        let detail = format!("record {} by gate {gate} at {off:+}{about}, {request:?}", row.id);
         self.note(&words, detail);
         let (row, serial, at) = (row.clone(), self.history.len(), self.now);
-        self.ledger.rows.push(Kept { row, link, serial, at, words, request }.into());
+        self.ledger.rows.push(Kept { row, link, serial, at, time, words, request }.into());
         self.check_record(gate, before);
     }
 }
