@@ -8,6 +8,7 @@ mod harness;
 
 mod conformance;
 mod console;
+mod crashes;
 mod durability;
 mod examples;
 mod fidelity;
@@ -15,6 +16,7 @@ mod fleet;
 mod git;
 mod import;
 mod leftovers;
+mod load;
 mod login;
 mod mcp;
 mod opa;

@@ -4,9 +4,11 @@ mod agentdojo;
 mod bench;
 #[path = "../../tests/postgres/cluster.rs"]
 mod cluster;
+mod crash;
 mod process;
 #[path = "../../tests/postgres/relay.rs"]
 mod relay;
+mod simulate;
 mod tools;
 mod workspace;
 
@@ -49,6 +51,10 @@ enum Task {
     Bench(bench::Options),
     /// Replay AgentDojo's prompt injections through the gate, and fail if a target is missed
     Agentdojo(agentdojo::Options),
+    /// Run the sequencer's simulation, optimised, on many seeds
+    Simulate(simulate::Options),
+    /// Kill gates under load many times, and audit their ledgers
+    Crash(crash::Options),
     /// Check the format and lints of the Python files
     Ruff,
     /// Check the types of the examples and the AgentDojo harness
@@ -60,6 +66,8 @@ fn main() -> ExitCode {
         Task::Interop { filter } => interop(&filter),
         Task::Bench(options) => bench::run(&options),
         Task::Agentdojo(options) => agentdojo::run(&options),
+        Task::Simulate(options) => simulate::run(&options),
+        Task::Crash(options) => crash::run(&options),
         Task::Ruff => ruff(),
         Task::Mypy => mypy(),
     };
