@@ -1,29 +1,24 @@
 //! What is kept outside the database, so that a restored backup or a jumping clock is noticed.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
 
-use lychgate_core::{Act, Digest, Hex, Id, Millis, Signed, StasisCause, airlock};
+use lychgate_core::{Act, Digest, Governance, Hex, Id, Millis, Signed, StasisCause, airlock};
 use lychgate_ledger::Checkpoint;
 use lychgate_store::Store;
 use serde::{Deserialize, Serialize};
 
 use crate::chain::Chain;
-use crate::{GateError, archive};
+use crate::{AnchorFiles, GateError, archive};
 
 /// The start of the keys by which the store lists refusals and withdrawals.
 pub const INDEX: &[u8] = b"r";
 /// The mark is overwritten in place, so that it can still be written on a full disk.
-const MARK_BYTES: usize = 768;
+pub const MARK_BYTES: usize = 768;
 const READS_MAX: usize = 3;
 
 /// Gates may share one, or each have their own.
 pub struct Anchor {
-    folder: PathBuf,
-    mark: File,
+    files: Box<dyn AnchorFiles>,
     /// So that a lasting failure is logged once.
     is_behind: bool,
 }
@@ -34,7 +29,8 @@ pub struct Mark {
     pub checkpoint: Option<String>,
     /// The copy has the refusals and withdrawals before this record.
     pub kept: Id,
-    /// The ledger's time there. A restore that was noticed after it is not noticed again.
+    /// The latest that the ledger's time has been, even in records that are lost. A restore that was
+    /// noticed after it is not noticed again.
     pub time: Millis,
     pub moment: Option<Moment>,
     /// The first and last of a run of failed writes, if none has succeeded since.
@@ -68,41 +64,42 @@ impl Mark {
 
     pub fn move_to(&mut self, chain: &Chain) {
         self.checkpoint = chain.note().cloned();
-        self.time = chain.governance.activity.time.max(chain.governance.authority.restored_at);
+        let Governance { authority, activity, .. } = &chain.governance;
+        self.time = self.time.max(activity.time).max(authority.restored_at);
+    }
+
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let (digest, text) = bytes.trim_ascii_end().split_at_checked(64)?;
+        (digest == Digest::of(text).to_string().as_bytes()).then_some(())?;
+        serde_json::from_slice(text).ok()
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        let text = airlock::to_bytes(self);
+        let mut bytes = [Digest::of(&text).to_string().into_bytes(), text].concat();
+        bytes.resize(MARK_BYTES, b' ');
+        bytes
     }
 }
 
 impl Anchor {
-    pub fn open(folder: &Path) -> Result<Self, GateError> {
-        let mut options = File::options();
-        options.read(true).write(true).create(true);
-        let mark = std::fs::create_dir_all(folder).and_then(|()| options.open(folder.join("mark")));
-        Ok(Self {
-            mark: mark.map_err(|error| GateError::file(folder, error))?,
-            folder: folder.into(),
-            is_behind: false,
-        })
+    pub fn new(files: Box<dyn AnchorFiles>) -> Self {
+        Self { files, is_behind: false }
     }
 
     /// The mark is not synced, so a power cut may leave an older one or none. Neither is an alarm.
     /// Nor is one that is read while another gate writes it, which its digest shows.
     pub fn read(&self) -> Mark {
-        let read = |_| {
-            let mut bytes = [0; MARK_BYTES];
-            self.mark.read_exact_at(&mut bytes, 0).ok()?;
-            let (digest, text) = bytes.trim_ascii_end().split_at_checked(64)?;
-            (digest == Digest::of(text).to_string().as_bytes()).then_some(())?;
-            serde_json::from_slice(text).ok()
-        };
-        (0..READS_MAX).find_map(read).unwrap_or_default()
+        (0..READS_MAX).find_map(|_| Mark::parse(&self.files.read_mark())).unwrap_or_default()
     }
 
-    pub fn write(&self, mark: &Mark) {
-        let text = airlock::to_bytes(mark);
-        let mut bytes = [Digest::of(&text).to_string().into_bytes(), text].concat();
-        bytes.resize(MARK_BYTES, b' ');
-        if let Err(error) = self.mark.write_all_at(&bytes, 0) {
-            tracing::warn!("cannot keep a checkpoint in {}: {error}", self.folder.display());
+    /// Writes the mark that `change` gives for the one that is there, if it gives one.
+    pub fn change(&self, mut change: impl FnMut(&Mark) -> Option<Mark>) {
+        let written = self.files.change_mark(&mut |found| {
+            change(&Mark::parse(found).unwrap_or_default()).map(|mark| mark.to_bytes())
+        });
+        if let Err(error) = written {
+            tracing::warn!("cannot keep a checkpoint: {error}");
         }
     }
 
@@ -143,28 +140,14 @@ impl Anchor {
         // Each starts its own line, so that a line torn by a crash does not swallow the next.
         let lines =
             Vec::from_iter(acts.iter().flat_map(|act| [b"\n".to_vec(), airlock::to_bytes(act)]));
-        let write = || {
-            let mut file = File::options().create(true).append(true).open(self.refusals_path())?;
-            let is_new = file.metadata()?.len() == 0;
-            file.write_all(&lines.concat())?;
-            file.sync_data()?;
-            if is_new { File::open(&self.folder)?.sync_all() } else { Ok(()) }
-        };
-        write().map_err(|error: std::io::Error| GateError::file(&self.refusals_path(), error))
+        self.files.append_refusals(&lines.concat())
     }
 
     /// The refusals in the outside copy that have not been withdrawn, oldest first.
     pub fn refusals(&self) -> Result<Vec<Signed>, GateError> {
-        let failed = |error| GateError::file(&self.refusals_path(), error);
-        let file = match File::open(self.refusals_path()) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Vec::new()),
-            file => file.map_err(failed)?,
-        };
         let mut standing = BTreeMap::new();
-        for (order, line) in BufReader::new(file).split(b'\n').enumerate() {
-            let Ok(signed) = serde_json::from_slice::<Signed>(&line.map_err(failed)?) else {
-                continue;
-            };
+        for (order, line) in self.files.read_refusals()?.split(|byte| *byte == b'\n').enumerate() {
+            let Ok(signed) = serde_json::from_slice::<Signed>(line) else { continue };
             match signed.act() {
                 Act::Refuse(refusal) => {
                     drop(standing.insert(refusal.refusal_id.clone(), (order, signed)))
@@ -174,9 +157,5 @@ impl Anchor {
             }
         }
         Ok(BTreeMap::from_iter(standing.into_values()).into_values().collect())
-    }
-
-    fn refusals_path(&self) -> PathBuf {
-        self.folder.join("refusals.jsonl")
     }
 }
