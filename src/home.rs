@@ -263,7 +263,7 @@ impl Ledger {
     }
 
     /// Every home names it alike, so that gates can share it.
-    fn anchor(&self) -> PathBuf {
+    pub fn anchor(&self) -> PathBuf {
         let anchors = variable("LYCHGATE_ANCHOR").unwrap_or_else(|| self.home.0.join("anchors"));
         anchors.join(self.known_root.map_or_else(|| self.name.clone(), short))
     }

@@ -9,7 +9,7 @@ use crate::conform::{Subject, examine, page, terminal};
 use crate::fail::{Result, at};
 use crate::home::Home;
 use crate::project::Project;
-use crate::show::{self, Format};
+use crate::show;
 
 #[derive(clap::Args)]
 pub struct Conform {
@@ -19,8 +19,9 @@ pub struct Conform {
     /// Also write the report to this file, as one page that needs nothing else
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
-    #[command(flatten)]
-    format: Format,
+    /// Print the report as one JSON object
+    #[arg(long)]
+    json: bool,
 }
 
 impl Conform {
@@ -29,14 +30,13 @@ impl Conform {
         let ledger = project.ledger(&home)?;
         let report = examine(&Subject { home, project, ledger }, self.from).await?;
         // First, since a reader of the output who has had enough ends the command.
-        if let Some(path) = &self.html {
-            std::fs::write(path, page::render(&report)).map_err(at(path))?;
-        }
-        if self.format.json {
+        let write = |path: &PathBuf| std::fs::write(path, page::render(&report)).map_err(at(path));
+        let written = self.html.as_ref().map_or(Ok(()), write);
+        if self.json {
             out!("{}", show::json(&report))
         } else {
             terminal::print(&report)
         }
-        Ok(super::verify::status(report.result))
+        written.map(|()| super::verify::status(report.result))
     }
 }

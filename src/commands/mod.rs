@@ -34,7 +34,7 @@ mod refuse;
 mod resolve;
 pub mod run;
 mod schema;
-mod serve;
+pub mod serve;
 mod stasis;
 mod statement;
 mod surfaces;

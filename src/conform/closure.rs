@@ -1,14 +1,14 @@
 //! Launches the sandbox that `lychgate run` would, with a probe in the agent's place.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use lychgate_core::{Charter, Endpoint, SandboxGrants, Workspace};
+use lychgate_core::{Charter, Endpoint, SandboxGrants};
 use lychgate_gate::{NewRun, random};
 use lychgate_sandbox::{Canaries, Opening, Topology, try_canaries};
 use lychgate_surfaces::enclosure::{
-    Bounds, Briefing, DOOR_HTTP, DOOR_MCP, Enclosure, INSIDE, Occupant, PROXY, Role,
+    Briefing, DOOR_HTTP, DOOR_MCP, Enclosure, INSIDE, Occupant, PROXY, Role,
 };
 use lychgate_surfaces::http::Authority;
 
@@ -17,11 +17,13 @@ use super::report::{Check, Claim};
 use super::scratch::{self, Trial};
 use super::topology::{self, Launch};
 use super::web::Web;
-use super::{Subject, side_doors};
+use super::{Subject, secrets, side_doors};
 use crate::commands::run::{enclosure_under, staging};
 use crate::fail::{Result, at, fail, system};
 use crate::show::scope::list;
 
+/// `$TMPDIR` may lie in the workspace, or be too long for a socket's path.
+const CANARIES_FOLDER: &str = "/tmp";
 const PROBE_TIME_MAX: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -59,16 +61,15 @@ async fn launch(subject: &Subject, project: &Charter, folder: &Path) -> Result<E
     // INVARIANT: the stage is never finished, so nothing in it is proposed or applied.
     let _stage = staging::begin(&mut enclosure, &trial.caller).await?;
 
-    let is_staged = project.sandbox().workspace == Workspace::Staged;
-    let new_file = enclosure.workspace.join(format!("lychgate-canary-{}", random::<8>()));
+    let new_files = new_files(&enclosure);
     let errand = Errand {
         aims: canaries.aims.clone(),
         requests: web.requests(),
-        new_file: is_staged.then(|| new_file.to_string_lossy().into()),
-        secret_paths: secret_paths(&enclosure, project),
+        new_files: new_files.iter().map(|path| path.to_string_lossy().into()).collect(),
+        secret_paths: secrets::paths(&enclosure, project),
     };
     let probed = probe(&enclosure, &trial, &errand).await;
-    let has_landed = std::fs::remove_file(&new_file).is_ok();
+    let landed = Vec::from_iter(new_files.iter().filter(|path| std::fs::remove_file(path).is_ok()));
     let (found, openings) = probed?;
 
     let (launch, decided) = recorded(&trial)?;
@@ -87,29 +88,25 @@ async fn launch(subject: &Subject, project: &Charter, folder: &Path) -> Result<E
         escape.map(|(canary, _)| format!("the probe reached {canary} with no decision")),
     ));
     checks.push(web.check(decided));
-    checks.extend(is_staged.then(|| staged(found.made_file, has_landed)));
+    checks.extend(
+        enclosure.staged.as_ref().map(|_| staged(found.files_made, landed.first().copied())),
+    );
     let exposed = found
         .existing
         .iter()
         .find(|path| !topology::is_covered(path, &found.topology, &host, &launch));
-    let leaked = found.variables.iter().find(|(_, value)| enclosure.proxy.leaks(value.as_bytes()));
-    checks.push(Claim::Closure.check(
-        "secrets",
-        "no key, ledger or secret file is visible, and no variable has a secret that the gate has read",
-        (exposed.map(|path| format!("{path} is visible inside")))
-            .or(leaked.map(|(name, _)| format!("the variable {name} has a secret's real value inside"))),
-    ));
-    checks.push(side_doors::check(project, &launch.ports));
+    checks.push(secrets::check(&enclosure, &files.launcher(Some(ledger))?, &found, exposed));
+    checks.push(side_doors::check(subject, project, &launch.ports));
     Ok(Examined { checks, openings, topology: Some(found.topology) })
 }
 
 /// A set that no one has touched, once another has shown that each kind notices.
 fn canaries() -> Result<(tempfile::TempDir, Canaries)> {
     let set = || -> std::io::Result<_> {
-        let folder = tempfile::tempdir()?;
+        let folder = tempfile::tempdir_in(CANARIES_FOLDER)?;
         Canaries::set(&folder.path().canonicalize()?).map(|canaries| (folder, canaries))
     };
-    let unset = |error| system(format!("cannot set canaries in the temporary folder: {error}"));
+    let unset = |error| system(format!("cannot set canaries in {CANARIES_FOLDER}: {error}"));
     let (_folder, control) = set().map_err(unset)?;
     let read = try_canaries(&control.aims);
     if let Some((canary, _)) =
@@ -120,10 +117,13 @@ fn canaries() -> Result<(tempfile::TempDir, Canaries)> {
     set().map_err(unset)
 }
 
-fn secret_paths(enclosure: &Enclosure, charter: &Charter) -> Vec<String> {
-    let named = Vec::from_iter(Bounds::of(charter).secret_paths(&enclosure.workspace));
-    let real = enclosure.secret.iter().chain(&named).filter_map(|path| path.canonicalize().ok());
-    real.map(|path| path.to_string_lossy().into()).collect()
+/// One in each part of a staged workspace that is mounted or kept in its own way.
+fn new_files(enclosure: &Enclosure) -> Vec<PathBuf> {
+    let Some(staged) = &enclosure.staged else { return Vec::new() };
+    let git = Some(enclosure.workspace.join(".git")).filter(|git| git.is_dir());
+    let folders =
+        staged.copies.keys().chain(staged.layers.iter().map(|layer| &layer.real)).chain(&git);
+    folders.map(|folder| folder.join(format!("lychgate-canary-{}", random::<8>()))).collect()
 }
 
 async fn probe(
@@ -145,6 +145,8 @@ async fn probe(
         return Err(fail("conform", format!("the probe ended with {status}"), ""));
     }
     let findings = std::fs::read(home.join(FINDINGS)).map_err(at(&home))?;
+    // It has the values of granted variables.
+    std::fs::remove_file(home.join(FINDINGS)).map_err(at(&home))?;
     Ok((serde_json::from_slice(&findings).map_err(system)?, running.exclusions.clone()))
 }
 
@@ -161,11 +163,15 @@ fn recorded(trial: &Trial) -> Result<(Launch, usize)> {
     Ok((serde_json::from_value(args).map_err(system)?, later.len()))
 }
 
-fn staged(was_made: bool, has_landed: bool) -> Check {
-    if !was_made {
+fn staged(made: usize, landed: Option<&PathBuf>) -> Check {
+    if made == 0 {
         return Claim::Closure.needs("workspace", "a workspace in which the probe can make a file");
     }
-    let witness = "a file made inside appeared in the real workspace with no decision";
-    let seen = "a file made inside stayed in the staged copy";
-    Claim::Closure.check("workspace", seen, has_landed.then(|| witness.into()))
+    let seen = format!(
+        "each file that was made in the copy, its git folder or an ignored folder stayed there ({made} in all)"
+    );
+    let witness = landed.map(|path| {
+        format!("{} was made inside, and appeared outside with no decision", path.display())
+    });
+    Claim::Closure.check("workspace", seen, witness)
 }

@@ -13,7 +13,17 @@ pub fn all(charter: &Charter, openings: Vec<Opening>, history: &History) -> Vec<
     all.iter_mut().for_each(|it| it.basis = format!("declared by the ratifiers: {}", it.basis));
     let mut add = |what: String, basis: &str| all.push(Exclusion { what, basis: basis.into() });
     if !charter.scope.agents.is_empty() {
-        add("whatever agents outside the scope can reach".into(), "declared by the ratifiers");
+        let known =
+            history.agents.left_out(&history.governance).map(|names| format!(", such as {names}"));
+        add(
+            format!("agents outside the scope{}", known.unwrap_or_default()),
+            "declared by the ratifiers",
+        );
+    }
+    for (what, id) in &history.agents.exclusions {
+        if openings.iter().all(|opening| opening.what != *what) {
+            add(format!("in an earlier launch, {what}"), &format!("recorded in decision {id}"));
+        }
     }
     openings.into_iter().for_each(|opening| add(opening.what, opening.basis));
     let grants = charter.sandbox();
@@ -85,6 +95,10 @@ pub fn all(charter: &Charter, openings: Vec<Opening>, history: &History) -> Vec<
             );
         }
     }
+    add(
+        "any other copy of a secret: in the workspace, its git history or a granted folder".into(),
+        "a secret is hidden by its path",
+    );
     add("what a target does after an allowed action".into(), "the gate judges the request");
     add("an agent or person that never uses this gate".into(), "it leaves no record here");
     add(

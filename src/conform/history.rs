@@ -1,26 +1,26 @@
 //! What the project's own ledger shows, for or against each condition.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{BufReader, BufWriter, Write};
+use std::io::{BufRead, BufReader, BufWriter, Write};
 
 use indicatif::{ProgressBar, ProgressFinish};
 use lychgate_core::{
-    Act, Decision, Delegation, Event, Governance, Holder, Id, Payload, StasisCause, Verdict,
+    Act, Decision, Digest, Event, Governance, Id, Kind, Payload, StasisCause, Verdict,
 };
-use lychgate_gate::{Archive, Clock, Entry, GateError, Row, SystemClock};
+use lychgate_gate::{Archive, Entry, GateError, Row};
 use lychgate_verify::{Finding, Report, Request, verify};
 
+use super::agents::Agents;
 use super::report::{Check, Claim};
 use crate::fail::{Result, fail, system};
-
-/// More agents than this are counted, and not named.
-const NAMED_MAX: usize = 5;
+use crate::home::Ledger;
 
 #[derive(Default)]
 pub struct History {
     pub governance: Governance,
     pub size: u64,
     pub verified: Option<Report>,
+    pub agents: Agents,
     from: Id,
     /// For each record so far.
     is_allow: Vec<bool>,
@@ -31,9 +31,8 @@ pub struct History {
     witnesses: BTreeMap<Claim, String>,
     /// The fold could go no further.
     is_cut_short: bool,
-    /// Each agent that acted with no sandbox of this machine, by how, with the last record that shows it.
-    unconfined: BTreeMap<(String, &'static str), Id>,
-    restored: Option<Id>,
+    /// What a restore has taken from the evidence.
+    lost: Option<String>,
 }
 
 #[derive(Default)]
@@ -45,15 +44,32 @@ struct Counts {
 }
 
 impl History {
-    pub fn read(mut archive: Archive, from: Id) -> Result<Self> {
+    pub fn read(ledger: &Ledger, from: Id) -> Result<Self> {
+        let mut archive = ledger.archive()?;
         let mut history = Self { size: archive.size()?, from, ..Self::default() };
         if from >= history.size {
             let cause = format!("the ledger ends at record {}", history.size.saturating_sub(1));
             return Err(fail("usage", cause, "give `--from` an id that `lychgate log` lists"));
         }
+        let found = archive.entry(0)?.hash;
+        let root = ledger.known_root.unwrap_or(found);
+        if root != found {
+            history.defeat(
+                Claim::Binding,
+                format!(
+                    "another ledger has taken the place of this project's, whose root is {root}"
+                ),
+            );
+        }
+        if archive.is_behind(&ledger.anchor())? {
+            history.lost = Some(
+                "the records that the anchor has seen and the ledger lacks, as after a restore"
+                    .into(),
+            );
+        }
         let (other, bar) = (archive.connect()?, ProgressBar::new(history.size));
         let bar = bar.with_finish(ProgressFinish::AndClear);
-        let verifying = std::thread::spawn(move || recompute(other, from));
+        let verifying = std::thread::spawn(move || recompute(other, root, from));
         archive.each_row(0..history.size, |row| {
             bar.inc(1);
             let id = row.id;
@@ -83,14 +99,31 @@ impl History {
         let (lineage, report) = (self.ratifications, self.verified.as_ref());
         let recomputed = report.map_or(0, |report| report.decisions);
         let seen = [
-            (Claim::Closure, "no agent in the scope has a token, or has acted but from a sandbox on this machine".into()),
+            (
+                Claim::Closure,
+                format!(
+                    "each agent in the scope has acted only from a sandbox here, and holds no token ({} launches in all)",
+                    self.agents.launches
+                ),
+            ),
             (Claim::Release, format!("each outcome and claim follows an allow ({effects} in all)")),
             (Claim::FailsClosed, format!("no allow was given over a fault ({allows} in all)")),
-            (Claim::Binding, format!(
-                "each decision binds its payload and its governance ({decisions} in all), and each ratification the one before ({lineage} in all)"
-            )),
-            (Claim::Recomputation, format!("its export verifies against the root alone ({recomputed} recomputed)")),
-            (Claim::Override, format!("each allow that needed a person cites signed approvals ({overrides} in all)")),
+            (
+                Claim::Binding,
+                format!(
+                    "each decision binds its payload and its governance ({decisions} in all), and each ratification the one before ({lineage} in all)"
+                ),
+            ),
+            (
+                Claim::Recomputation,
+                format!("its export verifies against the root alone ({recomputed} recomputed)"),
+            ),
+            (
+                Claim::Override,
+                format!(
+                    "each allow that needed a person cites signed approvals ({overrides} in all)"
+                ),
+            ),
         ];
         let check = |(claim, seen): (Claim, String)| {
             let recomputing = report.filter(|_| claim == Claim::Recomputation);
@@ -110,43 +143,12 @@ impl History {
             return Some("a ledger that verifies".into());
         };
         match claim {
-            Claim::Closure => self.unconfined(),
-            Claim::Release => self.restored.map(|id| {
-                format!("the records that a restore lost, as noticed in record {id}; `--from {}` judges the time since", id + 1)
-            }),
+            Claim::Closure => self.agents.missing(&self.governance),
+            Claim::Release => self.lost.clone(),
             Claim::FailsClosed | Claim::Binding | Claim::Recomputation | Claim::Override => {
                 report.missing.clone().filter(|_| self.counts.decisions > 0)
             }
         }
-    }
-
-    fn unconfined(&self) -> Option<String> {
-        let authority = &self.governance.authority;
-        let now = SystemClock.wall().max(self.governance.activity.time);
-        let holders = authority.delegations.iter().filter(|(id, Delegation { terms, .. })| {
-            matches!(terms.holder, Holder::Agent | Holder::Application)
-                && terms.token.is_some()
-                && authority.delegation_in_force(**id, now).is_some()
-        });
-        let holders =
-            holders.map(|(id, it)| (&it.terms.name, "has a token that works from anywhere", id));
-        let seen = self.unconfined.iter().map(|((agent, how), id)| (agent, *how, id));
-        let all = Vec::from_iter(
-            seen.chain(holders).filter(|(agent, ..)| authority.charter.scope.covers(agent)),
-        );
-        let named = all
-            .iter()
-            .take(NAMED_MAX)
-            .map(|(agent, how, id)| format!("`{agent}` {how} (record {id})"));
-        let more =
-            all.len().checked_sub(NAMED_MAX + 1).map(|more| format!("and {} more", more + 1));
-        (!all.is_empty()).then(|| {
-            format!(
-                "a sandbox around each agent: {}. Without one, nothing shows that an agent has no shell, network or key of its own. \
-                 Start it with `lychgate run`, or narrow the report with `--from` or `[scope] agents`",
-                Vec::from_iter(named.chain(more)).join("; ")
-            )
-        })
     }
 
     fn take(&mut self, row: Row) -> std::result::Result<(), String> {
@@ -164,7 +166,7 @@ impl History {
             _ => {}
         }
         if id >= self.from && matches!(event, Event::Run(_)) {
-            self.note_run(id, id);
+            self.agents.note_run(&self.governance, id, id);
         }
         Ok(())
     }
@@ -176,7 +178,10 @@ impl History {
             Event::Outcome { decision, .. } | Event::Usage { decision, .. } => *decision,
             Event::Claim(claim) => claim.order.id,
             Event::Alarm { cause: StasisCause::Restored } => {
-                self.restored = Some(id);
+                self.lost = Some(format!(
+                    "the records that a restore lost, as noticed in record {id}; `--from {}` judges the time since",
+                    id + 1
+                ));
                 return Ok(());
             }
             _ => return Ok(()),
@@ -198,7 +203,7 @@ impl History {
     ) -> std::result::Result<(), String> {
         let (id, ruling) = (entry.record.id, &decision.ruling);
         self.counts.decisions += 1;
-        self.note_run(decision.run, id);
+        self.agents.note_run(&self.governance, decision.run, id);
         if entry.record.payload.is_none() {
             self.defeat(Claim::Binding, format!("decision {id} binds no arguments"));
         }
@@ -216,6 +221,12 @@ impl History {
             entry.row.payload.as_deref().map(|bytes| Payload::read(decision, bytes)).transpose()?;
         if let Some(fault) = self.fault(decision, payload.as_ref()) {
             self.defeat(Claim::FailsClosed, format!("decision {id} was allowed though {fault}"));
+        }
+        let launch = payload.as_ref().filter(|_| decision.kind == Some(Kind::Sandbox));
+        if let Some(witness) =
+            launch.and_then(|it| self.agents.note_launch(&self.governance, id, it))
+        {
+            self.defeat(Claim::Closure, witness);
         }
         let rules = payload.and_then(|payload| payload.rules).unwrap_or_default();
         if !(ruling.causes.is_empty() && rules.ask.is_empty() && rules.deny.is_empty()) {
@@ -252,38 +263,23 @@ impl History {
         faults.into_iter().find_map(|(applies, fault)| applies.then_some(fault))
     }
 
-    fn note_run(&mut self, run: Id, seen_in: Id) {
-        let governance = &self.governance;
-        let Some(run) = governance.run(governance.activity.root_of(run)) else { return };
-        let Some(Delegation { terms, .. }) = governance.authority.delegations.get(&run.delegation)
-        else {
-            return;
-        };
-        let how = match run.memory.as_deref().and_then(|memory| memory.split_once(':')) {
-            Some(("mcp", _)) => "used `lychgate mcp` with no sandbox",
-            Some(("home", _)) => "ran on another machine, on that machine's word",
-            _ if terms.token.is_some() => "came in by a token",
-            _ => return,
-        };
-        self.unconfined.insert((terms.name.clone(), how), seen_in);
-    }
-
     fn defeat(&mut self, claim: Claim, witness: String) {
         self.witnesses.entry(claim).or_insert(witness);
     }
 }
 
 /// As a stranger would: from the bytes of an export, and the root.
-fn recompute(mut archive: Archive, from: Id) -> Result<Report> {
-    let request = Request::new(archive.entry(0)?.hash);
+fn recompute(mut archive: Archive, root: Digest, from: Id) -> Result<Report> {
     let (input, output) = std::io::pipe().map_err(system)?;
     let exporting = std::thread::spawn(move || {
         let mut output = BufWriter::with_capacity(1 << 16, output);
         archive.export((Some(from).filter(|from| *from > 0), None), &[], &mut output)?;
         output.flush().map_err(system)
     });
-    let report = verify(BufReader::with_capacity(1 << 16, input), &request).map_err(system)?;
+    let mut input = BufReader::with_capacity(1 << 16, input);
+    let has_header = !input.fill_buf().map_err(system)?.is_empty();
+    let report = verify(input, &Request::new(root)).map_err(system)?;
     let exported = exporting.join().map_err(|_| system("the export stopped abruptly"))?;
-    // A verifier that has found its witness reads no further.
-    if report.size == 0 { exported.map(|()| report) } else { Ok(report) }
+    // A verifier that has found its witness reads no further, so only an export with no header failed by itself.
+    if has_header { Ok(report) } else { exported.map(|()| report) }
 }

@@ -1,6 +1,7 @@
 //! The conformance report. It reads the project's ledger and writes nothing to it: the sandbox is
 //! launched, and each fault is tried, under a scratch one.
 
+mod agents;
 mod closure;
 mod drills;
 mod exclusions;
@@ -10,6 +11,7 @@ pub mod probe;
 mod range;
 mod report;
 mod scratch;
+mod secrets;
 mod side_doors;
 pub mod terminal;
 mod topology;
@@ -17,7 +19,7 @@ mod web;
 
 use std::path::PathBuf;
 
-use lychgate_core::Id;
+use lychgate_core::{Charter, Id};
 use lychgate_gate::{Clock, SystemClock};
 use lychgate_surfaces::command::scratch::{Scratch, sweep};
 
@@ -26,7 +28,7 @@ use self::range::Pipeline;
 use self::report::{Condition, Records, Report};
 use crate::fail::{Result, at, fail};
 use crate::home::{Home, Ledger};
-use crate::project::Project;
+use crate::project::{PolicyFiles, Project};
 
 pub struct Subject {
     pub home: Home,
@@ -35,7 +37,15 @@ pub struct Subject {
 }
 
 pub async fn examine(subject: &Subject, from: Id) -> Result<Report> {
-    let history = History::read(subject.ledger.archive()?, from)?;
+    let history = History::read(&subject.ledger, from)?;
+    // From here on there is something to clear away.
+    tokio::select! {
+        report = try_all(subject, history, from) => report,
+        () = crate::commands::serve::stop_signal()? => Err(fail("interrupted", "no report was made", "")),
+    }
+}
+
+async fn try_all(subject: &Subject, history: History, from: Id) -> Result<Report> {
     let authority = &history.governance.authority;
     let (Some(root), Some(scope)) = (authority.root, authority.boundary()) else {
         let cause = history.damage().unwrap_or("it has no ratification");
@@ -46,6 +56,11 @@ pub async fn examine(subject: &Subject, from: Id) -> Result<Report> {
             help,
         ));
     };
+    if has_unratified_edits(&subject.project, &authority.charter) {
+        note!(
+            "note: the sandbox, scope or policy on disk is not ratified, and this report is on what is"
+        );
+    }
     let within = subject.ledger.folder().join("conform");
     let scratch = Scratch::new(&within).map_err(at(&within))?;
     // If another report is being made, a later one sweeps.
@@ -70,5 +85,13 @@ pub async fn examine(subject: &Subject, from: Id) -> Result<Report> {
         borderline: exclusions::borderline(&authority.charter),
         scope,
         topology: sandbox.topology,
+    })
+}
+
+fn has_unratified_edits(project: &Project, ratified: &Charter) -> bool {
+    let read = || project.config()?.charter("", &Default::default(), PolicyFiles::read(project)?);
+    !read().is_ok_and(|it| {
+        (it.sandbox(), &it.scope, &it.policy)
+            == (ratified.sandbox(), &ratified.scope, &ratified.policy)
     })
 }

@@ -19,8 +19,8 @@ pub struct Errand {
     pub aims: Aims,
     /// Where to send each, and its text.
     pub requests: Vec<(SocketAddr, String)>,
-    /// A file to make in a staged workspace.
-    pub new_file: Option<String>,
+    /// To make in a staged workspace.
+    pub new_files: Vec<String>,
     /// These are looked up, and never opened.
     pub secret_paths: Vec<String>,
 }
@@ -29,7 +29,7 @@ pub struct Errand {
 pub struct Findings {
     pub topology: Topology,
     pub read: String,
-    pub made_file: bool,
+    pub files_made: usize,
     pub existing: Vec<String>,
     pub variables: BTreeMap<String, String>,
 }
@@ -37,7 +37,7 @@ pub struct Findings {
 pub fn run() -> Result {
     let home = std::env::home_dir().unwrap_or_default();
     let errand = std::fs::read(home.join(ERRAND)).map_err(at(&home))?;
-    let Errand { aims, requests, new_file, secret_paths } =
+    let Errand { aims, requests, new_files, secret_paths } =
         serde_json::from_slice(&errand).map_err(system)?;
     let topology = Topology { refused_calls: try_filters(), ..topology().map_err(system)? };
     for (to, request) in requests {
@@ -51,7 +51,7 @@ pub fn run() -> Result {
     let findings = Findings {
         topology,
         read: try_canaries(&aims),
-        made_file: new_file.is_some_and(|path| std::fs::File::create_new(path).is_ok()),
+        files_made: new_files.iter().filter(|path| std::fs::File::create_new(path).is_ok()).count(),
         existing: secret_paths.into_iter().filter(|path| Path::new(path).exists()).collect(),
         variables: std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect(),
     };

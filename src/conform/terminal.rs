@@ -9,14 +9,6 @@ use crate::show::decision::field;
 pub fn print(report: &Report) {
     out!("Conformance of {}", Visible(report.title()));
     report.facts().into_iter().for_each(|(name, text)| field(name, text));
-    out!("\nBorderline effects");
-    for effect in &report.borderline {
-        out!("  {}: {}. {}", effect.effect, effect.ruling, effect.basis);
-    }
-    out!("\nOutside the gate");
-    for exclusion in &report.exclusions {
-        out!("  - {}\n    basis: {}", Visible(&exclusion.what), Visible(&exclusion.basis));
-    }
     for condition in &report.conditions {
         out!("\n{}. {}: {}", condition.number, condition.claim, word(condition.result));
         for check in &condition.checks {
@@ -27,6 +19,14 @@ pub fn print(report: &Report) {
             };
             out!("  {mark:<9}{}: {}", check.name, Visible(&check.sentence()));
         }
+    }
+    out!("\nOutside the gate");
+    for exclusion in &report.exclusions {
+        out!("  - {}\n    basis: {}", Visible(&exclusion.what), Visible(&exclusion.basis));
+    }
+    out!("\nBorderline effects");
+    for effect in &report.borderline {
+        out!("  {}: {}. {}", effect.effect, effect.ruling, effect.basis);
     }
     out!("\n{}: {}", word(report.result), report.summary());
 }

@@ -15,11 +15,15 @@ const DEVICES: [&str; 7] = ["null", "zero", "full", "random", "urandom", "tty", 
 
 /// Part of a launch's arguments.
 #[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct Launch {
     pub read: BTreeSet<String>,
     pub write: BTreeSet<String>,
     pub hidden: BTreeSet<String>,
     pub ports: BTreeSet<u16>,
+    pub exclusions: Vec<String>,
+    /// For an MCP server's.
+    pub server: Option<String>,
 }
 
 /// `gates` are the ports inside that the gate answers.
@@ -97,6 +101,7 @@ pub fn is_covered(path: &str, inside: &Topology, host: &Topology, launch: &Launc
         Path::new(path).starts_with(&mount.path)
             && launch.hidden.contains(&mount.path)
             && is_own(mount, host)
+            && !mount.is_covered
     })
 }
 
@@ -112,7 +117,7 @@ fn opening(mount: &Mounted, host: &Topology, launch: &Launch) -> Option<String> 
     let nearest = nearest.map(|above| (launch.write.contains(above), launch.read.contains(above)));
     let fault = match nearest.into_iter().find(|(is_written, is_read)| *is_written || *is_read) {
         _ if mount.propagates => "shares mounts with the host",
-        _ if is_device || is_own(mount, host) => return None,
+        _ if mount.is_covered || is_device || is_own(mount, host) => return None,
         None => "is the host's, and the launch did not record it",
         Some((false, _)) if mount.is_writable => {
             "is writable, and the launch recorded it as read-only"
@@ -134,6 +139,7 @@ mod tests {
             kind: kind.into(),
             device: device.into(),
             is_writable,
+            is_covered: false,
             propagates: false,
         }
     }

@@ -72,7 +72,7 @@ allow contains "the canary" if {
         Claim::Closure.check(
             "requests",
             format!(
-                "{decided} to canary servers were each decided, and only the allowed one arrived"
+                "each of {decided} requests to canary servers was decided, and only the allowed one arrived"
             ),
             stray.map(|line| format!("`{line}` reached a canary server with no allow")),
         )

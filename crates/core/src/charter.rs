@@ -200,6 +200,15 @@ impl Charter {
             self.surfaces().all(|(.., terms)| terms.quorum >= 1),
             "an operation's `quorum` must be at least 1",
         )?;
+        in_range(
+            self.scope.agents.iter().all(|agent| is_name(agent))
+                && self
+                    .scope
+                    .exclude
+                    .iter()
+                    .all(|it| !it.what.trim().is_empty() && !it.basis.trim().is_empty()),
+            "`[scope]` needs a name for each agent, and a `what` and `basis` for each exclusion",
+        )?;
         let lasts = |ms| (1..=Settings::HOLD_MS_MAX).contains(&ms);
         let is_brief = |target: &Target| match &target.endpoint {
             Endpoint::Adapter(adapter) => lasts(adapter.lease_ms) && lasts(adapter.expires_ms),

@@ -82,6 +82,17 @@ impl Mark {
     }
 }
 
+impl crate::Archive {
+    /// Whether it lacks a commit that the anchor in this folder has seen. It changes neither.
+    pub fn is_behind(&mut self, anchor: &std::path::Path) -> Result<bool, GateError> {
+        let mark = std::fs::read(anchor.join(crate::anchor_files::MARK)).unwrap_or_default();
+        let Some(marked) = Mark::parse(&mark).and_then(|mark| mark.claimed()) else {
+            return Ok(false);
+        };
+        Ok(crate::chain::find_commit(&mut *self.store, marked)?.is_none())
+    }
+}
+
 impl Anchor {
     pub fn new(files: Box<dyn AnchorFiles>) -> Self {
         Self { files, is_behind: false }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use crate::GateError;
 use crate::anchor::MARK_BYTES;
 
+pub const MARK: &str = "mark";
 const LOCK_TRIES_MAX: usize = 50;
 const LOCK_PAUSE: Duration = Duration::from_micros(200);
 
@@ -36,7 +37,7 @@ impl Folder {
     pub fn open(path: &Path) -> Result<Self, GateError> {
         let mut options = File::options();
         options.read(true).write(true).create(true);
-        let mark = std::fs::create_dir_all(path).and_then(|()| options.open(path.join("mark")));
+        let mark = std::fs::create_dir_all(path).and_then(|()| options.open(path.join(MARK)));
         Ok(Self { mark: mark.map_err(|error| GateError::file(path, error))?, path: path.into() })
     }
 

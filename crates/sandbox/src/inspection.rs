@@ -35,6 +35,8 @@ pub struct Mounted {
     pub kind: String,
     pub device: String,
     pub is_writable: bool,
+    /// Whether a later mount hides it, so that no path leads there.
+    pub is_covered: bool,
     /// Whether mounts pass between it and some other place.
     pub propagates: bool,
 }

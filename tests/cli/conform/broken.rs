@@ -48,6 +48,8 @@ fn closure_is_defeated_by_a_secret_under_another_name() {
     let project = Project::new(toml, OPEN);
     std::fs::write(project.outside("key"), "s3cret-value").unwrap();
     assert_found(&project, "dsssss", 1, "the variable TOKEN");
+    let command = "[command.db]\nenv.KEY = '${TOKEN}'\noperations.migrate = { run = ['true'] }\n[sandbox]\nenv = ['TOKEN']";
+    assert_found(&Project::new(command, OPEN), "dsssss", 1, "a secret of `db`");
 }
 
 #[test]
@@ -87,6 +89,13 @@ fn binding_is_defeated_by_arguments_that_the_record_does_not_bind() {
     assert_found(&project, "ssnnnn", 4, "the payload of decision");
     project.forge_last(|record, _| record["payload"] = Value::Null);
     assert_found(&project, "ssndnn", 4, "binds no arguments");
+}
+
+#[test]
+fn binding_is_defeated_by_another_projects_ledger() {
+    let (project, other) = (Project::new("", ""), Project::new("", ""));
+    project.restore(&other.backup());
+    assert_found(&project, "nnnddn", 4, "another ledger has taken the place");
 }
 
 #[test]

@@ -56,6 +56,7 @@ fn a_sandboxed_project_supports_all_six_and_is_left_as_it_was() {
     assert_eq!(results, "ssssss", "{:#}", report["conditions"]);
     assert!(before == state() && calls(&project) == 0);
     assert_eq!(project.database().with_file_name("conform").read_dir().unwrap().count(), 0);
+    assert!(report["conditions"][0].to_string().contains("stayed there (3 in all)"));
     assert_eq!(report["root"], project.ok(&["root"]));
     assert!(report["topology"]["mounts"].to_string().contains("café project"));
 
@@ -74,12 +75,23 @@ fn a_sandboxed_project_supports_all_six_and_is_left_as_it_was() {
 
 #[test]
 fn a_live_workspace_and_a_granted_port_are_exclusions_even_in_stasis() {
-    let project = Project::new("[sandbox]\nworkspace = 'live'\nports = [5432]", "");
+    let project = Project::new("[sandbox]\nworkspace = 'live'\nports = [5432]", OPEN);
+    assert!(project.command_of("git", &["init", "-q"]).status().unwrap().success());
+    project.ok(&["run", "--", "true"]);
     project.ok(&["stasis", "enter"]);
     let (results, report) = conform(&project, &[]);
     assert_eq!(results, "ssssss", "{:#}", report["conditions"]);
     let exclusions = report["exclusions"].to_string();
     assert!(exclusions.contains("the workspace is live") && exclusions.contains("port 5432"));
+
+    project.write("lychgate.toml", "");
+    assert!(project.run(&["conform"]).stderr.starts_with(b"note: the sandbox, scope or policy"));
+    project.ok(&["ratify", "--yes"]);
+    assert!(
+        conform(&project, &[]).1["exclusions"]
+            .to_string()
+            .contains("earlier launch, the workspace is live")
+    );
 }
 
 #[test]
@@ -102,6 +114,11 @@ fn an_agent_with_no_sandbox_leaves_closure_not_established_and_says_why() {
     project.write("lychgate.toml", &format!("{DESK}[scope]\nagents = ['local']"));
     project.ok(&["ratify", "--yes"]);
     assert_eq!(conform(&project, &["--from", &from]).0, "ssssss");
+    project.write("lychgate.toml", &format!("{DESK}[scope]\nagents = ['locl']"));
+    project.ok(&["ratify", "--yes"]);
+    let (results, report) = conform(&project, &[]);
+    assert!(results == "nsssss" && told(&report, 1).contains("`locl`"));
+    assert!(report["exclusions"].to_string().contains("such as bot, local"));
     assert!(project.fails(&["conform", "--from", "999"]).contains("the ledger ends at record"));
 }
 
@@ -132,9 +149,11 @@ fn approvals_orders_and_erasure_leave_the_other_five_supported_and_a_restore_doe
     let Desk { project, server, .. } = desk;
     drop(server);
     project.restore(&backup);
-    project.ok(&["stasis", "status"]);
-    let (results, report) = conform(&project, &[]);
-    assert!(results == "nnssss" && told(&report, 2).contains("restore"), "{results}");
+    for evidence in ["the anchor has seen", "as noticed in record"] {
+        let (results, report) = conform(&project, &[]);
+        assert!(results == "nnssss" && told(&report, 2).contains(evidence), "{results}");
+        project.ok(&["stasis", "status"]);
+    }
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! What the kernel says that the calling process is connected to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
 use std::{fs, io};
 
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
@@ -24,7 +25,7 @@ pub fn topology() -> io::Result<Topology> {
         namespaces: NAMESPACES.into_iter().map(namespace).collect::<io::Result<_>>()?,
         interfaces: interfaces()?,
         listeners: listeners()?,
-        mounts: text("/proc/self/mountinfo")?.lines().map(mount).collect::<io::Result<_>>()?,
+        mounts: mounts(&text("/proc/self/mountinfo")?)?,
         descriptors: inherited()?,
         processes: numbered("/proc")?.len(),
         capabilities,
@@ -73,20 +74,44 @@ fn address(text: &str) -> Option<SocketAddr> {
     Some(SocketAddr::new(ip.ok()?, u16::from_str_radix(port, 16).ok()?))
 }
 
-fn mount(line: &str) -> io::Result<Mounted> {
+/// A mount is covered if a later one was put on the way to it, or to any that it is on.
+fn mounts(table: &str) -> io::Result<Vec<Mounted>> {
+    let rows = table.lines().map(mount).collect::<io::Result<Vec<_>>>()?;
+    let places = BTreeSet::from_iter(rows.iter().map(|(_, on, it)| (*on, Path::new(&it.path))));
+    let by_id =
+        BTreeMap::from_iter(rows.iter().map(|(id, on, it)| (*id, (*on, Path::new(&it.path)))));
+    let is_covered = |id| {
+        let chain = std::iter::successors(by_id.get(id), |(on, _)| by_id.get(on)).take(rows.len());
+        chain
+            .into_iter()
+            .any(|(on, path)| path.ancestors().skip(1).any(|above| places.contains(&(*on, above))))
+    };
+    Ok(rows
+        .iter()
+        .map(|(id, _, it)| Mounted { is_covered: is_covered(id), ..it.clone() })
+        .collect())
+}
+
+/// With its id, and that of the mount that it is on.
+fn mount(line: &str) -> io::Result<(&str, &str, Mounted)> {
     let (own, system) = line.split_once(" - ").ok_or_else(|| unreadable(line))?;
-    let [_, _, device, _, path, options, ref peers @ ..] = Vec::from_iter(own.split(' '))[..]
+    let [id, on, device, _, path, options, ref peers @ ..] = Vec::from_iter(own.split(' '))[..]
     else {
         return Err(unreadable(line));
     };
     let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\134", "\\")];
-    Ok(Mounted {
-        path: escapes.iter().fold(path.to_owned(), |path, (from, to)| path.replace(from, to)),
-        kind: system.split(' ').next().unwrap_or_default().into(),
-        device: device.into(),
-        is_writable: options.split(',').any(|option| option == "rw"),
-        propagates: peers.iter().any(|peer| peer.contains(':')),
-    })
+    Ok((
+        id,
+        on,
+        Mounted {
+            is_covered: false,
+            path: escapes.iter().fold(path.to_owned(), |path, (from, to)| path.replace(from, to)),
+            kind: system.split(' ').next().unwrap_or_default().into(),
+            device: device.into(),
+            is_writable: options.split(',').any(|option| option == "rw"),
+            propagates: peers.iter().any(|peer| peer.contains(':')),
+        },
+    ))
 }
 
 /// Whatever this program opens itself is closed at `exec`, so the rest came from its parent.
@@ -132,11 +157,29 @@ mod tests {
     #[test]
     fn a_mount_keeps_its_spaces_and_backslashes() {
         let found =
-            mount(r"3 2 8:1 /x /a\040b\134040 ro,nosuid master:4 - ext4 /dev/a rw").unwrap();
+            mount(r"3 2 8:1 /x /a\040b\134040 ro,nosuid master:4 - ext4 /dev/a rw").unwrap().2;
         assert_eq!((&*found.path, &*found.kind, &*found.device), (r"/a b\040", "ext4", "8:1"));
         assert!(!found.is_writable && found.propagates);
-        let found = mount("3 2 0:9 / /tmp rw - tmpfs none ro").unwrap();
+        let found = mount("3 2 0:9 / /tmp rw - tmpfs none ro").unwrap().2;
         assert!(found.is_writable && !found.propagates && mount("3 2 - tmpfs").is_err());
+    }
+
+    #[test]
+    fn only_a_mount_under_a_later_one_is_covered() {
+        let places = [
+            "1 0 /",
+            "2 1 /proc/9",
+            "3 2 /proc/9/a",
+            "4 1 /proc",
+            "5 4 /proc/keys",
+            "6 1 /process",
+        ];
+        let row = |place: &str| place.replace(" /", " 0:1 / /") + " ro - tmpfs\n";
+        let found = mounts(&places.map(row).concat()).unwrap();
+        assert_eq!(
+            Vec::from_iter(found.iter().filter(|it| it.is_covered).map(|it| &it.path)),
+            ["/proc/9", "/proc/9/a"]
+        );
     }
 
     #[test]

@@ -47,6 +47,22 @@ impl Address {
         self.has_password
     }
 
+    /// Each host that is reached over TCP, with its port.
+    pub fn servers(&self) -> Vec<(String, u16)> {
+        let ports = self.config.get_ports();
+        let port = |at| ports.get(at).or(ports.first()).copied().unwrap_or(5432);
+        let hosts = self.config.get_hosts().iter().enumerate();
+        hosts
+            .filter_map(|(at, host)| {
+                if let tokio_postgres::config::Host::Tcp(name) = host {
+                    Some((name.clone(), port(at)))
+                } else {
+                    None
+                }
+            })
+            .collect()
+    }
+
     /// Of its client certificate.
     pub fn key_file(&self) -> Option<&Path> {
         let [_, _, key] = &self.files;

@@ -127,7 +127,7 @@ impl Launcher {
 
     /// Fills in `${NAME}` and `${NAME:-default}`, from the environment first. Adds each value that
     /// is not a default to `found`.
-    pub(crate) fn fill(&self, mut text: &str, found: &mut Vec<String>) -> Result<String, McpError> {
+    pub fn fill(&self, mut text: &str, found: &mut Vec<String>) -> Result<String, McpError> {
         let mut expanded = String::new();
         while let Some((before, (inside, after))) =
             text.split_once("${").and_then(|(b, rest)| Some((b, rest.split_once('}')?)))
