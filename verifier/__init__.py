@@ -1,0 +1,1 @@
+"""A second verifier of Lychgate's exports, written from `docs/evidence.md` and not from its code."""

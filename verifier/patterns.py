@@ -1,0 +1,78 @@
+"""The three ways in which an argument is held to a pattern, where `*` is any text."""
+
+import posixpath
+import re
+import unicodedata
+from decimal import Decimal
+from fnmatch import fnmatchcase
+
+from .values import Json, as_text, implemented
+
+SEPARATOR = r"""[,;"'<>()\s]"""
+NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)"
+
+
+def glob(pattern: str, text: str) -> bool:
+    return fnmatchcase(text, re.sub(r"[?[]", r"[\g<0>]", pattern))
+
+
+def surely(pattern: str, value: Json) -> bool:
+    """As a grant matches."""
+
+    def matches(text: str) -> bool:
+        is_several = re.search(SEPARATOR, text.replace(" ", "") if "/" in pattern else text)
+        is_plain = not is_several and ".." not in re.split(r"[/\\]", text)
+        return glob(pattern, text) and (is_plain or "*" not in pattern)
+
+    items = value if isinstance(value, list) else [value]
+    return bool(items) and all(is_scalar(item) and matches(as_text(item)) for item in items)
+
+
+def is_scalar(value: Json) -> bool:
+    return isinstance(value, str | int | float)
+
+
+def folded(text: str) -> str:
+    text = unicodedata.normalize("NFC", text)
+    is_plain = unicodedata.is_normalized("NFKC", text) and text.lower() == text.casefold()
+    are_known = (c in "\t\r\n" or c.isprintable() and unicodedata.category(c) != "Mn" for c in text)
+    implemented(is_plain and all(are_known), "patterns on invisible or compatibility characters")
+    return text.strip().lower()
+
+
+def parts(text: str) -> list[str]:
+    return [text, *filter(None, re.split(SEPARATOR, text))]
+
+
+def resolved(path: str) -> str:
+    return posixpath.normpath(re.sub(r"[/\\]+", "/", path))
+
+
+def loosely(pattern: str, value: Json) -> bool:
+    """As a floor matches."""
+    text = folded(as_text(value))
+    return value is not None and any(glob(folded(pattern), t) for t in (text, resolved(text)))
+
+
+def possibly(pattern: str, value: Json) -> bool:
+    """As a refusal matches."""
+    if isinstance(value, list):
+        return any(isinstance(item, list) or possibly(pattern, item) for item in value)
+    if not is_scalar(value) or len(as_text(value).encode()) > 4096:
+        return True
+    pattern, text = resolved(folded(pattern)), folded(as_text(value))
+    if pattern.startswith("/") and not text.startswith("/"):
+        return True
+    return any(overlaps(pattern, part) for part in parts(text))
+
+
+def overlaps(pattern: str, text: str) -> bool:
+    if re.fullmatch(NUMBER, pattern) and re.fullmatch(NUMBER, text):
+        return Decimal(pattern) == Decimal(text)
+    names, wanted = resolved(text).split("/"), pattern.split("/")
+    tails = [names[at:] for at in range(1 if pattern.startswith("/") else len(names))]
+    if any(glob(p, t) for p in (pattern, f"{pattern}/*") for t in (text, *map("/".join, tails))):
+        return True
+    is_top = set(names) <= {"", ".", ".."}
+    are_above = (len(tail) < len(wanted) and all(map(glob, wanted, tail)) for tail in tails)
+    return len(wanted) > 1 and not pattern.startswith("*") and (is_top or any(are_above))

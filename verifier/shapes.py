@@ -1,0 +1,72 @@
+"""The fields of records and statements. One that ends in `?` may be left out."""
+
+from .values import Json, implemented, require
+
+ROLES = ("ratifier", "approver", "bearer", "witness", "auditor")
+# A shape is a type, a tuple of choices, a list of one shape, or the names of an object's fields.
+# A field has the shape under `OBJECT.FIELD`, or else under its own name.
+SHAPES: Json = {
+    "record": "id time governance? payload? event",
+    "time": "ms source error_ms",
+    "source": ("system", "database", "elapsed"),
+    "event": "act? restored? decision? outcome? claim? usage? run? labelled? run_ended? cancelled? "
+    "alarm?",
+    "event.act": "statement signatures unattended?",
+    "event.restored": "statement signatures unattended?",
+    "event.decision": "run agent target operation kind? harm? evidence? labels? tags? ruling",
+    "evidence": "drift? resumed? serves? is_blind? state?",
+    "evidence.state": "decision at",
+    "outcome": "decision result lease?",
+    "outcome.result": ("done", "no_effect", "failed", "unknown"),
+    "claim": "order target operation action? fate",
+    "usage": "decision tokens",
+    "event.run": "under sub_agent? attributes? scope? token? memory? expires_at",
+    "run.attributes": str,
+    "labelled": "run labels",
+    "run_ended": "run",
+    "cancelled": "hold",
+    "cancelled.hold": int,
+    "alarm": "cause",
+    "cause": ("integrity", "restored", "write_failure", "clock"),
+    "scope": "targets? operations? attributes?",
+    "approves": "targets? operations? attributes?",
+    "refuse.scope": "target operation? args?",
+    "provenance": "channel verified_by",
+    "position": ("NO",),
+    "witnessing": "bearer channel",
+    "grant": "args attributes times until",
+    "holder": ("person", "agent", "application", "adapter"),
+    "roles": [ROLES],
+    "result": ("done", "no_effect", "failed"),
+    "old": "before except",
+}
+for shape, names in (
+    ("id hash", "governance order hold stasis resolve.decision promote.note"),
+    (int, "id ms error_ms run serves decision at lease tokens under expires_at issued_at"),
+    (int, "submit_by format parent times until before"),
+    (bool, "unattended resumed is_blind sub_agent"),
+    (dict, "statement tags ruling attributes args charter"),
+    (object, "fate replaces content"),
+    ([str], "signatures labels targets operations keys holders"),
+    ([int], "records except"),
+):
+    SHAPES |= dict.fromkeys(names.split(), shape)
+
+
+def check(value: Json, shape: Json, name: str, is_signed: bool = False) -> None:
+    """In what is signed, a list is a sorted set, and an optional field is never empty."""
+    if isinstance(shape, str):
+        fields = {field.rstrip("?"): field.endswith("?") for field in shape.split()}
+        require(all(fields[f] or f in value for f in fields), f"`{name}` needs {shape}")
+        for key, field in value.items():
+            implemented(key in fields, f"`{name}.{key}`")
+            require(not (is_signed and fields[key] and field in ([], {})), f"`{key}` is empty")
+            check(field, SHAPES.get(f"{name}.{key}", SHAPES.get(key, str)), key, is_signed)
+    elif isinstance(shape, list):
+        ordered = sorted(set(value), key=ROLES.index if name == "roles" else None)
+        require(type(value) is list and (value == ordered or not is_signed), f"`{name}` is no set")
+        for item in value:
+            check(item, shape[0], name)
+    else:
+        fits = value in shape if isinstance(shape, tuple) else shape in (type(value), object)
+        require(fits and (shape is not int or 0 <= value < 2**64), f"`{name}` cannot be {value!r}")
