@@ -5,7 +5,6 @@ from .shapes import ROLES, check
 from .signatures import signing_key
 from .values import DAY, Json, canonical, implemented, present, require
 
-OFF_CHAIN = ("approve", "reject", "resolve")
 BY_QUORUM = ("ratify", "enrol", "invite", "recover", "gate_keys")
 BY_RATIFIER = ("exit_stasis", "promote", "erase")
 
@@ -13,6 +12,7 @@ BY_RATIFIER = ("exit_stasis", "promote", "erase")
 def fold_act(g: Ledger, event: Json, text: str, is_restored: bool) -> None:
     statement, signed = event["statement"], canonical(event["statement"])
     require(f'"statement":{signed}' in text, "its statement is not canonical")
+    require(statement["act"] != "refuse" or len(signed.encode()) <= 16384, "it is too long")
     kind, causes = statement["act"], [stasis.get("cause") for stasis in g.live("enter_stasis")]
     fold, fields = ACTS[kind]
     check(statement, f"act ledger nonce issued_at submit_by? {fields}", kind, is_signed=True)
@@ -23,8 +23,7 @@ def fold_act(g: Ledger, event: Json, text: str, is_restored: bool) -> None:
     )
     may_be_late = "clock" in causes and kind in ("refuse", "enter_stasis", "revoke", "reject")
     require(may_be_late or is_restored or g.now <= statement.get("submit_by", g.now), "it is late")
-    if kind not in OFF_CHAIN:
-        g.once("nonce", statement["nonce"])
+    g.once("nonce", statement["nonce"])
     keys = [signing_key(signed, signature) for signature in event["signatures"]]
     names = [g.keys.get(key, "") for key in keys]
     require(kind in BY_QUORUM or len(keys) == 1, "it needs one signature")
@@ -55,6 +54,7 @@ def end(things: list[Json]) -> None:
 def add_key(g: Ledger, name: str, key: str) -> None:
     g.once("key", key)
     g.keys[key] = name
+    g.people[name].setdefault("key", key)
 
 
 def found(g: Ledger, a: Json) -> None:
@@ -78,15 +78,21 @@ def refused(charter: Json, act: Json) -> Json:
 def ratify(g: Ledger, a: Json) -> None:
     require(a.get("replaces") == g.ratification, "it does not replace the last ratification")
     implemented(a["charter"]["semantics"] == 1, "that version of the semantics")
+    settings = a["charter"]["settings"]
+    require(settings["ratifiers"] > 0 and 0 < settings["hold_ms"] <= 30 * DAY, "bad settings")
     old, new = surfaces(g.charter), surfaces(a["charter"])
-    added = [key for key in new if key not in old or old[key][0] != new[key][0]]
+    before = [endpoint for endpoint, _ in old.values()]
+    places = [
+        e for e, _ in new.values() if e not in before and not e.keys() & {"adapter", "memory"}
+    ]
+    added = new.keys() - old.keys()
     for refusal in g.live("refuse"):
         for key, (endpoint, operation) in refused(g.charter, refusal).items():
             kept = new[key][1] if key in new else operation
             require(kept.get("bearer") == operation.get("bearer"), "it gets round a refusal")
-            like = (k for k in added if k[1] == key[1] or new[k][0].keys() == endpoint.keys())
-            is_apart = all(k[0] == key[0] for k in like) if key in new else not added
-            implemented(is_apart, "whether a new surface gets round a refusal")
+            is_like = any(name == key[1] or key not in new for _, name in added)
+            is_near = places and not endpoint.keys() & {"adapter", "memory"}
+            implemented(not (is_like or is_near), "whether a new surface gets round a refusal")
     for item in g.items.values():
         key = item["target"], item["operation"]
         end([item, *item["voices"]] if old.get(key) != new.get(key) else [])
@@ -95,15 +101,16 @@ def ratify(g: Ledger, a: Json) -> None:
 
 
 def enrol(g: Ledger, a: Json) -> None:
-    name, old = a["name"], g.people.get(a["name"], {"roles": set(), "approves": {}})
-    new = {"roles": set(a.get("roles", [])), "approves": a.get("approves", {})}
-    is_narrower = "approver" not in new["roles"] or is_within(new["approves"], old["approves"])
-    require(g.stasis(None) is None or is_narrower and new["roles"] <= old["roles"], "in stasis")
-    if name in g.people:
-        require(g.keys.get(a["key"]) == name, "a known name keeps its key")
-    else:
+    name, new = a["name"], {"roles": set(a["roles"]), "approves": a["approves"]}
+    old = g.people.get(name)
+    if g.stasis(None):
+        require(old and new["roles"] <= old["roles"], "it gives a role in stasis")
+        is_narrow = "approver" not in new["roles"] or is_within(new["approves"], old["approves"])
+        require(is_narrow, "it widens a scope in stasis")
+    require(old["key"] == a["key"] if old else not g.is_taken(name), "a known name keeps its key")
+    g.people[name] = (old or {}) | new
+    if not old:
         add_key(g, name, a["key"])
-    g.people[name] = new
     keeps_quorum(g)
     given = [act for act in g.live("delegate", "approve") if act["by"] == name]
     if not g.has(name, "ratifier"):
@@ -113,9 +120,10 @@ def enrol(g: Ledger, a: Json) -> None:
 
 
 def invite(g: Ledger, a: Json) -> None:
-    require(a["act"] == "pair" or a["name"] not in g.people, "that name has had a key")
+    require(a["act"] == "pair" or not g.is_taken(a["name"]), "that name has had a key")
     require(g.now < a["expires_at"] <= g.now + 30 * DAY, "it must last at most 30 days")
-    g.once("key", a["key"])
+    is_offered = any(offer["key"] == a["key"] for offer in g.live("invite", "pair"))
+    require(not is_offered and ("key", a["key"]) not in g.used, "its key is in use")
 
 
 def join(g: Ledger, a: Json) -> None:
@@ -135,7 +143,8 @@ def join(g: Ledger, a: Json) -> None:
 def rekey(g: Ledger, a: Json) -> None:
     recoveries = [act for act in g.live("recover") if act["name"] == a["name"]]
     ripe = [act["key"] for act in recoveries if act["at"] + 7 * DAY <= g.now]
-    require(a["by"] == a["name"] or a["signed"] == a["key"] in ripe, "its signer has no right")
+    old = g.people[a["name"]].pop("key")
+    require(a["signed"] == old or a["signed"] == a["key"] in ripe, "its signer has no right")
     g.keys = {key: name for key, name in g.keys.items() if name != a["name"]}
     add_key(g, a["name"], a["key"])
     end(recoveries + [act for act in g.live("passkey") if act["by"] == a["name"]])
@@ -152,8 +161,8 @@ def gate_keys(g: Ledger, a: Json) -> None:
 
 def delegate(g: Ledger, a: Json) -> None:
     scope, above = a.get("scope", {}), g.delegations(a.get("parent"))
-    is_its_own = a["holder"] != "adapter" or scope.get("targets") == [a["name"]]
-    require(is_its_own, "a worker's scope is its one target")
+    is_its_own = a["holder"] != "adapter" or a["name"] in scope.get("targets", [a["name"]])
+    require(is_its_own, "a worker's scope leaves out its target")
     if above:
         parent = above[0]
         require((parent["holder"], parent["name"]) == ("person", a["by"]), "not the signer's")
@@ -166,6 +175,7 @@ def delegate(g: Ledger, a: Json) -> None:
     stopped = [stasis.get("target") for stasis in g.live("enter_stasis")]
     require(not any(t is None or t in scope.get("targets", [t]) for t in stopped), "in stasis")
     if "token" in a:
+        require(a["holder"] != "person", "a person has no token")
         g.once("token", a["token"])
         if a["holder"] == "agent":
             g.runs[g.id] = {"delegation": g.id, "line": [g.id], "scope": scope}
@@ -173,12 +183,13 @@ def delegate(g: Ledger, a: Json) -> None:
 
 
 def revoke(g: Ledger, a: Json) -> None:
-    act = g.acts.get(a["revokes"])
+    act = g.acts.get(a["revokes"]) or g.runs.get(a["revokes"])
     if act is None and g.is_partial:
         return
-    kinds = ("delegate", "approve", "promote", "recover", "invite", "pair", "passkey")
-    require(act and act["act"] in kinds, "it names nothing that can be revoked")
-    able = [link["by"] for link in g.delegations(act["id"])]
+    kinds = ("delegate", "run", "approve", "promote", "recover", "invite", "pair", "passkey")
+    require(act and act["act"] in kinds and "ended" not in act, "it names nothing in force")
+    require("item" not in act or act["uses"] or "ended" not in act["item"], "it was spent")
+    able = [link["by"] for link in g.delegations(act.get("delegation", a["revokes"]))]
     able += [act["name"]] if act["act"] in ("recover", "invite") else []
     require(a["by"] in able or g.has(a["by"], "ratifier"), "its signer has no right")
     end([act])
@@ -191,12 +202,14 @@ def answer(g: Ledger, a: Json) -> None:
     require(g.is_live(item), "it answers no open item")
     speaks = g.has(by, "witness") or g.has(by, "bearer")
     if "witnessing" in a:
-        require(g.has(by, "witness") and a["witnessing"]["bearer"] not in g.people, "no witness")
+        require(g.witnesses(by, a["witnessing"]["bearer"]), "no witness")
     is_consent = speaks and "consent" in item["ruling"]["causes"]
     require(g.approves(by, item) or is_consent, "its signer has no right")
     if a["act"] == "reject":
         return end([item, *item["voices"]])
     require(g.stasis(item["target"]) is None, "in stasis")
+    earlier = [(v["by"], v.get("witnessing")) for v in item["voices"] if "ended" not in v]
+    require((by, a.get("witnessing")) not in earlier, "its signer has approved this already")
     a |= {"item": item, "uses": a.get("grant", {}).get("times", 1) - 1}
     item["voices"].append(a)
 
@@ -204,7 +217,6 @@ def answer(g: Ledger, a: Json) -> None:
 def refuse(g: Ledger, a: Json) -> None:
     by, bearer = a["provenance"]["verified_by"], a["bearer_id"]
     g.once("refusal_id", a["refusal_id"])
-    is_witness = g.has(by, "witness") and bearer not in g.people
     if a["is_restored"]:
         bearers = [op.get("bearer", {}) for _, op in refused(g.charter, a).values()]
         a |= {
@@ -212,7 +224,9 @@ def refuse(g: Ledger, a: Json) -> None:
             "binds_all": not any("from" in b or b == {"named": bearer} for b in bearers),
         }
     else:
-        require(a["by"] == by and (by == bearer or is_witness), "its signer has no right")
+        require(
+            a["by"] == by and (by == bearer or g.witnesses(by, bearer)), "its signer has no right"
+        )
 
 
 def withdraw(g: Ledger, a: Json) -> None:
@@ -285,7 +299,7 @@ ACTS = {
     "reject": (answer, "hold message"),
     "refuse": (refuse, "refusal_id bearer_id position scope provenance expires_at?"),
     "withdraw": (withdraw, "refusal_id channel?"),
-    "enter_stasis": (enter_stasis, "target? note"),
+    "enter_stasis": (enter_stasis, "target note"),
     "exit_stasis": (exit_stasis, "stasis"),
     "resolve": (resolve, "decision result"),
     "promote": (promote, "name content note"),

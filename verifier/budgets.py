@@ -5,12 +5,13 @@ from decimal import ROUND_CEILING, Decimal
 
 from .values import DAY, HOUR, Json, as_text, find
 
+MOST = Decimal(f"{2**128 - 1}e-9")
 HARMS = ["none", "restorable", "mitigable", "irreversible"]
 
 
 def covering(charter: Json, d: Json, harm: str) -> list[Json]:
     def covers(budget: Json) -> bool:
-        if "weights" in budget["measure"] and harm not in budget["measure"]["weights"]:
+        if "weights" in budget["measure"] and budget["measure"]["weights"].get(harm, "0") == "0":
             return False
         any_target = [] if d["target"] in ("sandbox", "changes") else [d["target"]]
         any_operation = d["operation"] not in ("request/answer", "request/meta") and d["operation"]
@@ -36,9 +37,9 @@ def amount(budget: Json, harm: str, facts: Json) -> Decimal | None:
     if "sum" not in measure:
         return Decimal(measure["weights"][harm] if "weights" in measure else 1)
     value = find(facts, measure["sum"])
-    if type(value) is bool or not isinstance(value, int | float) or not 0 <= value <= 1e27:
+    if type(value) is bool or not isinstance(value, int | float) or value < 0:
         return None
-    return Decimal(as_text(value)).quantize(Decimal("1e-9"), ROUND_CEILING)
+    return min(Decimal(as_text(value)), MOST).quantize(Decimal("1e-9"), ROUND_CEILING)
 
 
 def window(per: str, now: int, run: int) -> Json:

@@ -32,6 +32,7 @@ def run(g: Ledger, e: Json, payload: Json) -> None:
     is_opener = chain[0]["holder"] == "application" or "token" not in chain[0]
     require(above["line"] or is_opener and chain[0]["holder"] != "person", "it cannot open runs")
     require(all(map(g.is_live, over)) and len(above["line"]) <= 16, "nothing above is in force")
+    require(not (above["line"] and "attributes" in e), "a sub-agent has no attributes of its own")
     limit = min(g.now + 30 * DAY, above.get("expires_at", 2**64))
     require(e["expires_at"] <= limit, "it lasts too long")
     scope = over[0].get("scope", {}) | e.get("scope", {})
@@ -40,9 +41,10 @@ def run(g: Ledger, e: Json, payload: Json) -> None:
         require(g.stasis(None) is None, "in stasis")
         g.once("token", e["token"])
     if payload:
-        named = digest(canonical([payload["attributes_salt"], payload["attributes"]]))
-        require(named == e["attributes"], "its attributes are not its payload's")
+        named = digest(canonical([payload.get("attributes_salt"), payload.get("attributes")]))
+        require(named == e.get("attributes"), "its attributes are not its payload's")
     g.runs[g.id] = e | {
+        "act": "run",
         "delegation": chain[0]["id"],
         "line": [g.id, *above["line"]],
         "scope": scope,
@@ -102,10 +104,10 @@ def leased(g: Ledger, order: Json, worker: int) -> Json:
 def outcome(g: Ledger, e: Json, _: Json) -> None:
     allow = g.allows.get(e["decision"], {})
     is_open = "deadline" in allow and "closed" not in allow
-    if "lease" in e or "order" in allow.get("ruling", {}):
-        is_latest = is_open and e.get("lease") == allow.get("lease", {}).get("id")
+    if "lease" in e:
+        is_latest = is_open and e["lease"] == allow.get("lease", {}).get("id")
         require(is_latest or g.is_partial, "it is not the one report of its order's latest lease")
-    if is_open:
+    if is_open and ("lease" in e) == ("lease" in allow):
         allow["deadline"] = min(allow["deadline"], g.now)
         allow |= {} if e["result"] == "unknown" else {"closed": True}
 
@@ -119,16 +121,16 @@ def usage(g: Ledger, e: Json, _: Json) -> None:
 
 
 def labelled(g: Ledger, e: Json, _: Json) -> None:
-    require(e["run"] in g.runs, "it names no run")
     g.labels[g.holder(e["run"])].update(e["labels"])
 
 
 def run_ended(g: Ledger, e: Json, _: Json) -> None:
-    g.runs[e["run"]]["expires_at"] = min(g.now, g.runs[e["run"]].get("expires_at", g.now))
+    require("under" in g.runs[e["run"]], "it names no run that the gate opened")
+    g.runs[e["run"]]["expires_at"] = min(g.now, g.runs[e["run"]]["expires_at"])
 
 
 def cancelled(g: Ledger, e: Json, _: Json) -> None:
-    require(g.is_live(g.items.get(e["hold"])), "it names no open item")
+    require("ended" not in g.items[e["hold"]], "it names no open item")
     g.items[e["hold"]]["ended"] = True
 
 

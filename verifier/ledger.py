@@ -16,7 +16,7 @@ class Ledger:
         self.ratification: Json = None
         self.charter: Json = {"settings": {"ratifiers": 1}, "targets": {}}
         self.gate_keys: list[str] = []
-        self.people: Json = {}  # Name: `roles` and `approves`.
+        self.people: Json = {}  # Name: `key`, `roles` and `approves`.
         self.keys: dict[str, str] = {}  # Those in force, with their owners.
         self.used: set[tuple[str, str]] = set()  # Nonces, keys, tokens and refusals' ids.
         self.acts: Json = {}  # Id: the statement, with `id`, `at`, `by`, and `ended` once it has.
@@ -45,6 +45,12 @@ class Ledger:
 
     def has(self, name: str, role: str) -> bool:
         return name in self.people and role in self.people[name]["roles"]
+
+    def is_taken(self, name: str) -> bool:
+        return folded(name) in map(folded, self.people)
+
+    def witnesses(self, name: str, bearer: str) -> bool:
+        return self.has(name, "witness") and not self.is_taken(bearer)
 
     def approves(self, name: str, d: Json) -> bool:
         return self.has(name, "approver") and reaches(self.people[name]["approves"], d)

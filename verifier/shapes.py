@@ -1,10 +1,12 @@
 """The fields of records and statements. One that ends in `?` may be left out."""
 
+import re
+
 from .values import Json, implemented, require
 
 ROLES = ("ratifier", "approver", "bearer", "witness", "auditor")
-# A shape is a type, a tuple of choices, a list of one shape, or the names of an object's fields.
-# A field has the shape under `OBJECT.FIELD`, or else under its own name.
+# A shape is a type, a pattern, a tuple of choices, a list of one shape, or the names of an
+# object's fields. A field has the shape under `OBJECT.FIELD`, or else under its own name.
 SHAPES: Json = {
     "record": "id time governance? payload? event",
     "time": "ms source error_ms",
@@ -38,6 +40,9 @@ SHAPES: Json = {
     "holder": ("person", "agent", "application", "adapter"),
     "roles": [ROLES],
     "result": ("done", "no_effect", "failed"),
+    "key": re.compile(r"(ssh|ecdsa|sk)-\S+ [\w+/=]+|passkey \S+ \S+"),
+    "name": re.compile(r"[\w.@+-]{1,128}"),
+    "bearer_id": re.compile(r".+"),
     "old": "before except",
 }
 for shape, names in (
@@ -46,7 +51,7 @@ for shape, names in (
     (int, "submit_by format parent times until before"),
     (bool, "unattended resumed is_blind sub_agent"),
     (dict, "statement tags ruling attributes args charter"),
-    (object, "fate replaces content"),
+    (object, "fate replaces content enter_stasis.target"),
     ([str], "signatures labels targets operations keys holders"),
     ([int], "records except"),
 ):
@@ -67,6 +72,8 @@ def check(value: Json, shape: Json, name: str, is_signed: bool = False) -> None:
         require(type(value) is list and (value == ordered or not is_signed), f"`{name}` is no set")
         for item in value:
             check(item, shape[0], name)
+    elif isinstance(shape, re.Pattern):
+        require(shape.fullmatch(value), f"`{name}` cannot be {value!r}")
     else:
         fits = value in shape if isinstance(shape, tuple) else shape in (type(value), object)
         require(fits and (shape is not int or 0 <= value < 2**64), f"`{name}` cannot be {value!r}")

@@ -10,7 +10,7 @@ from referencing import Registry
 from . import budgets, shapes
 from .budgets import HARMS
 from .ledger import Ledger, bearers_of, reaches
-from .patterns import loosely, surely
+from .patterns import is_scalar, loosely, surely
 from .values import HOUR, Json, as_text, canonical, digest, find, implemented, present, require
 
 ORIGINS = ["absent", "task", "config", "trusted", "untrusted", "unseen", "unknown"]
@@ -23,7 +23,7 @@ class Decision:
     def __init__(self, g: Ledger, d: Json, payload: Json) -> None:
         self.g, self.d, self.payload, self.tags = g, d, payload, d.get("tags", {})
         self.evidence, self.rules = d.get("evidence", {}), payload.get("rules", {})
-        self.facts = {"args": payload.get("args"), "run": payload.get("attributes", {})}
+        self.facts: Json = {"args": payload.get("args"), "run": payload.get("attributes", {})}
         self.kind, self.endpoint, self.op = g.surface(d)
         for term in self.op or {}:
             implemented(term in [*TERMS.split(), "floors"], f"an operation's `{term}`")
@@ -81,14 +81,15 @@ class Decision:
             values["action"] = [[surface, key]] if self.harm != "none" else []
             values["state"] = [p["state"]] if "state" in p else []
             values["files"] = [args["files"]] if self.kind == "command" and "files" in args else []
-            values["by"] = [as_text(find(self.facts, b["by"])) for b in self.budgets if b["by"]]
+            by = (find(self.facts, budget["by"]) for budget in self.budgets if budget["by"])
+            values["by"] = [as_text(value) if is_scalar(value) else value for value in by]
             values["asks"] = self.rules.get("ask", [])
             notes = [[who, d["target"], *named] for named in ([], [args.get("name")])]
             values["notes"] = notes[: 1 + ("name" in args)] if self.kind == "memory" else []
         return present(values)
 
     def check_tags(self) -> None:
-        values, g, id = self.tagged(), self.g, self.g.id
+        values, g = self.tagged(), self.g
         require(values.keys() == self.tags.keys(), f"its tags should be {list(values)}")
         for kind, tags in self.tags.items():
             for tag, value in zip(
@@ -144,7 +145,7 @@ class Decision:
             return deny("state_unavailable")
         if "rules" not in self.payload:
             return deny("policy_error")
-        implemented((self.kind, d["operation"]) != ("speech", "say"), "claim maps")
+        implemented(self.kind != "speech", "speech and claim maps")
         if rules.get("deny"):
             return deny("policy")
         seen = digest(canonical(self.payload["state"])) if "state" in op else None
@@ -181,7 +182,8 @@ class Decision:
         causes += ["consent"] if self.op.get("consent") else []
         causes += told if g.is_partial else unknown
         causes += ["irreversible"] if self.harm == "irreversible" and not is_bounded else []
-        covers, ruling = list(map(self.cover, causes)), {"causes": causes, "charges": charges}
+        covers = list(map(self.cover, causes))
+        ruling: Json = {"causes": causes, "charges": charges}
         if all(covers):
             ruling |= {"verdict": "allow", "reason": "approved" if causes else "policy"}
             return ruling | {"approvals": sorted(set().union(*covers))} | self.release()
@@ -218,7 +220,7 @@ class Decision:
             by, bearer = voice["by"], voice.get("witnessing", {}).get("bearer")
             if cause != "consent":
                 first |= {by: first.get(by, voice["id"])} if g.approves(by, self.d) else {}
-            elif g.has(by, "witness") and bearer not in g.people if bearer else g.has(by, "bearer"):
+            elif g.witnesses(by, bearer) if bearer else g.has(by, "bearer"):
                 first.setdefault(bearer or by, voice["id"])
         if cause == "consent":
             bearers = set(bearers_of(self.op, self.facts))
@@ -233,8 +235,7 @@ class Decision:
             labels |= set(d["ruling"].get("attaches", [])) if g.is_partial else noted
         gained = [] if self.evidence.get("is_blind") else sorted(labels - set(d.get("labels", [])))
         if self.kind != "adapter":
-            own = self.endpoint.get("model") or self.endpoint
-            timeout = own.get("timeout_ms", HOUR if self.kind == "files" else 10_000)
+            timeout = self.endpoint.get("timeout_ms", HOUR if self.kind == "files" else 10_000)
             timeout += 10_000 if self.kind == "command" else 0
             return {"attaches": gained, "deadline": g.now + timeout + 10_000}
         salt = hashlib.sha256(b"order" + bytes.fromhex(self.payload["salt"])).hexdigest()[:32]

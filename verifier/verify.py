@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from cryptography.exceptions import InvalidSignature
 
 from . import export, policy, shapes
-from .acts import OFF_CHAIN, fold_act
+from .acts import fold_act
 from .events import EVENTS
 from .ledger import Ledger
 from .table import Decision
 from .values import Defeated, Json, NotEstablished, canonical, implemented, require
 
+OFF_CHAIN = ("approve", "reject", "resolve")
 MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 

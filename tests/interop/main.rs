@@ -22,6 +22,7 @@ mod questions;
 mod raw;
 mod sandbox;
 mod sdk;
+mod second;
 mod servers;
 mod serving;
 mod speech;

@@ -25,6 +25,10 @@ pub fn serving_program(name: &str) -> PathBuf {
     installed("SERVING_VENV").join("bin").join(name)
 }
 
+pub fn verifier_python() -> Command {
+    Command::new(installed("VERIFIER_PYTHON"))
+}
+
 pub fn prometheus() -> PathBuf {
     installed("PROMETHEUS")
 }

@@ -51,7 +51,7 @@ enum Task {
     Agentdojo(agentdojo::Options),
     /// Check the format and lints of the Python files
     Ruff,
-    /// Check the types of the examples and the AgentDojo harness
+    /// Check the types of the examples, the second verifier and the AgentDojo harness
     Mypy,
 }
 
@@ -76,6 +76,7 @@ fn interop(filter: &[String]) -> Result<()> {
         .env("PYTHON_VENV", tools::python_venv()?)
         .env("EXAMPLES_VENV", tools::examples_venv()?)
         .env("SERVING_VENV", tools::serving_venv()?)
+        .env("VERIFIER_PYTHON", tools::verifier_python()?)
         .env("PROMETHEUS", tools::prometheus()?)
         .env("NODE_MODULES", tools::node_modules()?)
         .env("DEVELOPER_PATH", tools::developer_path()?)
@@ -112,6 +113,8 @@ fn ruff() -> Result<()> {
 
 fn mypy() -> Result<()> {
     agentdojo::check_types()?;
+    let mut python = Command::new(tools::verifier_python()?);
+    python.args(["-m", "mypy", "--strict", "verifier"]).current_dir(workspace::root()).run()?;
     let mut mypy = Command::new(tools::examples_venv()?.join("bin/mypy"));
     mypy.args(["--strict", "examples"]).current_dir(workspace::root()).run()
 }

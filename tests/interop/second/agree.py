@@ -17,9 +17,9 @@ import cases
 import scenes
 from cases import BAD, GOOD, LACKING
 from forgery import Forger, event
-from project import Project
 from walk import Walk
 
+from project import Project
 from verifier import policy
 from verifier.verify import verify
 

@@ -67,7 +67,7 @@ def forged_decisions(f):
     d["ruling"]["charges"][0] |= {"spent": "0", "by": "0" * 32}
     yield "a budget total under a new tag", BAD, lines
 
-    lines, d = first(f, '"labels":["untrusted"]')
+    lines, d = first(f, '"labels":["untrusted"]', '"ruling"')
     del d["labels"]
     yield "a dropped label", BAD, lines
 
@@ -114,7 +114,7 @@ def forged_acts(f):
     yield "a late join", BAD, f.act(invited, ["cy"], "join", DAY, passkey=device.key)
     joined = f.act(invited, ["cy"], "join", passkey=device.key)
     for flags, result in (5, GOOD), (1, BAD):
-        lines = f.act(joined, [device.signer(flags)], "enter_stasis", note="")
+        lines = f.act(joined, [device.signer(flags)], "enter_stasis", target=None, note="")
         yield f"a passkey with the flags {flags}", result, lines
 
 

@@ -25,7 +25,15 @@ over = "deny"
 """
 SURFACES = """billing/refund billing/refund billing/close billing/share billing/adjust billing/adjust
 mail/send mail/sync mail/post mail/post world/echo world/test_simple_text world/crash"""
-PATHS = "/srv/hr/pay /srv /srv/docs/../HR/x srv/hr /srv/docs/a /srv/docs/../x /srv/hr".split()
+PATHS = [
+    "/srv/hr/pay",
+    "/srv",
+    "/srv/docs/../HR/x",
+    "srv/hr",
+    "/srv/docs/a",
+    "/srv/docs/../x",
+    "/srv/hr",
+]
 NAMES = ["bo", "c-1", "BO", " bo", "c-2", "", 7, ["bo", "c-1"], ["c-1"], [], None]
 ADDRESSES = ["al@corp.test", "x@else.test", "al@corp.test, X@ELSE.test", ["y@else.test"], 7]
 PATTERNS = ["to=*@else.test", "path=/srv/hr/*", "path=/srv/docs/*", "order=o-*", "cents=600"]

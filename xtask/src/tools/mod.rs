@@ -36,6 +36,8 @@ const PYTHON_PEERS: &str = include_str!("../../../tests/interop/peers/requiremen
 const REFUND_DESK: &str = include_str!("../../../examples/refund-desk/requirements.txt");
 const EXAMPLE_CHECKS: &str = "mypy==2.5.0\nopenapi-spec-validator==0.9.0";
 const SERVING_CHECKS: &str = "kubernetes-validate==1.37.0\nopentelemetry-proto==1.45.2";
+const VERIFIER: &str = include_str!("../../../verifier/requirements.txt");
+const VERIFIER_STUBS: &str = "types-jsonschema==4.26.0.20261006";
 const PROMETHEUS: &str = "prometheus=2.34.0";
 const NODE_PEERS: &str = include_str!("../../../tests/interop/peers/package.json");
 
@@ -109,6 +111,12 @@ pub fn examples_venv() -> Result<PathBuf> {
 
 pub fn serving_venv() -> Result<PathBuf> {
     venv("serving", "python3", SERVING_CHECKS)
+}
+
+/// A Python with what the second verifier needs, and with mypy.
+pub fn verifier_python() -> Result<PathBuf> {
+    let requirements = format!("{VERIFIER}{MYPY}\n{VERIFIER_STUBS}");
+    Ok(venv("verifier", "python3", &requirements)?.join("bin/python"))
 }
 
 pub fn prometheus() -> Result<PathBuf> {
