@@ -6,6 +6,7 @@ from .signatures import signing_key
 from .values import DAY, Json, canonical, implemented, present, require
 
 BY_QUORUM = ("ratify", "enrol", "invite", "recover", "gate_keys")
+PLACELESS = ("adapter", "memory")
 BY_RATIFIER = ("exit_stasis", "promote", "erase")
 
 
@@ -17,13 +18,11 @@ def fold_act(g: Ledger, event: Json, text: str, is_restored: bool) -> None:
     fold, fields = ACTS[kind]
     check(statement, f"act ledger nonce issued_at submit_by? {fields}", kind, is_signed=True)
     require((kind == "found") == (g.id == 0), "only record 0 founds a ledger")
-    require(
-        statement["ledger"] == (g.hashes[0] if g.id else "0" * 64),
-        "it is signed for another ledger",
-    )
+    require(statement["ledger"] == (g.hashes[0] if g.id else "0" * 64), "it is another ledger's")
     may_be_late = "clock" in causes and kind in ("refuse", "enter_stasis", "revoke", "reject")
     require(may_be_late or is_restored or g.now <= statement.get("submit_by", g.now), "it is late")
-    g.once("nonce", statement["nonce"])
+    about = statement.get("hold") or statement.get("decision")
+    g.once("nonce", canonical([statement["nonce"], about]))
     keys = [signing_key(signed, signature) for signature in event["signatures"]]
     names = [g.keys.get(key, "") for key in keys]
     require(kind in BY_QUORUM or len(keys) == 1, "it needs one signature")
@@ -82,16 +81,14 @@ def ratify(g: Ledger, a: Json) -> None:
     require(settings["ratifiers"] > 0 and 0 < settings["hold_ms"] <= 30 * DAY, "bad settings")
     old, new = surfaces(g.charter), surfaces(a["charter"])
     before = [endpoint for endpoint, _ in old.values()]
-    places = [
-        e for e, _ in new.values() if e not in before and not e.keys() & {"adapter", "memory"}
-    ]
+    places = [e for e, _ in new.values() if e not in before and e.keys().isdisjoint(PLACELESS)]
     added = new.keys() - old.keys()
     for refusal in g.live("refuse"):
         for key, (endpoint, operation) in refused(g.charter, refusal).items():
             kept = new[key][1] if key in new else operation
             require(kept.get("bearer") == operation.get("bearer"), "it gets round a refusal")
             is_like = any(name == key[1] or key not in new for _, name in added)
-            is_near = places and not endpoint.keys() & {"adapter", "memory"}
+            is_near = places and endpoint.keys().isdisjoint(PLACELESS)
             implemented(not (is_like or is_near), "whether a new surface gets round a refusal")
     for item in g.items.values():
         key = item["target"], item["operation"]
@@ -219,22 +216,17 @@ def refuse(g: Ledger, a: Json) -> None:
     g.once("refusal_id", a["refusal_id"])
     if a["is_restored"]:
         bearers = [op.get("bearer", {}) for _, op in refused(g.charter, a).values()]
-        a |= {
-            "by": by,
-            "binds_all": not any("from" in b or b == {"named": bearer} for b in bearers),
-        }
+        can_bind = any("from" in each or each == {"named": bearer} for each in bearers)
+        a |= {"by": by, "binds_all": not can_bind}
     else:
-        require(
-            a["by"] == by and (by == bearer or g.witnesses(by, bearer)), "its signer has no right"
-        )
+        require(a["by"] == by and (by == bearer or g.witnesses(by, bearer)), "not theirs to refuse")
 
 
 def withdraw(g: Ledger, a: Json) -> None:
-    (act,) = (
-        r for r in g.acts.values() if r["act"] == "refuse" and r["refusal_id"] == a["refusal_id"]
-    )
+    refusals = (act for act in g.acts.values() if act["act"] == "refuse")
+    (act,) = (each for each in refusals if each["refusal_id"] == a["refusal_id"])
     is_witness = g.has(a["by"], "witness") and a.get("channel")
-    require(a["by"] == act["by"] and (a["by"] == act["bearer_id"] or is_witness), "has no right")
+    require(a["by"] == act["by"] and (a["by"] == act["bearer_id"] or is_witness), "not their own")
     require("ended" not in act, "it was withdrawn before")
     end([act])
 
@@ -270,11 +262,9 @@ def clear(g: Ledger, a: Json) -> None:
 
 
 def erase(g: Ledger, a: Json) -> None:
-    old = a.get("old", {"before": 0})
+    old = a.get("old", {"before": 0, "except": []})
     require(old["before"] <= g.id and all(id < g.id for id in a["records"]), "it erases ahead")
-    ids = set(a["records"]) | {id for id in g.hashes if id < old["before"]} - set(
-        old.get("except", [])
-    )
+    ids = {*a["records"], *{id for id in g.hashes if id < old["before"]}.difference(old["except"])}
     g.erased |= ids
     end([item for id, item in g.items.items() if id in ids])
 

@@ -9,20 +9,34 @@ from .values import DAY, HOUR, Json, canonical, digest, present, require
 
 def decision(g: Ledger, d: Json, payload: Json) -> None:
     """It needs no payload, since the ruling states its own changes."""
-    ruling = d["ruling"]
+    ruling, labels = d["ruling"], sorted(g.labels[g.holder(d["run"])])
+    require(g.is_partial or d.get("labels", []) == labels, f"its run's labels are {labels}")
+    for charge in [] if g.is_partial else ruling.get("charges", []):
+        require(Decimal(charge["spent"]) == g.spent[account(charge)], "a budget's total is wrong")
+    for cause in ruling.get("causes", []):
+        is_known = cause in ("consent", "irreversible") or [*cause] in (
+            ["ask"],
+            ["budget"],
+            ["unknown"],
+        )
+        require(is_known, f"{cause} is no cause")
     kept = {"tags": {}} | d | {"id": g.id, "at": g.now, "payload": payload}
     if ruling["verdict"] == "allow":
         g.allows[g.id] = kept | present({"deadline": ruling.get("deadline")})
+        g.actions[kept["tags"].get("action")].append(g.allows[g.id])
         for charge in ruling.get("charges", []):
             g.spent[account(charge)] += Decimal(charge["amount"])
         g.labels[g.holder(d["run"])].update(ruling.get("attaches", []))
         for tag in kept["tags"].get("notes", []) if d["operation"] == "write" else []:
             g.labels[f"notes {tag}"].update(d.get("labels", []))
-        for voice in (g.acts[id] for id in ruling.get("approvals", [])):
+        for voice in (
+            g.acts[id] for id in ruling.get("approvals", []) if "item" in g.acts.get(id, {})
+        ):
             voice["uses"] -= voice["item"]["id"] != ruling.get("ends")
     g.items.get(ruling.get("ends"), {})["ended"] = True
     if ruling.get("hold") == g.id:
         g.items[g.id] = kept | {"expires_at": ruling["expires_at"], "voices": []}
+        g.requests[d["tags"]["request"]] = g.items[g.id]
 
 
 def run(g: Ledger, e: Json, payload: Json) -> None:
@@ -43,12 +57,8 @@ def run(g: Ledger, e: Json, payload: Json) -> None:
     if payload:
         named = digest(canonical([payload.get("attributes_salt"), payload.get("attributes")]))
         require(named == e.get("attributes"), "its attributes are not its payload's")
-    g.runs[g.id] = e | {
-        "act": "run",
-        "delegation": chain[0]["id"],
-        "line": [g.id, *above["line"]],
-        "scope": scope,
-    }
+    g.runs[g.id] = e | {"act": "run", "delegation": chain[0]["id"], "scope": scope}
+    g.runs[g.id]["line"] = [g.id, *above["line"]]
 
 
 def claim(g: Ledger, e: Json, _: Json) -> None:
@@ -65,10 +75,11 @@ def claim(g: Ledger, e: Json, _: Json) -> None:
     if lease or not any(alarm["before"] < expiry for alarm in restores):
         require(g.now < expiry, "its order has expired")
         why = withheld(g, order, fate)
-        expected = (
-            {"withheld": why} if why else {"leased": leased(g, order, fate["leased"]["worker"])}
-        )
-    require(canonical(fate) == canonical(expected), f"its fate should be {expected}")
+        expected = {"withheld": why} if why else {"leased": leased(g, order, fate["leased"])}
+    fault = f"its fate should be {expected}" + (
+        "" if order["payload"] else ", whatever the payload"
+    )
+    require(canonical(fate) == canonical(expected), fault)
     if "leased" in fate:
         order["lease"] = {"again_until": 0} | fate["leased"] | {"id": g.id}
         order["deadline"] = max(order["lease"]["until"], order["lease"]["again_until"])
@@ -92,7 +103,8 @@ def withheld(g: Ledger, order: Json, fate: Json) -> str | None:
     return "refused" if not bearers or g.refusal(order, bearers, facts) else None
 
 
-def leased(g: Ledger, order: Json, worker: int) -> Json:
+def leased(g: Ledger, order: Json, told: Json) -> Json:
+    worker = told["worker"]
     (_, endpoint, operation), chain = g.surface(order), g.delegations(worker)
     is_worker = (chain[0]["holder"], chain[0]["name"]) == ("adapter", order["target"])
     require(is_worker and all(map(g.is_live, chain)), "its worker has no authority")

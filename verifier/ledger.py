@@ -22,7 +22,9 @@ class Ledger:
         self.acts: Json = {}  # Id: the statement, with `id`, `at`, `by`, and `ended` once it has.
         self.runs: Json = {}
         self.items: Json = {}
+        self.requests: Json = {}  # Request tag: its latest item.
         self.allows: Json = {}
+        self.actions: defaultdict[str, list[Json]] = defaultdict(list)  # Action tag: its allows.
         self.claimed: dict[str, int] = {}  # Target: its latest order that has had a claim.
         self.erased: set[int] = set()
         self.spent: defaultdict[Json, Decimal] = defaultdict(Decimal)
@@ -87,8 +89,7 @@ class Ledger:
         return str(self.runs.get(root, {}).get("memory", f"run:{root}"))
 
     def open_item(self, request: str | None) -> Json:
-        found = (item for item in self.items.values() if item["tags"]["request"] == request)
-        return next(filter(self.is_live, found), None)
+        return self.requests[request] if self.is_live(self.requests.get(request)) else None
 
     def is_unknown(self, allow: Json) -> bool:
         return "closed" not in allow and 0 <= self.now - allow.get("deadline", 2**64) < 90 * DAY

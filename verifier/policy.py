@@ -15,7 +15,8 @@ QUERY = f"[sets | some one in input; sets := {{{RULES}}} with input as one]"
 
 
 def opa(*words: str, folder: str = ".") -> subprocess.CompletedProcess[bytes]:
-    return subprocess.run([os.environ.get("OPA", "opa"), *words], cwd=folder, capture_output=True)
+    program = os.path.abspath(os.environ["OPA"]) if "OPA" in os.environ else "opa"
+    return subprocess.run([program, *words], cwd=folder, capture_output=True, check=False)
 
 
 @functools.cache

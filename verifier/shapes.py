@@ -18,6 +18,11 @@ SHAPES: Json = {
     "event.decision": "run agent target operation kind? harm? evidence? labels? tags? ruling",
     "evidence": "drift? resumed? serves? is_blind? state?",
     "evidence.state": "decision at",
+    "ruling": "verdict reason blocked_by? causes? charges? approvals? hold? ends? expires_at? "
+    "deadline? order? attaches?",
+    "verdict": ("allow", "hold", "deny"),
+    "causes": list,
+    "charges": ["meter until? run? by? amount spent"],
     "outcome": "decision result lease?",
     "outcome.result": ("done", "no_effect", "failed", "unknown"),
     "claim": "order target operation action? fate",
@@ -27,7 +32,6 @@ SHAPES: Json = {
     "labelled": "run labels",
     "run_ended": "run",
     "cancelled": "hold",
-    "cancelled.hold": int,
     "alarm": "cause",
     "cause": ("integrity", "restored", "write_failure", "clock"),
     "scope": "targets? operations? attributes?",
@@ -46,14 +50,17 @@ SHAPES: Json = {
     "old": "before except",
 }
 for shape, names in (
-    ("id hash", "governance order hold stasis resolve.decision promote.note"),
+    ("id hash", "governance claim.order hold stasis resolve.decision promote.note"),
     (int, "id ms error_ms run serves decision at lease tokens under expires_at issued_at"),
-    (int, "submit_by format parent times until before"),
+    (
+        int,
+        "submit_by format parent times until before blocked_by ends deadline ruling.hold cancelled.hold",
+    ),
     (bool, "unattended resumed is_blind sub_agent"),
-    (dict, "statement tags ruling attributes args charter"),
+    (dict, "statement tags attributes args charter"),
     (object, "fate replaces content enter_stasis.target"),
-    ([str], "signatures labels targets operations keys holders"),
-    ([int], "records except"),
+    ([str], "signatures labels targets operations keys holders attaches"),
+    ([int], "records except approvals"),
 ):
     SHAPES |= dict.fromkeys(names.split(), shape)
 
@@ -68,8 +75,9 @@ def check(value: Json, shape: Json, name: str, is_signed: bool = False) -> None:
             require(not (is_signed and fields[key] and field in ([], {})), f"`{key}` is empty")
             check(field, SHAPES.get(f"{name}.{key}", SHAPES.get(key, str)), key, is_signed)
     elif isinstance(shape, list):
-        ordered = sorted(set(value), key=ROLES.index if name == "roles" else None)
-        require(type(value) is list and (value == ordered or not is_signed), f"`{name}` is no set")
+        require(type(value) is list, f"`{name}` is not a list")
+        order = ROLES.index if name == "roles" else None
+        require(not is_signed or value == sorted(set(value), key=order), f"`{name}` is no set")
         for item in value:
             check(item, shape[0], name)
     elif isinstance(shape, re.Pattern):

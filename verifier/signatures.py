@@ -23,7 +23,7 @@ def signing_key(statement: str, signature: str) -> str:
     with tempfile.NamedTemporaryFile("w") as file:
         print(signature.strip(), file=file, flush=True)
         words = ["ssh-keygen", "-Y", "check-novalidate", "-n", "lychgate", "-s", file.name]
-        checked = subprocess.run(words, input=statement.encode(), capture_output=True)
+        checked = subprocess.run(words, input=statement.encode(), capture_output=True, check=False)
     require(checked.returncode == 0, "a signature is not of its statement")
     # After `SSHSIG` and a version comes the key, which starts with its type.
     key = first_string(b64decode("".join(signature.strip().splitlines()[1:-1]))[10:])

@@ -4,13 +4,11 @@ import hashlib
 from collections.abc import Callable
 from decimal import Decimal
 
-from jsonschema import Draft202012Validator, validators
-from referencing import Registry
-
 from . import budgets, shapes
 from .budgets import HARMS
 from .ledger import Ledger, bearers_of, reaches
 from .patterns import is_scalar, loosely, surely
+from .schemas import fits
 from .values import HOUR, Json, as_text, canonical, digest, find, implemented, present, require
 
 ORIGINS = ["absent", "task", "config", "trusted", "untrusted", "unseen", "unknown"]
@@ -30,7 +28,8 @@ class Decision:
         self.harm = self.op and self.find_harm()
         self.budgets = budgets.covering(g.charter, d, self.harm) if self.op else []
         self.amounts = [budgets.amount(each, self.harm, self.facts) for each in self.budgets]
-        self.is_valid = bool(self.op) and None not in self.amounts and self.fits_schema()
+        schema = (self.op or {}).get("tool", {}).get("inputSchema", {})
+        self.is_valid = self.op and None not in self.amounts and fits(schema, self.facts["args"])
         self.has_policy = self.is_valid and ("state" not in self.op or "state" in payload)
         self.item = g.open_item(self.tags.get("request"))
 
@@ -42,12 +41,6 @@ class Decision:
         met = (h for p, h in cases if self.matches(surely if HARMS.index(h) < own else loosely, p))
         floors = [harm for p, harm in self.op.get("floors", []) if self.matches(loosely, p)]
         return str(max([next(met, HARMS[own]), *floors], key=HARMS.index))
-
-    def fits_schema(self) -> bool:
-        schema = self.op.get("tool", {}).get("inputSchema", {})
-        validator = validators.validator_for(schema, Draft202012Validator)
-        # An empty registry fetches no other document.
-        return bool(validator(schema, registry=Registry()).is_valid(self.facts["args"]))
 
     def check(self) -> None:
         g, d, run = self.g, self.d, self.g.runs.get(self.d["run"])
@@ -63,8 +56,6 @@ class Decision:
                 "attributes" not in root and root["scope"].get("attributes", {}) == attributes
             )
             require(is_bound or is_token, "its attributes are not its run's")
-        labels = sorted(g.labels[g.holder(d["run"])])
-        require(g.is_partial or d.get("labels", []) == labels, f"its run's labels are {labels}")
         require((d.get("kind"), d.get("harm")) == (self.kind, self.harm), "wrong kind or harm")
         require(self.has_policy or not self.rules, "it has rules, where policy has no say")
         self.check_tags()
@@ -102,7 +93,7 @@ class Decision:
     def policy_input(self) -> Json:
         action = {"kind": self.kind, "harm": self.harm, "args": self.facts["args"]}
         action |= {key: self.d[key] for key in ("target", "operation")}
-        action |= present({"for_state": self.evidence.get("is_blind")})
+        action["for_state"] = self.evidence.get("is_blind", False)
         origins = sorted(self.payload.get("origins", []), key=lambda o: ORIGINS.index(o["origin"]))
         return {
             "action": action,
@@ -127,7 +118,7 @@ class Decision:
         g, d, op, evidence, rules = self.g, self.d, self.op, self.evidence, self.rules
         if stasis := g.stasis(d["target"]):
             return deny("stasis") | {"blocked_by": stasis}
-        served = g.items.get(evidence.get("serves")) if self.harm == "none" else None
+        served: Json = g.items.get(evidence.get("serves")) if self.harm == "none" else None
         items = filter(g.is_live, [served, evidence.get("resumed") and self.item])
         goes_on = any(i["run"] == d["run"] and i["kind"] in ("adapter", "files") for i in items)
         if not g.has_authority(d, self.facts["run"], goes_on):
@@ -172,8 +163,7 @@ class Decision:
         g, item, (charges, passed) = self.g, self.item, self.charge()
         if any(budget["over"] == "deny" for budget in passed):
             return deny("over_budget") | {"charges": charges}
-        action = self.tags.get("action", "")
-        same = (a for a in g.allows.values() if a["tags"].get("action") == action)
+        same = g.actions[self.tags["action"]] if "action" in self.tags else []
         unknown = [{"unknown": allow["id"]} for allow in same if g.is_unknown(allow)]
         told = [c for c in self.d["ruling"].get("causes", []) if type(c) is dict and "unknown" in c]
         is_bounded = any(budget["per"] != "run" for budget in self.budgets)

@@ -65,6 +65,8 @@ class Verification:
                     implemented(rules is None or answer is not None, "policy on which OPA fails")
                     require(answer == rules, f"OPA gives the rules {answer}")
         self.gaps += [f"decision {id} has no payload here" for id in self.lacking()]
+        if self.decisions and not any(self.decisions.values()):
+            self.gaps.append("each decision is withheld or erased")
         return sum(self.decisions.values())
 
     def lacking(self) -> list[int]:
@@ -72,6 +74,8 @@ class Verification:
         if self.g.is_partial:
             return [] if self.decisions.get(covers["decision"]) else [covers["decision"]]
         span = {"from": 0, "to": self.g.id} if covers == "all" else covers["range"]
+        if span["from"] > min(span["to"], self.g.id):
+            self.gaps.append("its range has no records")
         wanted = range(0) if span.get("conditions") else range(span["from"], span["to"] + 1)
         absent = (id for id, is_here in self.decisions.items() if not is_here and id in wanted)
         return [id for id in absent if id not in self.g.erased]

@@ -5,6 +5,7 @@ An export on which they differ is kept in the folder KEEP, if that is set.
 """
 
 import itertools
+import json
 import os
 import random
 import subprocess
@@ -21,12 +22,13 @@ from walk import Walk
 
 from project import Project
 from verifier import policy
+from verifier.values import NotEstablished
 from verifier.verify import verify
 
-FORGERIES, SEED = int(os.environ.get("FORGERIES", 20)), int(os.environ.get("SEED", 1))
+FORGERIES, SEED = int(os.environ.get("FORGERIES", "20")), int(os.environ.get("SEED", "1"))
 STATUS = {0: GOOD, 1: BAD, 3: LACKING}
 # Where only the second verifier objects, as `docs/evidence.md` says.
-STRICTER = ("tag is untrue", "its attributes are not its payload's")
+STRICTER = ("tag is untrue", "its attributes are not its payload's", "whatever the payload")
 COUNTS, FAULTS, ANSWERS = Counter(), [], {}
 
 
@@ -62,7 +64,7 @@ def command(p, export, root):
     """The exit status of the second verifier as its users run it."""
     (p.scratch / "case.jsonl").write_bytes(export)
     words = [sys.executable, "-m", "verifier", p.scratch / "case.jsonl", "--root", root]
-    return subprocess.run(words, capture_output=True).returncode
+    return subprocess.run(words, capture_output=True, check=False).returncode
 
 
 def the_story(p):
@@ -78,7 +80,7 @@ def the_story(p):
 
     compare(p, "the whole", GOOD, whole)
     compare(p, "another root", BAD, whole, root="0" * 64)
-    compare(p, "a range", GOOD, p.export("--from", 20, "--to", 40))
+    compare(p, "a range", GOOD, ranged := p.export("--from", 20, "--to", 40))
     compare(p, "a choice", GOOD, p.export("--where", "agent=bot"))
     for marks in ['"reason":"approved"', '"operation":"send"'], ['"unknown":'], ['"serves":']:
         id = len(cases.first(forger, *marks)[0]) - 1
@@ -97,10 +99,23 @@ def the_story(p):
     ):
         compare(p, name, expected, forger.seal(lines))
     sweep(p, whole, FORGERIES, SEED)
+    sweep(p, ranged, FORGERIES // 5, SEED)
 
     p.sign("erase", "--where", "run.customer=c-1")
     compare(p, "after an erasure", GOOD, erased := p.export())
     assert command(p, erased, p.root) == 0
+
+
+def policy_reaches_no_network(p):
+    request = json.dumps({"method": "GET", "url": p.site})
+    try:
+        policy.evaluate(
+            (f'package lychgate\nallow contains "" if http.send({request})',), "{}", ["1"]
+        )
+    except NotEstablished as gap:
+        assert "undefined function http.send" in str(gap)
+    else:
+        raise AssertionError("OPA ran `http.send`")
 
 
 def a_walk(p, seed):
@@ -125,7 +140,8 @@ def founded(scratch, name):
 if __name__ == "__main__":
     policy.evaluate = remembered
     with tempfile.TemporaryDirectory() as scratch:
-        the_story(founded(scratch, "story"))
+        the_story(p := founded(scratch, "story"))
+        policy_reaches_no_network(p)
         for seed in range(SEED * 1000, SEED * 1000 + FORGERIES // 500):
             a_walk(founded(scratch, str(seed)), seed)
     print(*(f"{n} times {ours} and {second}" for (ours, second), n in COUNTS.items()), sep="\n")

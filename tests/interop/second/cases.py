@@ -58,6 +58,10 @@ def forged_decisions(f):
     lines, _ = first(f, '"reason":"refused"')
     blank(lines[-2])
     yield "a dropped refusal", BAD, lines
+    lines, _ = first(f, '"reason":"refused"')
+    lines[-1]["record"]["governance"] = lines[-2]["record"]["governance"]
+    lines[-1]["keeps_its_link"] = True
+    yield "a link to the governance before a refusal", BAD, lines
 
     lines, d = first(f, '"spent":"100.5"')
     d["ruling"]["charges"][0]["spent"] = "0"

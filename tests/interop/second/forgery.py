@@ -97,7 +97,7 @@ class Forger:
         for line in lines:
             record, body = line["record"], event(line)
             statement = body.get("statement", {})
-            if chain:
+            if chain and not line.pop("keeps_its_link", False):
                 record["governance"] = chain
             if "payload" in line:
                 record["payload"] = hashlib.sha256(text(line["payload"])).hexdigest()
@@ -170,6 +170,5 @@ class Forger:
 
 def is_open_to_change(path):
     """Links and digests are made good by `seal`, and a ratifier may sign any charter."""
-    is_inside = path[0] == "payload" or path[1:2] == ("time",) or len(path) > 2
-    is_whole = len(path) == 3 and path[1] == "event"
-    return is_inside and "hash" not in path and "charter" not in path and not is_whole
+    is_inside = path[0] == "payload" or path[1:2] == ("time",) or len(path) > 3
+    return is_inside and "hash" not in path and "charter" not in path

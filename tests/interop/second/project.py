@@ -49,7 +49,7 @@ class Project:
     def run(self, *words):
         words = [BINARY, *map(str, words)]
         io = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
-        return subprocess.run(words, cwd=self.folder, env=self.env, **io)
+        return subprocess.run(words, cwd=self.folder, env=self.env, check=False, **io)
 
     def ok(self, *words):
         done = self.run(*words)

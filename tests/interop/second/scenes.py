@@ -81,6 +81,8 @@ ask contains "tainted" if {
 deny contains sprintf("%v is barred", [input.actor.id]) if input.action.args.order == "barred"
 deny contains "a fact" if data.facts.stop == input.action.args.order
 deny contains "timeless" if input.time < 1000000000
+allow contains "for state" if input.action.for_state
+deny contains "no flag" if not is_boolean(object.get(input.action, "for_state", 0))
 conflict contains "closed" if input.state.total == 0
 deny contains "faulty" if 1 / input.action.args.divisor > 1
 """
