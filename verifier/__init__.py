@@ -1,1 +1,1 @@
-"""A second verifier of Lychgate's exports, written from `docs/evidence.md` and not from its code."""
+"""A second verifier of exports, which shares no code with the first. See `docs/evidence.md`."""

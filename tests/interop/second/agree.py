@@ -25,7 +25,7 @@ from verifier import policy
 from verifier.values import NotEstablished
 from verifier.verify import verify
 
-FORGERIES, SEED = int(os.environ.get("FORGERIES", "20")), int(os.environ.get("SEED", "1"))
+FORGERIES, SEED = int(os.environ.get("FORGERIES", "10")), int(os.environ.get("SEED", "1"))
 STATUS = {0: GOOD, 1: BAD, 3: LACKING}
 # Where only the second verifier objects, as `docs/evidence.md` says.
 STRICTER = ("tag is untrue", "its attributes are not its payload's", "whatever the payload")

@@ -188,8 +188,8 @@ def story(p):
     p.claim(p.workers["mail"])
     p.sign("withdraw", refusal, by="bo")
     get("policy", bot, "mail/post", about="bo", path="/srv/hr/pay")
-    while p.propose(other, "mail/send")["reason"] != "over_budget":
-        pass
+    for reason in ["policy"] * 4 + ["over_budget"]:
+        get(reason, other, "mail/send")
 
     p.sign("stasis", "enter", "--target", "mail", by="bo")
     get("stasis", bot, "mail/sync")
