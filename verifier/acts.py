@@ -200,6 +200,7 @@ def answer(g: Ledger, a: Json) -> None:
     speaks = g.has(by, "witness") or g.has(by, "bearer")
     if "witnessing" in a:
         require(g.witnesses(by, a["witnessing"]["bearer"]), "no witness")
+        require("grant" not in a, "a witness gives no grant")
     is_consent = speaks and "consent" in item["ruling"]["causes"]
     require(g.approves(by, item) or is_consent, "its signer has no right")
     if a["act"] == "reject":

@@ -21,6 +21,10 @@ SHAPES: Json = {
     "ruling": "verdict reason blocked_by? causes? charges? approvals? hold? ends? expires_at? "
     "deadline? order? attaches?",
     "verdict": ("allow", "hold", "deny"),
+    "reason": re.compile(
+        "malformed|stasis|no_authority|unregistered|invalid_args|bearer_unknown|refused|approved|"
+        "state_unavailable|policy_error|policy|state_conflict|no_rule|over_budget|needs_approval"
+    ),
     "causes": list,
     "charges": ["meter until? run? by? amount spent"],
     "outcome": "decision result lease?",

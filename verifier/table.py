@@ -49,12 +49,10 @@ class Decision:
             require(d["ruling"] == {"verdict": "deny", "reason": "malformed"}, "it is malformed")
             return
         if run:
-            root, attributes = g.runs[run["line"][-1]], self.facts["run"]
-            named = digest(canonical([self.payload.get("attributes_salt"), attributes]))
-            is_bound = root.get("attributes") == named
-            is_token = (
-                "attributes" not in root and root["scope"].get("attributes", {}) == attributes
-            )
+            root = g.runs[run["line"][-1]]
+            salted = [self.payload.get("attributes_salt"), self.facts["run"]]
+            is_bound = root.get("attributes") == digest(canonical(salted))
+            is_token = "under" not in root and salted == [None, root["scope"].get("attributes", {})]
             require(is_bound or is_token, "its attributes are not its run's")
         require((d.get("kind"), d.get("harm")) == (self.kind, self.harm), "wrong kind or harm")
         require(self.has_policy or not self.rules, "it has rules, where policy has no say")
