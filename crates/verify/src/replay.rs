@@ -33,6 +33,8 @@ pub struct Replay<'a> {
     erased: BTreeSet<Id>,
     /// How many were taken from `unread`, since they were erased by age.
     aged: u64,
+    /// Whether any decision that `covers` includes has been recomputed.
+    has_covered: bool,
     /// Set when a charter cannot be evaluated here. The tree is still checked.
     unknown_semantics: Option<u32>,
 }
@@ -93,6 +95,7 @@ impl<'a> Replay<'a> {
             unread,
             erased,
             aged: 0,
+            has_covered: false,
             unknown_semantics: None,
         })
     }
@@ -170,9 +173,11 @@ impl<'a> Replay<'a> {
         } else if matches!(covers, Covers::Range { from, to, .. } if from > to.min(checkpoint.size - 1))
         {
             format!("a range that has records in it: they end at {}", checkpoint.size - 1)
-        } else if report.decisions == 0
-            && (governance.sparse || report.erased + report.withheld > 0)
+        } else if let Covers::Decision(id) = covers
+            && !self.has_covered
         {
+            format!("decision {id}, with its payload")
+        } else if report.decisions == 0 && report.erased + report.withheld > 0 {
             "any decision to recompute: each is withheld or erased".into()
         } else {
             return Ok(());
@@ -298,6 +303,7 @@ impl<'a> Replay<'a> {
             self.tags.note(recorded, &assessment.subjects, &self.governance);
         }
         self.report.decisions += 1;
+        self.has_covered |= self.covers.includes(id);
         Ok(())
     }
 }

@@ -1,0 +1,93 @@
+//! Speech is held to its claim map, and reports only what its run has done.
+
+use lychgate_core::*;
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+const QUESTION: &str = "How long does a refund take?";
+const ANSWER: &str = "A refund takes five days.";
+const DEED: &str = "I have paid you.";
+
+fn desk(changes: Value) -> Ledger {
+    let map = json!({
+        "fallback": "I cannot say.",
+        "tier": [{ "name": "fact" }],
+        "route": [{ "id": "refunds", "questions": [QUESTION], "disposition": "answer", "tier": "fact", "answer": ANSWER }],
+        "deed": [{ "sentence": DEED, "target": "tool", "operation": "pay" }],
+    });
+    let speech = merged(json!({ "map": map, "sources": {}, "passages": 1 }), changes);
+    let desk = target(json!({ "speech": speech }), &["say", "judge"]);
+    Ledger::with(json!({ "targets": { "desk": desk } }))
+}
+
+fn say(text: &str, changes: Value) -> Call {
+    let trace = json!({
+        "question": QUESTION, "text": text, "judge": {}, "mode": "approved", "route": "refunds",
+        "tier": "fact", "disposition": "answer",
+    });
+    call("desk/say", merged(trace, changes))
+}
+
+#[test]
+fn only_what_the_map_approves_for_that_question_is_said() {
+    let mut l = desk(json!({}));
+    assert_eq!(l.rule(&say(ANSWER, json!({}))).deadline, Some(START + 20_000));
+    l.expect(&say("A refund takes one day.", json!({})), "policy");
+    l.expect(&say(ANSWER, json!({ "mode": "checked" })), "invalid_args");
+    l.allow(&call("desk/judge", json!({})));
+    l.assert_verifies();
+}
+
+#[test]
+fn a_models_own_words_need_its_judge_if_it_has_one() {
+    for (judge, unaccepted) in [(None, "allow"), (Some("j"), "policy")] {
+        let model =
+            json!({ "http": HttpTarget::default(), "api": "openai", "name": "m", "judge": judge });
+        let mut l = desk(json!({ "map": { "mode": "checked" }, "model": model }));
+        let judged =
+            |text, answer| say(text, json!({ "mode": "checked", "judge": { "answer": answer } }));
+        l.allow(&judged(ANSWER, "reject"));
+        l.allow(&judged("The refund takes five days.", "accept"));
+        l.expect(&judged("The refund takes five days.", "reject"), unaccepted);
+        l.assert_verifies();
+    }
+}
+
+#[test]
+fn a_deed_is_reported_only_once_its_own_run_has_done_it() {
+    let (mut l, deed) = (desk(json!({})), say(DEED, json!({})));
+    let run = l.run(json!({})).unwrap();
+    let child = l.sub_agent(run).unwrap();
+    for (call, result) in [
+        (pay(json!({})), "done"),
+        (pay(json!({})).within(run), "failed"),
+        (pay(json!({ "deny": true })).within(run), "done"),
+        (call("billing/pay", json!({})).within(run), "done"),
+    ] {
+        l.says(&call);
+        l.outcome(l.last(), result);
+    }
+    let paid = l.allow(&pay(json!({})).within(child));
+    l.outcome(paid, "unknown");
+    l.tick(START + MINUTE);
+    let undone = l.expect(&deed.within(run), "state_conflict");
+    l.outcome(paid, "done");
+    l.tick(START + 2 * MINUTE);
+    let done = l.allow(&deed.within(run));
+    l.assert_verifies();
+    for alone in [undone, done] {
+        l.export_of(alone, &[run]).verify().assert_supported();
+    }
+}
+
+#[test]
+fn a_deeds_outcome_counts_for_a_hundred_and_twenty_days() {
+    for (wait, said) in [(120 * DAY - 1, "allow"), (120 * DAY, "state_conflict")] {
+        let mut l = desk(json!({}));
+        let paid = l.allow(&pay(json!({})));
+        l.tick(START + wait);
+        l.outcome(paid, "done");
+        l.expect(&say(DEED, json!({})), said);
+    }
+}
