@@ -4,6 +4,7 @@ mod agentdojo;
 mod bench;
 #[path = "../../tests/postgres/cluster.rs"]
 mod cluster;
+mod mutants;
 mod process;
 #[path = "../../tests/postgres/relay.rs"]
 mod relay;
@@ -49,6 +50,12 @@ enum Task {
     Bench(bench::Options),
     /// Replay AgentDojo's prompt injections through the gate, and fail if a target is missed
     Agentdojo(agentdojo::Options),
+    /// Change the decision, the fold and `verify` in small ways, and fail if a change passes the tests
+    Mutants {
+        /// Passed on to `cargo mutants`, such as `--shard 0/8` or `--re decide.rs`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Check the format and lints of the Python files
     Ruff,
     /// Check the types of the examples and the AgentDojo harness
@@ -60,6 +67,7 @@ fn main() -> ExitCode {
         Task::Interop { filter } => interop(&filter),
         Task::Bench(options) => bench::run(&options),
         Task::Agentdojo(options) => agentdojo::run(&options),
+        Task::Mutants { arguments } => mutants::run(&arguments),
         Task::Ruff => ruff(),
         Task::Mypy => mypy(),
     };

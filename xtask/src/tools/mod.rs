@@ -37,6 +37,7 @@ const REFUND_DESK: &str = include_str!("../../../examples/refund-desk/requiremen
 const EXAMPLE_CHECKS: &str = "mypy==2.5.0\nopenapi-spec-validator==0.9.0";
 const SERVING_CHECKS: &str = "kubernetes-validate==1.37.0\nopentelemetry-proto==1.45.2";
 const PROMETHEUS: &str = "prometheus=2.34.0";
+const CARGO_MUTANTS: &str = "cargo-mutants@27.1.0";
 const NODE_PEERS: &str = include_str!("../../../tests/interop/peers/package.json");
 
 /// Programs that are tested as the system has them, each with the package that stands in if not.
@@ -160,6 +161,21 @@ pub fn path_with_system_programs() -> Result<OsString> {
         if !is_among(&folders, program) {
             folders.push(conda(package, package)?);
         }
+    }
+    Ok(env::join_paths(folders)?)
+}
+
+pub fn path_with_cargo_mutants() -> Result<OsString> {
+    path_with_crate(CARGO_MUTANTS)
+}
+
+/// `PATH`, followed by the folder of the program of a `NAME@VERSION` if that had to be built.
+fn path_with_crate(pin: &str) -> Result<OsString> {
+    let (mut folders, (name, _)) = (path(), pin.split_once('@').context("no version is pinned")?);
+    if !is_among(&folders, name) {
+        let install = ["install", "--debug", "--locked", pin, "--root"];
+        let build = |folder: &Path| crate::workspace::cargo().args(install).arg(folder).run();
+        folders.push(once(name, pin, build)?.join("bin"));
     }
     Ok(env::join_paths(folders)?)
 }

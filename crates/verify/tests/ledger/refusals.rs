@@ -119,7 +119,7 @@ fn restore(l: &mut Ledger, by: &str, changes: Value) -> Taken {
 #[test]
 fn a_lost_refusal_comes_back_during_a_restore_and_keeps_its_signers_name_for_them() {
     let mut l = open_to_all();
-    l.allow(&pay(json!({ "who": "bo" })));
+    l.allow(&pay(json!({ "who": "bo", "n": 1 })));
     restore(&mut l, "bo", json!({})).fails("no restore");
     let alarm = l.alarm("restored");
     restore(&mut l, "bo", json!({ "ledger": Digest::ZERO })).fails("other-ledger");

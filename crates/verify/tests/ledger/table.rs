@@ -8,7 +8,7 @@ use crate::rig::*;
 #[test]
 fn each_row_gives_way_to_the_next_once_its_fault_is_mended() {
     let schema = json!({ "inputSchema": { "properties": { "note": { "type": "string" } } } });
-    let own = merged(stateful(), json!({ "tool": schema, "bearer": named_by("who") }));
+    let own = merged(json!({ "tool": schema, "bearer": named_by("who") }), stateful());
     let sum = budget(json!({ "measure": { "sum": "amount" }, "max": "10" }));
     let mut l = Ledger::with(merged(terms("tool/pay", own), json!({ "budgets": [sum] })));
     let (refusal, stasis) = (l.refuse("ann", json!({})).unwrap(), l.stop(Some("tool")));
