@@ -5,6 +5,7 @@ mod bench;
 #[path = "../../tests/postgres/cluster.rs"]
 mod cluster;
 mod crash;
+mod mutants;
 mod process;
 #[path = "../../tests/postgres/relay.rs"]
 mod relay;
@@ -55,6 +56,12 @@ enum Task {
     Simulate(simulate::Options),
     /// Kill gates under load many times, and audit their ledgers
     Crash(crash::Options),
+    /// Change the decision, the fold and `verify` in small ways, and fail if a change passes the tests
+    Mutants {
+        /// Passed on to `cargo mutants`, such as `--shard 0/8` or `--re decide.rs`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Check the format and lints of the Python files
     Ruff,
     /// Check the types of the examples, the second verifier and the AgentDojo harness
@@ -68,6 +75,7 @@ fn main() -> ExitCode {
         Task::Agentdojo(options) => agentdojo::run(&options),
         Task::Simulate(options) => simulate::run(&options),
         Task::Crash(options) => crash::run(&options),
+        Task::Mutants { arguments } => mutants::run(&arguments),
         Task::Ruff => ruff(),
         Task::Mypy => mypy(),
     };
