@@ -113,8 +113,13 @@ def leased(g: Ledger, order: Json, told: Json) -> Json:
     return present({"worker": worker, "until": g.now + endpoint["lease_ms"], "again_until": again})
 
 
+def released(g: Ledger, e: Json) -> Json:
+    require(e["decision"] in g.allows or g.is_partial, "it names no earlier allow")
+    return g.allows.get(e["decision"], {})
+
+
 def outcome(g: Ledger, e: Json, _: Json) -> None:
-    allow = g.allows.get(e["decision"], {})
+    allow = released(g, e)
     is_open = "deadline" in allow and "closed" not in allow
     if "lease" in e:
         is_latest = is_open and e["lease"] == allow.get("lease", {}).get("id")
@@ -125,7 +130,7 @@ def outcome(g: Ledger, e: Json, _: Json) -> None:
 
 
 def usage(g: Ledger, e: Json, _: Json) -> None:
-    allow = g.allows.get(e["decision"], {})
+    allow = released(g, e)
     if allow.get("kind") in ("model", "speech") and g.now < allow["at"] + HOUR:
         for charge in allow["ruling"].pop("charges", []):
             if " sum args.tokens per " in charge["meter"]:

@@ -57,6 +57,8 @@ class Verification:
                 self.fold(line)
         is_signed = export.is_signed(self.header["checkpoint"], self.g.gate_keys)
         require(is_signed, "no gate key in force signed the checkpoint")
+        if "scope" in self.header:
+            require(self.header["scope"] == self.scope(), "its scope is not the one last ratified")
         for (sources, data, _), asked in self.questions.items():
             answers = policy.evaluate(sources, data, [question for _, question, _ in asked])
             for (id, _, rules), answer in zip(asked, answers, strict=True):
@@ -68,6 +70,16 @@ class Verification:
         if self.decisions and not any(self.decisions.values()):
             self.gaps.append("each decision is withheld or erased")
         return sum(self.decisions.values())
+
+    def scope(self) -> Json:
+        charter = self.g.charter
+        endpoints = {name: target["endpoint"] for name, target in charter["targets"].items()}
+        return {
+            "ratification": self.g.ratification["id"],
+            "declared": charter.get("scope", {}),
+            "targets": {name: next(iter(endpoint)) for name, endpoint in endpoints.items()},
+            "sandbox": endpoints["sandbox"]["sandbox"],
+        }
 
     def lacking(self) -> list[int]:
         covers = self.header["covers"]

@@ -340,7 +340,7 @@ impl Activity {
     }
 
     /// Whether no run from `id` upwards is revoked or, if a time is given, over by then.
-    fn is_running(&self, id: Id, time: Option<Millis>) -> bool {
+    pub(crate) fn is_running(&self, id: Id, time: Option<Millis>) -> bool {
         self.lineage(id)
             .all(|(_, run)| !run.revoked && time.is_none_or(|time| time < run.expires_at))
     }

@@ -60,7 +60,9 @@ pub use invitation::Invitation;
 pub use label::{Labels, Trail, Trails};
 pub use lychgate_ledger::{Digest, Hex};
 pub use lychgate_policy::{Answer, Explanation, Fired, Input, LoadError, Near};
-pub use order::{Claim, Fate, Lease, Orders, Withheld, claim, order_text, report_payload};
+pub use order::{
+    Claim, Fate, Lease, Orders, Withheld, claim, order_text, possible_lease, report_payload,
+};
 pub use origin::{Origin, Traced, all_at, parts_at, path_and_sort, summary};
 pub use pattern::Patterns;
 pub use payload::{Observed, Payload, RunPayload};

@@ -133,20 +133,41 @@ fn lease(
     };
     governance.authorises(actor, intent, time, true).ok_or(Withheld::NoAuthority)?;
     let authority = &governance.authority;
-    let found = authority
-        .charter
-        .operation(intent.target(), intent.operation())
-        .map(|(target, terms)| (&target.endpoint, terms));
-    let (Some((Endpoint::Adapter(adapter), terms)), Some(surface)) =
-        (found, authority.rulebook().surface(intent))
-    else {
-        return Err(Withheld::Unregistered);
-    };
+    let offered = offer(governance, intent.target(), intent.operation(), worker, time, expires_at);
+    let (lease, surface) =
+        offered.zip(authority.rulebook().surface(intent)).ok_or(Withheld::Unregistered)?;
     let bearers = surface.bearers(actor, intent.args());
     if bearers.is_empty() || authority.refusals.covering(&bearers, actor, intent, time).is_some() {
         return Err(Withheld::Refused);
     }
-    Ok(Lease {
+    Ok(lease)
+}
+
+/// For an order whose payload is not at hand: the one lease that it could have now, if any.
+pub fn possible_lease(
+    governance: &Governance,
+    order: &Decision,
+    worker: Id,
+    time: Millis,
+) -> Option<Lease> {
+    let Decision { run, target, operation, ruling, .. } = order;
+    let delegation =
+        governance.authority.delegation_in_force(governance.run(*run)?.delegation, time);
+    delegation.filter(|_| governance.activity.is_running(*run, None))?;
+    offer(governance, target, operation, worker, time, ruling.expires_at?)
+}
+
+fn offer(
+    governance: &Governance,
+    target: &str,
+    operation: &str,
+    worker: Id,
+    time: Millis,
+    expires_at: Millis,
+) -> Option<Lease> {
+    let (target, terms) = governance.authority.charter.operation(target, operation)?;
+    let Endpoint::Adapter(adapter) = &target.endpoint else { return None };
+    Some(Lease {
         worker,
         until: time.saturating_add(adapter.lease_ms),
         again_until: terms.idempotent.then_some(expires_at),

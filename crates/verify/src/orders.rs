@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use lychgate_core::{
-    Claim, Decision, Fate, Governance, Id, Link, Millis, Payload, Withheld, claim,
+    Claim, Decision, Fate, Governance, Id, Lease, Link, Millis, Payload, Withheld, claim,
+    possible_lease,
 };
 
 /// The orders that the export says are followed up, until they are. No other takes memory.
@@ -39,7 +40,9 @@ impl OrderBook {
         let is_unread =
             again.fate == Fate::Withheld(Withheld::Erased) && recorded.fate != Fate::Lost;
         if is_unread {
-            again.fate = recorded.fate;
+            let possible = |told: Lease| possible_lease(governance, decision, told.worker, time);
+            again.fate =
+                lease.map_or(Some(recorded.fate), |told| possible(told).map(Fate::Leased))?;
         }
         if lease.is_none_or(|lease| lease.again_until.is_none()) {
             self.close(recorded.order.id);

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use lychgate_core::{
-    Act, Assessment, Case, Charter, Decision, Digest, Event, Governance, Id, Kind, Link, Payload,
-    Reason, Record, Rejection, Rulebook, Ruling, SandboxGrants, Verdict, decide, order_text,
+    Act, Actor, Assessment, Case, Charter, Decision, Digest, Event, Governance, Id, Kind, Link,
+    Payload, Reason, Record, Rejection, Rulebook, Ruling, RunPayload, SandboxGrants, Verdict,
+    decide, order_text,
 };
 use lychgate_ledger::{Checkpoint, Frontier, leaf_hash, root_from_proof};
 use rayon::prelude::*;
@@ -69,6 +70,7 @@ impl<'a> Replay<'a> {
             "malformed proposals",
             "what servers offered",
             "observed state",
+            "which reads an agent was shown",
             "origins",
             "a judge's answers",
             "outcomes and tokens used",
@@ -351,6 +353,13 @@ impl Entry {
         let (payload, kind) = match (&record.event, bytes) {
             (Event::Decision(decision), Some(bytes)) => {
                 (Some(Payload::read(decision, bytes)?), decision.kind)
+            }
+            (Event::Run(terms), Some(bytes)) => {
+                let run: RunPayload = serde_json::from_slice(bytes).map_err(|e| e.to_string())?;
+                if terms.attributes != Some(Actor::seal(&run.attributes_salt, &run.attributes)) {
+                    return Err(format!("run {}: its payload has other attributes", record.id));
+                }
+                (None, None)
             }
             _ => (None, None),
         };

@@ -88,7 +88,7 @@ fn binding_is_defeated_by_arguments_that_the_record_does_not_bind() {
     project.forge_last(|_, payload| *payload = None);
     assert_found(&project, "ssnnnn", 4, "the payload of decision");
     project.forge_last(|record, _| record["payload"] = Value::Null);
-    assert_found(&project, "ssndnn", 4, "binds no arguments");
+    assert_found(&project, "snndnn", 4, "binds no arguments");
 }
 
 #[test]

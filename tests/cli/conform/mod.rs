@@ -42,7 +42,8 @@ fn a_sandboxed_project_supports_all_six_and_is_left_as_it_was() {
     {
         project.write(name, text);
     }
-    assert!(project.command_of("git", &["init", "-q"]).status().unwrap().success());
+    let large = "git init -q; cd built; seq 600 | xargs touch";
+    assert!(project.command_of("sh", &["-c", large]).status().unwrap().success());
     project.ok(&["run", "--", "true"]);
     let state = || {
         (

@@ -28,7 +28,7 @@ from verifier.verify import verify
 FORGERIES, SEED = int(os.environ.get("FORGERIES", "10")), int(os.environ.get("SEED", "1"))
 STATUS = {0: GOOD, 1: BAD, 3: LACKING}
 # Where only the second verifier objects, as `docs/evidence.md` says.
-STRICTER = ("tag is untrue", "its attributes are not its payload's", "whatever the payload")
+STRICTER = ("tag is untrue", "whatever the payload")
 COUNTS, FAULTS, ANSWERS = Counter(), [], {}
 
 
@@ -80,6 +80,7 @@ def the_story(p):
 
     compare(p, "the whole", GOOD, whole)
     compare(p, "another root", BAD, whole, root="0" * 64)
+    compare(p, "another scope", BAD, whole.replace(b'"declared":{}', b'"declared":{"statement":"x"}'))
     compare(p, "a range", GOOD, ranged := p.export("--from", 20, "--to", 40))
     compare(p, "a choice", GOOD, p.export("--where", "agent=bot"))
     for marks in ['"reason":"approved"', '"operation":"send"'], ['"unknown":'], ['"serves":']:

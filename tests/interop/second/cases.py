@@ -38,7 +38,7 @@ def first(f, *marks):
 
 def blank(line):
     """Puts a record of no consequence in this one's place."""
-    line["record"]["event"] = {"outcome": {"decision": 0, "result": "done"}}
+    line["record"]["event"] = {"labelled": {"run": 0, "labels": []}}
 
 
 def forged_decisions(f):

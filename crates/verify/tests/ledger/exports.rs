@@ -43,7 +43,7 @@ fn a_report_says_what_was_checked_and_where_it_ends() {
     } = export.verify().assert_supported().clone();
     assert_eq!([size, records, acts, decisions, withheld, erased], [6, 6, 3, 3, 0, 0]);
     assert_eq!((ends_at, checkpoint), (START + 3, Some(export.checkpoint().sign(&gate(1)))));
-    assert_eq!(attested.len(), 8, "{attested:?}");
+    assert_eq!(attested.len(), 9, "{attested:?}");
 }
 
 #[test]

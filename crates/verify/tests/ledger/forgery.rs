@@ -176,3 +176,82 @@ fn an_order_that_has_an_outcome_cannot_then_be_claimed() {
     l.claim(order, worker).unwrap();
     l.export().verify().assert_defeated("the claim is not what order");
 }
+
+#[test]
+fn an_outcome_or_a_use_must_be_of_an_earlier_allow() {
+    let mut l = Ledger::new();
+    let (allowed, held) = (l.allow(&pay(json!({}))), l.hold(&pay(json!({ "ask": ["why"] }))));
+    l.outcome(allowed, "done");
+    l.assert_verifies();
+    for other in [0, held, l.last(), Id::MAX] {
+        for event in [
+            Event::Outcome { decision: other, result: Outcome::Done, lease: None },
+            Event::Usage { decision: other, tokens: 1 },
+        ] {
+            l.export()
+                .forged(|record| record.event = event)
+                .verify()
+                .assert_defeated("no earlier allow");
+        }
+    }
+}
+
+#[test]
+fn an_order_without_its_payload_is_leased_only_on_the_charters_terms_and_with_authority() {
+    let mut l = Ledger::new();
+    let (worker, run) = (l.worker(), l.run(json!({ "expires_at": START + HOUR })).unwrap());
+    let [first, second] =
+        [1, 2].map(|n| l.allow(&call("billing/pay", json!({ "n": n })).within(run)));
+    l.claim(first, worker).unwrap();
+    let leased = |l: &Ledger, terms| {
+        let fate = json!({ "claim": { "fate": { "withheld": null, "leased": terms } } });
+        l.export().doctored(fate).without([first]).verify()
+    };
+    leased(&l, json!({})).assert_lacks("withheld");
+    for lie in [json!({ "until": START }), json!({ "again_until": START + HOUR })] {
+        leased(&l, lie).assert_defeated("the claim is not");
+    }
+    l.revoke("ann", run).unwrap();
+    l.claim(second, worker).unwrap();
+    l.export().without([second]).verify().assert_lacks("withheld");
+    let lease = json!({ "worker": worker, "until": l.now + MINUTE });
+    let fate = json!({ "claim": { "fate": { "withheld": null, "leased": lease } } });
+    l.export().doctored(fate).without([second]).verify().assert_defeated("the claim is not");
+}
+
+#[test]
+fn a_runs_payload_has_the_attributes_that_its_record_names() {
+    let mut l = Ledger::new();
+    let salt = sealed(&mut l, json!({ "customer": "c-1" })).salt.unwrap();
+    let with = |customer: &str| {
+        let attributes = [("customer".into(), customer.into())].into();
+        let payload = airlock::to_bytes(&RunPayload {
+            salt,
+            attributes_salt: salt,
+            attributes,
+            task: String::new(),
+        });
+        let mut export = l.export().forged(|record| record.payload = Some(Digest::of(&payload)));
+        export.rows.last_mut().unwrap().payload = Some(payload);
+        export.verify()
+    };
+    with("c-1").assert_supported();
+    with("c-2").assert_defeated("other attributes");
+}
+
+#[test]
+fn the_scope_in_a_header_is_the_one_last_ratified() {
+    let mut l = Ledger::new();
+    let declare = |l: &mut Ledger, text| {
+        l.ratify("ann", json!({ "scope": { "statement": text } })).unwrap();
+        l.governance.authority.boundary().unwrap()
+    };
+    let (old, new) = (declare(&mut l, "old"), declare(&mut l, "new"));
+    assert_eq!((new.ratification, &*new.declared.statement), (l.last(), "new"));
+    let under = |scope: &Boundary| {
+        let text = l.export().text().replacen('{', &format!(r#"{{"scope":{},"#, json!(scope)), 1);
+        lychgate_verify::verify(text.as_bytes(), &l.export().request()).unwrap()
+    };
+    assert_eq!(under(&new).assert_supported().scope.as_ref(), Some(&new));
+    under(&old).assert_defeated("scope");
+}
