@@ -84,6 +84,7 @@ fn a_parameter_is_one_plain_word_and_never_an_option() {
         ("count", json!("1")),
         ("mode", json!("c")),
         ("extra", json!(1)),
+        ("word", json!("a".repeat(4_097))),
         ("word", json!(["a"])),
     ];
     for (name, value) in words.map(|word| ("word", json!(word))).into_iter().chain(others) {

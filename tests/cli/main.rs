@@ -22,6 +22,7 @@ mod files;
 mod git;
 mod github;
 mod intents;
+mod limits;
 mod login;
 mod mcp;
 mod memory;

@@ -3,6 +3,7 @@
 pub mod fixture;
 pub mod forge;
 pub mod github;
+pub mod limits;
 pub mod login;
 pub mod model;
 #[path = "../postgres/schema.rs"]
@@ -329,4 +330,11 @@ pub fn support_desk_file(name: &str) -> String {
         Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/support-desk").join(name),
     )
     .unwrap()
+}
+
+pub fn without_proxies(mut command: Command) -> Command {
+    for (name, _) in std::env::vars().filter(|(name, _)| name.to_lowercase().ends_with("_proxy")) {
+        command.env_remove(name);
+    }
+    command
 }

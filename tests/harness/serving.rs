@@ -85,6 +85,13 @@ impl Serving {
         eventually(|| self.metric(series).filter(|found| *found == f64::from(value)));
     }
 
+    /// The most memory that it has had resident.
+    pub fn peak_mib(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+        kib.parse::<usize>().unwrap() >> 10
+    }
+
     pub fn log(&self) -> String {
         std::fs::read_to_string(&self.log).unwrap()
     }
@@ -110,11 +117,10 @@ impl Line {
     }
 
     pub fn head(self, request: &str, token: &str, body_bytes: usize) -> Self {
-        let mut lines = Vec::from_iter(request.lines().map(String::from));
-        lines[0] += " HTTP/1.1";
-        lines.push(format!("host: localhost\r\ncontent-length: {body_bytes}"));
-        lines.extend((!token.is_empty()).then(|| format!("authorization: Bearer {token}")));
-        self.write((lines.join("\r\n") + "\r\n\r\n").as_bytes())
+        let bearer = if token.is_empty() { "" } else { "\nauthorization: Bearer " };
+        self.write(
+            head_of(&format!("{request}\nhost: localhost{bearer}{token}"), body_bytes).as_bytes(),
+        )
     }
 
     pub fn write(mut self, bytes: &[u8]) -> Self {
@@ -145,4 +151,12 @@ impl Line {
         self.0.read_to_string(&mut rest).unwrap();
         rest
     }
+}
+
+/// From a method and a path, and any headers on lines of their own.
+pub fn head_of(request: &str, body_bytes: usize) -> String {
+    let mut lines =
+        Vec::from_iter(request.lines().filter(|line| !line.is_empty()).map(String::from));
+    lines[0] += " HTTP/1.1";
+    format!("{}\r\ncontent-length: {body_bytes}\r\n\r\n", lines.join("\r\n"))
 }

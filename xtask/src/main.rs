@@ -4,6 +4,7 @@ mod agentdojo;
 mod bench;
 #[path = "../../tests/postgres/cluster.rs"]
 mod cluster;
+mod limits;
 mod process;
 #[path = "../../tests/postgres/relay.rs"]
 mod relay;
@@ -49,6 +50,11 @@ enum Task {
     Bench(bench::Options),
     /// Replay AgentDojo's prompt injections through the gate, and fail if a target is missed
     Agentdojo(agentdojo::Options),
+    /// Try the limits that take too long for `cargo test`, just under and far over
+    Limits {
+        /// Part of a test's name
+        filter: Vec<String>,
+    },
     /// Check the format and lints of the Python files
     Ruff,
     /// Check the types of the examples and the AgentDojo harness
@@ -60,6 +66,7 @@ fn main() -> ExitCode {
         Task::Interop { filter } => interop(&filter),
         Task::Bench(options) => bench::run(&options),
         Task::Agentdojo(options) => agentdojo::run(&options),
+        Task::Limits { filter } => limits::run(&filter),
         Task::Ruff => ruff(),
         Task::Mypy => mypy(),
     };

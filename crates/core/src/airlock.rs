@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::map::Entry;
 use serde_json::{Map, Number, Value};
 
-use crate::{Digest, Visible};
+use crate::{BULK_BYTES_MAX, Digest, Visible, is_bulkier};
 
 pub const PROPOSAL_BYTES_MAX: usize = 16 << 20;
 pub const NESTING_LEVELS_MAX: usize = 64;
@@ -42,26 +42,29 @@ impl Malformed {
     }
 }
 
+/// For what a person or the gate wrote, or what has a smaller limit of its own.
 pub fn parse(bytes: &[u8]) -> Result<Value, Malformed> {
-    parse_wrapped(bytes, 0)
+    read(within_size(bytes)?, NESTING_LEVELS_MAX)
 }
 
 /// For a message whose content lies inside `wrappers` levels that do not count as its nesting.
 pub fn parse_wrapped(bytes: &[u8], wrappers: usize) -> Result<Value, Malformed> {
-    if bytes.len() > PROPOSAL_BYTES_MAX {
-        return Err(Malformed::too_large(bytes));
-    }
-    read(bytes, NESTING_LEVELS_MAX + wrappers)
+    read(within_bulk(within_size(bytes)?)?, NESTING_LEVELS_MAX + wrappers)
 }
 
 /// For a request's body, which is only part of a proposal and so has one level less to nest in.
 pub fn parse_body(bytes: &[u8]) -> Result<Value, Malformed> {
-    read(bytes, NESTING_LEVELS_MAX - 1)
+    read(within_bulk(bytes)?, NESTING_LEVELS_MAX - 1)
 }
 
 /// For a message that is looked into but passed on as it came, so that its numbers may be rounded.
 pub fn parse_to_inspect(bytes: &[u8]) -> Result<Value, Malformed> {
-    read_value(bytes, NESTING_LEVELS_MAX, &Cell::new(false))
+    read_value(within_bulk(bytes)?, NESTING_LEVELS_MAX, &Cell::new(false))
+}
+
+pub fn within_bulk(bytes: &[u8]) -> Result<&[u8], Malformed> {
+    let fault = "so many values that it would take over 64 MiB once parsed";
+    if is_bulkier(bytes, BULK_BYTES_MAX) { Err(Malformed::new(fault, bytes)) } else { Ok(bytes) }
 }
 
 /// For arguments out of a record. Their canonical form can be longer than the proposal was.
@@ -75,6 +78,10 @@ pub fn to_bytes(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(512);
     serde_json::to_writer(&mut bytes, value).expect("a value with string keys");
     bytes
+}
+
+fn within_size(bytes: &[u8]) -> Result<&[u8], Malformed> {
+    if bytes.len() > PROPOSAL_BYTES_MAX { Err(Malformed::too_large(bytes)) } else { Ok(bytes) }
 }
 
 fn read_value(bytes: &[u8], levels: usize, saw_float: &Cell<bool>) -> Result<Value, Malformed> {

@@ -11,13 +11,15 @@ use lychgate_core::{
 use parking_lot::RwLock;
 
 use crate::batch::{Batch, Sealed};
-use crate::queue::Lane;
+use crate::queue::{Lane, Want};
 use crate::{Gate, GateError, Token, random};
 
 /// The agent that `init` delegates to, for use on this machine without a token.
 pub const LOCAL_AGENT: &str = "local";
 
 const CACHED_TOKENS_MAX: usize = 100_000;
+/// In the queue, all who show a token that is not yet known count as this one party.
+const STRANGERS: Id = Id::MAX;
 const RUN_BYTES_MAX: usize = 256 << 10;
 const ATTRIBUTES_BYTES_MAX: usize = 8 << 10;
 
@@ -85,14 +87,31 @@ impl Caller {
     }
 }
 
+impl Pass {
+    /// Whose share of each limit it draws on.
+    pub fn party(&self) -> Id {
+        match self {
+            Self::Agent(caller) => caller.root,
+            Self::Application(delegation) | Self::Adapter(delegation) => *delegation,
+        }
+    }
+}
+
 impl Gate {
-    pub async fn authenticate(&self, token: &[u8]) -> Result<Pass, GateError> {
+    /// A token that has been authenticated before. This asks nothing of the sequencer.
+    pub fn recognise(&self, token: &[u8]) -> Option<Pass> {
         let digest = Digest::of(token);
-        let cached = self.0.callers.read().get(&digest).cloned();
-        if let Some(pass) = cached {
+        self.0.callers.read().get(&digest).cloned()
+    }
+
+    pub async fn authenticate(&self, token: &[u8]) -> Result<Pass, GateError> {
+        if let Some(pass) = self.recognise(token) {
             return Ok(pass);
         }
-        let pass = self.submit(Lane::Agent, move |batch| identify(batch, &digest)).await?;
+        let (digest, want) =
+            (Digest::of(token), Want { party: Some(STRANGERS), ..Want::default() });
+        let pass =
+            self.submit_wanting(Lane::Agent, want, move |batch| identify(batch, &digest)).await?;
         let mut cache = self.0.callers.write();
         if cache.len() >= CACHED_TOKENS_MAX {
             cache.clear();
@@ -103,8 +122,8 @@ impl Gate {
 
     /// What the caller's delegation reaches. Fails if it is no longer in force.
     pub async fn reach(&self, caller: &Caller) -> Result<Scope, GateError> {
-        let run = caller.actor.run;
-        self.submit(Lane::Agent, move |batch| {
+        let (run, want) = (caller.actor.run, Want { party: Some(caller.root), ..Want::default() });
+        self.submit_wanting(Lane::Agent, want, move |batch| {
             batch.governance().reach(run, batch.now()).ok_or(GateError::BadToken)
         })
         .await

@@ -10,6 +10,7 @@ use lychgate_core::{
 use serde_json::Value;
 
 use crate::batch::{Batch, Sealed};
+use crate::pace::Turn;
 use crate::recall::Text;
 use crate::secret::{Tagger, random};
 use crate::{Entry, GateError, notes};
@@ -32,6 +33,7 @@ pub struct Docket {
     order: Option<Digest>,
     second: u64,
     payload: Option<Sealed>,
+    turn: Turn,
 }
 
 pub enum Heard {
@@ -75,6 +77,7 @@ impl Docket {
             order: None,
             second: 0,
             payload: None,
+            turn: None,
         };
         docket.assess(tagger, time);
         docket
@@ -92,6 +95,12 @@ impl Docket {
         self.assess(tagger, self.second * 1_000);
     }
 
+    /// Policy that reads the time may have to run again in the sequencer, where it holds up all.
+    pub fn keep_turn(&mut self, turn: Turn) {
+        let surface = || self.assessed.as_ref()?.0.surface.as_ref();
+        self.turn = turn.filter(|_| surface().is_some_and(|surface| surface.reads_time()));
+    }
+
     pub fn known_state(&mut self) -> Option<(Reading, Value)> {
         self.evidence.state.zip(self.observed.state.take()?.ok())
     }
@@ -102,6 +111,7 @@ impl Docket {
         batch: &mut Batch<'_>,
         waiting_on: Option<Id>,
     ) -> Result<Heard, GateError> {
+        let _turn = self.turn.take();
         batch.require_semantics()?;
         if !Arc::ptr_eq(&self.rulebook, batch.governance().authority.rulebook()) {
             return Ok(Heard::Stale);

@@ -22,6 +22,7 @@ mod keyring;
 mod notes;
 mod orders;
 mod origins;
+mod pace;
 mod past;
 mod permit;
 mod pipeline;
@@ -92,6 +93,7 @@ struct Inner {
     readers: readers::Readers,
     callers: caller::Cache,
     waiters: waiting::Waiters,
+    pace: pace::Pace,
     vitals: vitals::Vitals,
     config: Mutex<origins::Config>,
     providers: parking_lot::RwLock<Option<std::sync::Weak<dyn Providers>>>,
@@ -110,6 +112,7 @@ impl Gate {
             readers,
             callers,
             waiters,
+            pace: pace::Pace::default(),
             vitals: vitals::Vitals::default(),
             config,
             providers,

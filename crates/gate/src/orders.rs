@@ -137,23 +137,28 @@ impl Gate {
         }
         let (payload, Report { outcome, lease, hashes, .. }) = (payload.map(Sealed::new), report);
         // An effect has happened, so this may use the reserved part of the disk.
-        self.submit_wanting(Lane::First, Want { id: Some(order), key: None }, move |batch| {
-            let governance = batch.governance();
-            let target = governance.works_for(worker, batch.now()).ok_or(GateError::BadToken)?;
-            let held = governance.activity.orders.lease(target, order);
-            held.filter(|(claim, held)| *claim == lease && held.worker == worker)
-                .ok_or(Rejection::NoLease(order))?;
-            if !is_of(&hashes, &batch.entry(order)?)? {
-                return Err(GateError::WrongHashes(order));
-            }
-            Ok(batch
-                .append(
-                    Event::Outcome { decision: order, result: outcome, lease: Some(lease) },
-                    payload,
-                )?
-                .0
-                .id)
-        })
+        self.submit_wanting(
+            Lane::First,
+            Want { id: Some(order), ..Want::default() },
+            move |batch| {
+                let governance = batch.governance();
+                let target =
+                    governance.works_for(worker, batch.now()).ok_or(GateError::BadToken)?;
+                let held = governance.activity.orders.lease(target, order);
+                held.filter(|(claim, held)| *claim == lease && held.worker == worker)
+                    .ok_or(Rejection::NoLease(order))?;
+                if !is_of(&hashes, &batch.entry(order)?)? {
+                    return Err(GateError::WrongHashes(order));
+                }
+                Ok(batch
+                    .append(
+                        Event::Outcome { decision: order, result: outcome, lease: Some(lease) },
+                        payload,
+                    )?
+                    .0
+                    .id)
+            },
+        )
         .await
     }
 }

@@ -163,11 +163,16 @@ impl Gate {
         loop {
             let rulebook = shared.rulebook.read().clone();
             let (observed, drift) = surface.observe(&rulebook.charter, proposal).await;
-            let mut docket = self.docket(caller, observed, rulebook);
-            docket.evidence.drift = drift;
-            if let Some(view) = held_on.take() {
-                docket.take_state(Ok(view), false, &shared.tagger);
-            }
+            let assess = || {
+                let mut docket = self.docket(caller, observed, rulebook);
+                docket.evidence.drift = drift;
+                if let Some(view) = held_on.take() {
+                    docket.take_state(Ok(view), false, &shared.tagger);
+                }
+                docket
+            };
+            let (mut docket, turn) = self.0.pace.assess(caller.root, assess).await;
+            docket.keep_turn(turn);
             match self.try_docket(caller, docket, waiting_on).await? {
                 Hearing { result: Heard::Stale, mut docket, .. } => {
                     (held_on, proposal) = (docket.known_state(), docket.proposal)
@@ -215,7 +220,8 @@ impl Gate {
         waiting_on: Option<Id>,
     ) -> Result<Hearing, GateError> {
         loop {
-            let want = Want { key: docket.idempotency_key(&self.0.shared.tagger), id: None };
+            let key = docket.idempotency_key(&self.0.shared.tagger);
+            let want = Want { key, id: None, party: Some(caller.root) };
             let heard = self.submit_wanting(Lane::Agent, want, move |batch| {
                 Ok(Hearing { result: docket.hear(batch, waiting_on)?, docket, at: batch.elapsed })
             });
@@ -231,7 +237,9 @@ impl Gate {
             let read =
                 Box::pin(self.observe_state(&blind, intent, &heard.docket.rulebook, *now)).await;
             docket = heard.docket;
-            docket.take_state(read, true, &self.0.shared.tagger);
+            let assess = || docket.take_state(read, true, &self.0.shared.tagger);
+            let ((), turn) = Box::pin(self.0.pace.assess(caller.root, assess)).await;
+            docket.keep_turn(turn);
         }
     }
 }

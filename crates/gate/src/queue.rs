@@ -1,6 +1,6 @@
 //! What waits for the sequencer. People's acts go first, and agents' work is bounded.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use lychgate_core::Id;
@@ -29,6 +29,8 @@ pub enum Lane {
 pub struct Want {
     pub id: Option<Id>,
     pub key: Option<Vec<u8>>,
+    /// Whose share of the agents' lane it takes. None may hold more of it than is left free.
+    pub party: Option<Id>,
 }
 
 pub trait Job: Send {
@@ -49,6 +51,8 @@ pub struct Queue {
 struct State {
     first: VecDeque<Box<dyn Job>>,
     agent: VecDeque<Box<dyn Job>>,
+    /// How many of `agent` each party has.
+    shares: BTreeMap<Id, usize>,
     closed: bool,
     totals: Workload,
     /// When the batch that is being decided was taken.
@@ -70,7 +74,7 @@ impl Queue {
         want: Want,
         work: impl FnOnce(&mut Batch<'_>) -> Result<T, GateError> + Send + 'static,
     ) -> Result<oneshot::Receiver<Result<T, GateError>>, GateError> {
-        let (caller, receiver) = oneshot::channel();
+        let ((caller, receiver), party) = (oneshot::channel(), want.party);
         let job = Box::new(Task {
             lane,
             want,
@@ -82,10 +86,14 @@ impl Queue {
         match lane {
             _ if state.closed => return Err(GateError::Stopped),
             Lane::First | Lane::Follow => state.first.push_back(job),
-            Lane::Agent if state.agent.len() < AGENT_JOBS_MAX => state.agent.push_back(job),
             Lane::Agent => {
-                state.totals.refused += 1;
-                return Err(GateError::Busy);
+                let own = party.and_then(|party| state.shares.get(&party)).copied();
+                if own.unwrap_or_default() + state.agent.len() >= AGENT_JOBS_MAX {
+                    state.totals.refused += 1;
+                    return Err(GateError::Busy);
+                }
+                state.shares.extend(party.map(|party| (party, own.unwrap_or_default() + 1)));
+                state.agent.push_back(job);
             }
         }
         drop(state);
@@ -121,6 +129,12 @@ impl Queue {
         state.totals.batches += 1;
         state.totals.jobs += (first + agent) as u64;
         state.taken = Some(Instant::now());
+        for party in state.agent.iter().take(agent).filter_map(|job| job.wants().party) {
+            match state.shares.get_mut(&party) {
+                Some(own @ 2..) => *own -= 1,
+                _ => drop(state.shares.remove(&party)),
+            }
+        }
         state.first.drain(..first).chain(state.agent.drain(..agent)).collect()
     }
 
@@ -169,5 +183,22 @@ impl<T: Send, W: FnOnce(&mut Batch<'_>) -> Result<T, GateError> + Send> Job for 
     fn finish(self: Box<Self>, committed: Result<(), GateError>) {
         // The caller may have gone away; what it asked for is recorded all the same.
         let _ = self.caller.send(committed.and(self.result));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_run_fills_half_of_the_agents_lane_and_none_of_the_first() {
+        let queue = Queue::default();
+        let push =
+            |lane, run| queue.push(lane, Want { party: Some(run), ..Want::default() }, |_| Ok(()));
+        let fill = |run| std::iter::from_fn(|| push(Lane::Agent, run).ok()).count();
+        assert_eq!([1, 2].map(fill), [AGENT_JOBS_MAX / 2, AGENT_JOBS_MAX / 4]);
+        assert!(push(Lane::First, 1).is_ok() && queue.take()[0].lane() == Lane::First);
+        while !queue.take().is_empty() {}
+        assert!(queue.state.lock().shares.is_empty());
     }
 }

@@ -2,22 +2,17 @@
 
 use axum::body::Body;
 use axum::extract::Path;
-use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::http::{StatusCode, Uri};
 use axum::response::Response;
 use lychgate_core::Id;
-use lychgate_gate::{Gate, Order, Pass};
+use lychgate_gate::{Order, Pass};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::State;
-use crate::http::{self, Failure};
+use crate::http::{self, Failure, Shown};
 
-pub async fn claim(
-    doors: State,
-    uri: Uri,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response, Failure> {
+pub async fn claim(doors: State, uri: Uri, shown: Shown, body: Body) -> Result<Response, Failure> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct Request {
@@ -29,8 +24,7 @@ pub async fn claim(
         orders: Vec<Order>,
     }
     let gate = &doors.surfaces.gate;
-    let (worker, Request { wait, max }) =
-        (worker(gate, &headers).await?, http::parsed(body).await?);
+    let (worker, Request { wait, max }) = (worker(shown)?, http::parsed(body).await?);
     let orders = gate.claim(worker, max.map_or(1, Into::into), http::wait(&uri, wait)?).await?;
     Ok(http::json(StatusCode::OK, &Claimed { orders }))
 }
@@ -38,17 +32,17 @@ pub async fn claim(
 pub async fn outcome(
     doors: State,
     Path(order): Path<Id>,
-    headers: HeaderMap,
+    shown: Shown,
     body: Body,
 ) -> Result<Response, Failure> {
     let gate = &doors.surfaces.gate;
-    let worker = worker(gate, &headers).await?;
+    let worker = worker(shown)?;
     let record = gate.report_order(worker, order, http::parsed(body).await?).await?;
     Ok(http::json(StatusCode::OK, &json!({ "record": record })))
 }
 
-async fn worker(gate: &Gate, headers: &HeaderMap) -> Result<Id, Failure> {
-    match http::pass(gate, headers).await? {
+fn worker(shown: Shown) -> Result<Id, Failure> {
+    match shown.pass()? {
         Pass::Adapter(delegation) => Ok(delegation),
         Pass::Agent(_) | Pass::Application(_) => Err(Failure::wrong_door()),
     }

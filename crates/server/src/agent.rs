@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use axum::body::Body;
 use axum::extract::{Path, Request};
-use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::http::{StatusCode, Uri};
 use axum::response::Response;
 use lychgate_core::airlock::PROPOSAL_BYTES_MAX;
 use lychgate_core::{Id, Intent, Kind, Reason, state_digest};
@@ -16,9 +16,9 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::State;
-use crate::http::{self, Failure};
+use crate::http::{self, Failure, Shown};
 
-pub async fn propose(doors: State, request: Request) -> Result<Response, Failure> {
+pub async fn propose(doors: State, shown: Shown, request: Request) -> Result<Response, Failure> {
     #[derive(Serialize)]
     struct Performed {
         #[serde(flatten)]
@@ -28,7 +28,7 @@ pub async fn propose(doors: State, request: Request) -> Result<Response, Failure
     }
     let (parts, body) = request.into_parts();
     let gate = &doors.surfaces.gate;
-    let caller = http::agent(gate, &parts.headers).await?;
+    let (caller, turn) = shown.agent_with_turn()?;
     let (mut proposal, wait) = match Intent::parse(&http::bytes(body, PROPOSAL_BYTES_MAX).await?) {
         Ok((intent, wait)) => (Ok(intent), wait),
         Err(malformed) => (Err(malformed), None),
@@ -59,6 +59,7 @@ pub async fn propose(doors: State, request: Request) -> Result<Response, Failure
         // and that going away cancels a call that is still held.
         let (_present, gone) = tokio::sync::oneshot::channel::<()>();
         let call = async move {
+            let _turn = turn;
             doors
                 .surfaces
                 .call(&caller, proposal, wait, async {
@@ -88,10 +89,10 @@ pub async fn decision(
     doors: State,
     Path(id): Path<Id>,
     uri: Uri,
-    headers: HeaderMap,
+    shown: Shown,
 ) -> Result<Response, Failure> {
     let gate = &doors.surfaces.gate;
-    let caller = http::agent(gate, &headers).await?;
+    let caller = shown.agent()?;
 
     let (began, patience) = (Instant::now(), http::wait(&uri, None)?);
     let reply = gate.decision(&caller, id, patience).await?;
@@ -101,9 +102,9 @@ pub async fn decision(
     ))
 }
 
-pub async fn state(doors: State, headers: HeaderMap, body: Body) -> Result<Response, Failure> {
+pub async fn state(doors: State, shown: Shown, body: Body) -> Result<Response, Failure> {
     let gate = &doors.surfaces.gate;
-    let caller = http::agent(gate, &headers).await?;
+    let caller = shown.agent()?;
     let (intent, _) = Intent::parse(&http::bytes(body, PROPOSAL_BYTES_MAX).await?)
         .map_err(Failure::bad_request)?;
     let read = gate.state(&caller, &intent).await;
@@ -115,13 +116,9 @@ pub async fn state(doors: State, headers: HeaderMap, body: Body) -> Result<Respo
     ))
 }
 
-pub async fn cancel(
-    doors: State,
-    Path(id): Path<Id>,
-    headers: HeaderMap,
-) -> Result<Response, Failure> {
+pub async fn cancel(doors: State, Path(id): Path<Id>, shown: Shown) -> Result<Response, Failure> {
     let gate = &doors.surfaces.gate;
-    let caller = http::agent(gate, &headers).await?;
+    let caller = shown.agent()?;
 
     gate.cancel(&caller, id).await?;
     Ok(http::json(StatusCode::OK, &gate.decision(&caller, id, Default::default()).await?))

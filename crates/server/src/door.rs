@@ -1,9 +1,5 @@
 //! The doors by name, and which of them a request counts against.
 
-use lychgate_core::airlock::PROPOSAL_BYTES_MAX;
-
-use crate::people::ACT_BYTES_MAX;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Door {
     Agent,
@@ -56,14 +52,12 @@ impl Door {
         (door.or(here.first()).copied().unwrap_or(Self::Agent), row.map(|(.., route)| *route))
     }
 
-    /// The most of one body that any of its paths keeps.
-    pub(crate) fn body_bytes_max(self) -> usize {
-        if self == Self::People { ACT_BYTES_MAX } else { PROPOSAL_BYTES_MAX }
+    pub(crate) fn takes_tokens(self) -> bool {
+        matches!(self, Self::Agent | Self::Adapter)
     }
 }
 
 /// One value for each door.
-#[derive(Default)]
 pub struct ByDoor<T>([T; 4]);
 
 impl<T> ByDoor<T> {

@@ -1,24 +1,30 @@
 //! What the doors share: credentials, bounded bodies, and errors in one shape.
 
+use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
 use lychgate_core::{Rejection, airlock};
-use lychgate_gate::{Caller, Gate, GateError, Pass};
+use lychgate_gate::{Caller, GateError, Pass};
 use miette::Diagnostic;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::listen::Unread;
+use crate::listen::Turn;
 
 /// The code of every refusal for load.
 const BUSY: &str = "busy";
 const WAIT_SECONDS_MAX: f64 = 3_600.0;
-/// How much of a body that is too large is read and dropped, so that its sender sees the reply.
-const DISCARD_BYTES_MAX: usize = 256 << 20;
+
+/// What a request's token is, with the turn that the request has taken on its share.
+#[derive(Clone)]
+pub struct Shown(pub Result<(Pass, Arc<Turn>), GateError>);
 
 #[derive(Serialize)]
 pub struct Failure {
@@ -47,8 +53,9 @@ impl Failure {
         Self::new(StatusCode::NOT_FOUND, "not-found", "there is no such path")
     }
 
-    pub fn busy() -> Self {
-        Self::new(StatusCode::TOO_MANY_REQUESTS, BUSY, Unread::NoRoom)
+    pub fn busy(limit: &str) -> Self {
+        let error = format!("this client has its share of {limit}; try again shortly");
+        Self::new(StatusCode::TOO_MANY_REQUESTS, BUSY, error)
     }
 
     /// For people, who unlike agents are given the remedy.
@@ -138,65 +145,60 @@ pub fn credential<'a>(headers: &'a HeaderMap, scheme: &str) -> Option<&'a str> {
     given.eq_ignore_ascii_case(scheme).then(|| value.trim())
 }
 
-pub async fn pass(gate: &Gate, headers: &HeaderMap) -> Result<Pass, Failure> {
-    Ok(gate
-        .authenticate(credential(headers, "Bearer").ok_or(GateError::BadToken)?.as_bytes())
-        .await?)
+/// Anthropic's clients send their key in a header of its own.
+pub fn token(Parts { headers, uri, .. }: &Parts) -> Option<&[u8]> {
+    let key = || headers.get("x-api-key").filter(|_| uri.path().starts_with("/speech/"));
+    credential(headers, "Bearer").map(str::as_bytes).or_else(|| Some(key()?.as_bytes()))
 }
 
-pub async fn agent(gate: &Gate, headers: &HeaderMap) -> Result<Caller, Failure> {
-    match pass(gate, headers).await? {
-        Pass::Agent(caller) => Ok(caller),
-        Pass::Application(_) | Pass::Adapter(_) => Err(Failure::wrong_door()),
+impl Shown {
+    pub fn pass(self) -> Result<Pass, Failure> {
+        Ok(self.0?.0)
+    }
+
+    pub fn agent(self) -> Result<Caller, Failure> {
+        Ok(self.agent_with_turn()?.0)
+    }
+
+    /// For work that goes on when its client has left, and must count for as long.
+    pub fn agent_with_turn(self) -> Result<(Caller, Arc<Turn>), Failure> {
+        match self.0? {
+            (Pass::Agent(caller), turn) => Ok((caller, turn)),
+            (Pass::Application(_) | Pass::Adapter(_), _) => Err(Failure::wrong_door()),
+        }
     }
 }
 
-/// The body, cut to one byte over `limit` if it is longer.
+impl<S: Sync> FromRequestParts<S> for Shown {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(parts.extensions.remove().unwrap_or(Self(Err(GateError::BadToken))))
+    }
+}
+
+/// The body, cut to one byte over `limit` if it is longer. A door has read it already, and then
+/// this copies nothing.
 pub async fn bytes(mut body: Body, limit: usize) -> Result<Vec<u8>, Failure> {
-    let (mut kept, mut seen) = (Vec::new(), 0);
-    while let Some(frame) = body.frame().await {
-        let data = match frame {
-            Ok(frame) => frame.into_data().unwrap_or_default(),
-            Err(error) => {
-                drop(kept);
-                return Err(Box::pin(unread(error, body)).await);
-            }
-        };
-        kept.extend_from_slice(data.get(..limit + 1 - kept.len()).unwrap_or(&data));
-        seen += data.len();
-        if seen > limit + DISCARD_BYTES_MAX {
-            break;
-        }
-    }
-    Ok(kept)
-}
-
-/// Reads a body and keeps none of it. A sender that is cut off may never see the reply.
-pub async fn discard(mut body: Body) {
-    let mut seen = 0;
-    while seen <= DISCARD_BYTES_MAX
-        && let Some(Ok(frame)) = body.frame().await
+    let mut kept = Vec::new();
+    while kept.len() <= limit
+        && let Some(frame) = body.frame().await
     {
-        seen += frame.data_ref().map_or(0, |data| data.len());
-    }
-}
-
-async fn unread(error: axum::Error, rest: Body) -> Failure {
-    match error.into_inner().downcast::<Unread>().map(|cause| *cause) {
-        Ok(Unread::NoRoom) => {
-            discard(rest).await;
-            Failure::busy()
+        let data = frame.map_err(Failure::bad_request)?.into_data().unwrap_or_default();
+        if kept.is_empty() {
+            kept = data.into();
+        } else {
+            kept.extend_from_slice(&data);
         }
-        Ok(late @ Unread::Late) => Failure::new(StatusCode::REQUEST_TIMEOUT, "too-slow", late),
-        Ok(Unread::Broken(error)) => Failure::bad_request(error),
-        Err(error) => Failure::bad_request(error),
     }
+    kept.truncate(limit + 1);
+    Ok(kept)
 }
 
 /// A small JSON body, through the airlock. An empty one stands for `{}`.
 pub async fn parsed<T: DeserializeOwned>(body: Body) -> Result<T, Failure> {
     let bytes = bytes(body, airlock::PROPOSAL_BYTES_MAX).await?;
-    let value = airlock::parse(if bytes.is_empty() { b"{}" } else { &bytes })
+    let value = airlock::parse_wrapped(if bytes.is_empty() { b"{}" } else { &bytes }, 0)
         .map_err(Failure::bad_request)?;
     serde_json::from_value(value).map_err(Failure::bad_request)
 }

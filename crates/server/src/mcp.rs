@@ -17,7 +17,7 @@ use lychgate_surfaces::mcp::{Front, Out, Replies, SESSION};
 use tokio::time::{Instant, Interval, interval_at};
 
 use crate::State;
-use crate::http::{self, Failure};
+use crate::http::{self, Failure, Shown};
 
 /// Proxies close a stream that stays silent.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -29,9 +29,9 @@ struct Events {
 }
 
 /// The reply is plain JSON unless something has to come before it.
-pub async fn post(doors: State, request: Request) -> Result<Response, Failure> {
+pub async fn post(doors: State, shown: Shown, request: Request) -> Result<Response, Failure> {
     let (parts, body) = request.into_parts();
-    let caller = admit(&doors, &parts.headers).await?;
+    let caller = admit(shown, &parts.headers)?;
     let bytes = http::bytes(body, PROPOSAL_BYTES_MAX).await?;
     let mut replies = doors.mcp.post(&caller, &parts.headers, &bytes).ok_or_else(ended)?;
     let opened = replies.opened.take().and_then(|id| HeaderValue::try_from(id).ok());
@@ -51,18 +51,17 @@ pub async fn post(doors: State, request: Request) -> Result<Response, Failure> {
     Ok(response)
 }
 
-pub async fn get(doors: State, headers: HeaderMap) -> Result<Response, Failure> {
-    let replies =
-        doors.mcp.get(&admit_session(&doors, &headers).await?, &headers).ok_or_else(ended)?;
+pub async fn get(doors: State, shown: Shown, headers: HeaderMap) -> Result<Response, Failure> {
+    let replies = doors.mcp.get(&admit_session(shown, &headers)?, &headers).ok_or_else(ended)?;
     Ok(stream(Bytes::from_static(b":\n\n"), replies))
 }
 
-pub async fn delete(doors: State, headers: HeaderMap) -> Result<Response, Failure> {
-    doors.mcp.delete(&admit_session(&doors, &headers).await?, &headers).ok_or_else(ended)?;
+pub async fn delete(doors: State, shown: Shown, headers: HeaderMap) -> Result<Response, Failure> {
+    doors.mcp.delete(&admit_session(shown, &headers)?, &headers).ok_or_else(ended)?;
     Ok(StatusCode::OK.into_response())
 }
 
-async fn admit(doors: &State, headers: &HeaderMap) -> Result<Caller, Failure> {
+fn admit(shown: Shown, headers: &HeaderMap) -> Result<Caller, Failure> {
     if headers.get(header::ORIGIN).is_some_and(|origin| !is_local(origin)) {
         return Err(Failure::new(
             StatusCode::FORBIDDEN,
@@ -70,11 +69,11 @@ async fn admit(doors: &State, headers: &HeaderMap) -> Result<Caller, Failure> {
             "pages on other hosts may not call the gate",
         ));
     }
-    http::agent(&doors.surfaces.gate, headers).await
+    shown.agent()
 }
 
-async fn admit_session(doors: &State, headers: &HeaderMap) -> Result<Caller, Failure> {
-    let caller = admit(doors, headers).await?;
+fn admit_session(shown: Shown, headers: &HeaderMap) -> Result<Caller, Failure> {
+    let caller = admit(shown, headers)?;
     let cause = "without the `Mcp-Session-Id` from `initialize`, only POST is served";
     Front::names_session(headers)
         .then_some(caller)

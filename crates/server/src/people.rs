@@ -7,7 +7,9 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use lychgate_core::{Act, Digest, Millis, PersonKey, Signed, airlock};
+use lychgate_core::{
+    Act, BULK_BYTES_MAX, Digest, Draft, Millis, PersonKey, Rejection, Signed, airlock, is_bulkier,
+};
 use lychgate_gate::{Accepted, Clock, Gate, GateError, Scrubbed, SystemClock};
 use lychgate_surfaces::files::{Changes, Note};
 use lychgate_verify::Receipt;
@@ -18,10 +20,10 @@ use crate::State;
 use crate::http::{self, Failure};
 
 pub const ACT_BYTES_MAX: usize = 64 << 20;
-const SMALL_ACT_BYTES_MAX: usize = 16 << 10;
+const ACT_BULK_BYTES_MAX: usize = 4 * BULK_BYTES_MAX;
 
-/// Larger statements are parsed one at a time.
-static LARGE_ACTS: Semaphore = Semaphore::const_new(1);
+/// For statements with several signatures, which are slow to check. A refusal has one.
+static JOINT_ACTS: Semaphore = Semaphore::const_new(4);
 
 /// A signed request to read for a few minutes. It cannot be mistaken for an act.
 #[derive(Serialize, Deserialize)]
@@ -103,15 +105,8 @@ pub async fn submit(doors: State, headers: HeaderMap, body: Body) -> Result<Resp
         return Err(Failure::wrong_door());
     }
     let bytes = http::bytes(body, ACT_BYTES_MAX).await?;
-    // The work goes on if its sender leaves, and then nothing else would bound its memory.
-    let turn =
-        if bytes.len() > SMALL_ACT_BYTES_MAX { LARGE_ACTS.acquire().await.ok() } else { None };
-    let read = tokio::task::spawn_blocking(move || {
-        let _turn = turn;
-        lychgate_core::Draft::parse(&bytes)?.signed()
-    });
-    let signed =
-        read.await.map_err(|_| GateError::Stopped)?.map_err(|e| Failure::with_help(e.into()))?;
+    let signed = tokio::task::spawn_blocking(move || read(&bytes));
+    let signed = signed.await.map_err(|_| GateError::Stopped)??;
     let submitted =
         Submitted::to(&doors.surfaces.gate, Some(&doors.surfaces.enclosure.changes()), signed)
             .await
@@ -128,4 +123,16 @@ pub async fn query(doors: State, headers: HeaderMap, body: Body) -> Result<Respo
     let answer =
         gate.query(Some(key), http::parsed(body).await?).await.map_err(Failure::with_help)?;
     Ok(http::json_bytes(StatusCode::OK, answer))
+}
+
+fn read(bytes: &[u8]) -> Result<Signed, Failure> {
+    if bytes.len() > ACT_BYTES_MAX || is_bulkier(bytes, ACT_BULK_BYTES_MAX) {
+        let error = "a statement may be at most 64 MiB, and take 256 MiB once parsed";
+        return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, "too-large", error));
+    }
+    let rejected = |rejection: Rejection| Failure::with_help(rejection.into());
+    let draft = Draft::parse(bytes).map_err(rejected)?;
+    let turn = (draft.signatures.len() > 1).then(|| JOINT_ACTS.try_acquire()).transpose();
+    let _turn = turn.map_err(|_| Failure::busy("the checks of several signatures"))?;
+    draft.signed().map_err(rejected)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::Path;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use lychgate_core::{Attributes, Id, Millis, Scope};
 use lychgate_gate::{NewRun, Pass, Token};
@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::State;
-use crate::http::{self, Failure};
+use crate::http::{self, Failure, Shown};
 
 const LIFE_SECONDS_DEFAULT: u64 = 3_600;
 const SCOPE_BYTES_MAX: usize = 16 << 10;
@@ -29,9 +29,9 @@ struct Request {
     expires_in: Option<u64>,
 }
 
-pub async fn open(doors: State, headers: HeaderMap, body: Body) -> Result<Response, Failure> {
+pub async fn open(doors: State, shown: Shown, body: Body) -> Result<Response, Failure> {
     let gate = &doors.surfaces.gate;
-    let Pass::Application(delegation) = http::pass(gate, &headers).await? else {
+    let Pass::Application(delegation) = shown.pass()? else {
         return Err(Failure::wrong_door());
     };
     let (request, token): (Request, _) = (http::parsed(body).await?, Token::generate());
@@ -46,13 +46,9 @@ pub async fn open(doors: State, headers: HeaderMap, body: Body) -> Result<Respon
     Ok(opened(caller.actor().run, &token, expires_at))
 }
 
-pub async fn open_sub_agent(
-    doors: State,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response, Failure> {
+pub async fn open_sub_agent(doors: State, shown: Shown, body: Body) -> Result<Response, Failure> {
     let gate = &doors.surfaces.gate;
-    let parent = http::agent(gate, &headers).await?;
+    let parent = shown.agent()?;
     let (request, token): (Request, _) = (http::parsed(body).await?, Token::generate());
     if !request.attributes.is_empty() || !request.task.is_empty() {
         return Err(Failure::bad_request("a sub-agent has its parent's task and attributes"));
@@ -62,13 +58,9 @@ pub async fn open_sub_agent(
     Ok(opened(caller.actor().run, &token, expires_at))
 }
 
-pub async fn end(
-    doors: State,
-    Path(run): Path<Id>,
-    headers: HeaderMap,
-) -> Result<Response, Failure> {
+pub async fn end(doors: State, Path(run): Path<Id>, shown: Shown) -> Result<Response, Failure> {
     let gate = &doors.surfaces.gate;
-    let opener = match http::pass(gate, &headers).await? {
+    let opener = match shown.pass()? {
         Pass::Application(delegation) => delegation,
         Pass::Agent(caller) => caller.actor().run,
         Pass::Adapter(_) => return Err(Failure::wrong_door()),

@@ -154,14 +154,10 @@ fn hall(
     options: &Options,
     load: Arc<Load>,
 ) -> Hall {
-    let gate = surfaces.gate.clone();
     Hall {
         tls: None,
         tracer: options.tracer.clone(),
-        settle: Box::new(move || {
-            let gate = gate.clone();
-            Box::pin(async move { drop(gate.read(|_, _| ()).await) })
-        }),
+        gate: surfaces.gate.clone(),
         roster: Default::default(),
         doors,
         router,

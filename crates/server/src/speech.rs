@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::{Path, Request};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::body::Body;
+use axum::extract::Path;
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -15,7 +16,8 @@ use lychgate_surfaces::speech::{Chat, Drafter, Said, Unsaid};
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::http::{self, Failure};
+use crate::http::{self, Failure, Shown};
+use crate::listen::Turn;
 use crate::{Doors, State};
 
 const WIDGET: &str = include_str!("widget.js");
@@ -24,7 +26,7 @@ const WIDGET: &str = include_str!("widget.js");
 struct Unanswered(Failure, Option<Box<Reply>>);
 
 pub fn routes() -> Router<Arc<Doors>> {
-    let chat = |api| post(move |doors, target, request| chat(api, doors, target, request));
+    let chat = |api| post(move |doors, target, shown, body| chat(api, doors, target, shown, body));
     let script = [(header::CONTENT_TYPE, "text/javascript; charset=utf-8")];
     Router::new()
         .route("/speech/{target}/v1/chat/completions", chat(Api::OpenAi).options(preflight))
@@ -38,17 +40,17 @@ async fn chat(
     api: Api,
     doors: State,
     Path(target): Path<String>,
-    request: Request,
+    shown: Shown,
+    body: Body,
 ) -> Result<Response, Unanswered> {
-    let (parts, body) = request.into_parts();
-    let caller = admit(&doors, parts.headers).await?;
+    let agent = shown.agent_with_turn()?;
     let body = http::bytes(body, PROPOSAL_BYTES_MAX).await?;
     if body.len() > PROPOSAL_BYTES_MAX {
         return Err(Failure::bad_request("the request is larger than 16 MiB").into());
     }
     let chat = Chat::parse(api, &body).map_err(Failure::bad_request)?;
     let (streams, wants_usage) = (chat.streams(), chat.wants_usage());
-    let said = speak(doors, caller, target, chat.question(), Drafter::Model(chat)).await?;
+    let said = speak(doors, agent, target, chat.question(), Drafter::Model(chat)).await?;
     let created = SystemClock.wall() / 1_000;
     Ok(if streams {
         let headers =
@@ -62,7 +64,8 @@ async fn chat(
 async fn reply(
     doors: State,
     Path(target): Path<String>,
-    request: Request,
+    shown: Shown,
+    body: Body,
 ) -> Result<Response, Unanswered> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
@@ -70,33 +73,26 @@ async fn reply(
         question: String,
         draft: Option<String>,
     }
-    let (parts, body) = request.into_parts();
-    let caller = admit(&doors, parts.headers).await?;
+    let agent = shown.agent_with_turn()?;
     let Asked { question, draft } = http::parsed(body).await?;
     let drafter = draft.map_or_else(|| Drafter::Model(Chat::of(&question)), Drafter::Caller);
-    let Said { completion, account, .. } = speak(doors, caller, target, question, drafter).await?;
+    let Said { completion, account, .. } = speak(doors, agent, target, question, drafter).await?;
     Ok(http::json(StatusCode::OK, &json!({ "text": completion.text, "lychgate": account })))
 }
 
 /// A task of its own sees each call through to its outcome even if the client goes away.
 async fn speak(
     doors: State,
-    caller: Caller,
+    (caller, turn): (Caller, Arc<Turn>),
     target: String,
     question: String,
     drafter: Drafter,
 ) -> Result<Said, Unsaid> {
-    let speaking = async move { doors.surfaces.speak(&caller, &target, &question, drafter).await };
+    let speaking = async move {
+        let _turn = turn;
+        doors.surfaces.speak(&caller, &target, &question, drafter).await
+    };
     tokio::spawn(speaking).await.map_err(|_| GateError::Stopped)?
-}
-
-/// Anthropic's clients send their key in a header of its own.
-async fn admit(doors: &State, mut headers: HeaderMap) -> Result<Caller, Failure> {
-    let key = headers.get("x-api-key").map(|key| [b"Bearer ", key.as_bytes()].concat());
-    if let Some(bearer) = key.and_then(|bearer| HeaderValue::try_from(bearer).ok()) {
-        headers.entry(header::AUTHORIZATION).or_insert(bearer);
-    }
-    http::agent(&doors.surfaces.gate, &headers).await
 }
 
 async fn preflight() -> impl IntoResponse {

@@ -4,18 +4,17 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::Request;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use hyper_util::rt::TokioIo;
 use lychgate_gate::{Caller, Pass};
 use lychgate_surfaces::enclosure::Briefing;
 use lychgate_surfaces::mcp::serve_stdio_within;
-use lychgate_surfaces::metered::Room;
 use lychgate_surfaces::remote::{PROTOCOL, To, serve_host};
 use tokio::io::DuplexStream;
 
-use crate::http::{self, Failure};
+use crate::http::{Failure, Shown};
 use crate::listen::{Hall, serve_tunnel};
 use crate::{Doors, State};
 
@@ -24,14 +23,22 @@ const CHUNK_BYTES: usize = 64 << 10;
 /// A sandbox has none of these. `hall` has the paths and the limits for what is inside a tunnel.
 pub fn routes(hall: Arc<Hall>) -> Router<Arc<Doors>> {
     Router::new()
-        .route("/v1/tunnel", get(move |doors, request| open(doors, hall.clone(), request)))
+        .route(
+            "/v1/tunnel",
+            get(move |doors, shown, request| open(doors, hall.clone(), shown, request)),
+        )
         .route("/v1/proxy/ca.pem", get(certificate))
         .route("/v1/proxy/env", get(variables))
 }
 
-async fn open(doors: State, hall: Arc<Hall>, mut request: Request) -> Result<Response, Failure> {
+async fn open(
+    doors: State,
+    hall: Arc<Hall>,
+    shown: Shown,
+    mut request: Request,
+) -> Result<Response, Failure> {
     let (gate, proxy) = (&doors.surfaces.gate, doors.surfaces.enclosure.proxy.clone());
-    let pass = http::pass(gate, request.headers()).await?;
+    let pass = shown.pass()?;
     let to = request.uri().query().and_then(To::parse).ok_or_else(|| {
         Failure::bad_request("`to` must be mcp, door, proxy, host, or direct with a `port`")
     })?;
@@ -48,7 +55,7 @@ async fn open(doors: State, hall: Arc<Hall>, mut request: Request) -> Result<Res
             gate.reach_of_application(host).await?;
             tokio::spawn(async move {
                 let _seat = seat;
-                serve_host(&proxy, host, hall.load.clone(), TokioIo::new(upgraded.await.ok()?))
+                serve_host(&proxy, host, hall.load.room(host), TokioIo::new(upgraded.await.ok()?))
                     .await
             });
         }
@@ -89,7 +96,7 @@ async fn serve_agent(
                     () = proxy.guests.closing() => {}
                 }
             };
-            let room: Arc<dyn Room> = hall.load.clone();
+            let room = hall.load.room(caller.root());
             let session =
                 serve_stdio_within(Some(room), &doors.surfaces, &caller, requests, output);
             let mut session = std::pin::pin!(session);
@@ -106,25 +113,25 @@ async fn serve_agent(
     }
 }
 
-async fn certificate(doors: State, headers: HeaderMap) -> Result<String, Failure> {
-    Ok(briefing(&doors, &headers).await?.certificate)
+async fn certificate(doors: State, shown: Shown) -> Result<String, Failure> {
+    Ok(briefing(&doors, shown).await?.certificate)
 }
 
 /// Lines for a shell to source.
-async fn variables(doors: State, headers: HeaderMap) -> Result<String, Failure> {
+async fn variables(doors: State, shown: Shown) -> Result<String, Failure> {
     let is_name = |name: &str| {
         name.starts_with(|c: char| !c.is_ascii_digit())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };
-    let variables = briefing(&doors, &headers).await?.variables.into_iter();
+    let variables = briefing(&doors, shown).await?.variables.into_iter();
     let line = |(name, value): (String, String)| {
         is_name(&name).then(|| format!("export {name}='{}'\n", value.replace('\'', r"'\''")))
     };
     Ok(variables.filter_map(line).collect())
 }
 
-async fn briefing(doors: &Doors, headers: &HeaderMap) -> Result<Briefing, Failure> {
+async fn briefing(doors: &Doors, shown: Shown) -> Result<Briefing, Failure> {
     let (gate, proxy) = (&doors.surfaces.gate, &doors.surfaces.enclosure.proxy);
-    let reach = gate.reach(&http::agent(gate, headers).await?).await?;
+    let reach = gate.reach(&shown.agent()?).await?;
     Ok(Briefing::new(proxy, &gate.charter(), |target| reach.reaches_target(target)))
 }

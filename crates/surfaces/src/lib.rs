@@ -12,6 +12,7 @@ pub mod notify;
 mod paths;
 pub mod remote;
 mod results;
+pub mod share;
 pub mod speech;
 mod state;
 

@@ -3,49 +3,59 @@
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use lychgate_core::airlock::PROPOSAL_BYTES_MAX;
+use lychgate_core::{BULK_BYTES_MAX, bulk, is_bulkier};
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::time::{Sleep, sleep};
 
-/// So much of each body is not counted, so that large ones keep out no refusal or common proposal.
-pub const FREE_BYTES: usize = 16 << 10;
+use crate::share::{Held, Share};
 
-/// A door's allowance for what it is still reading or answering.
-pub trait Room: Send + Sync {
-    #[must_use]
-    fn take(&self, bytes: usize) -> bool;
-    fn give_back(&self, bytes: usize);
-    fn read_timeout(&self) -> Duration;
-    fn count_too_slow(&self);
+/// So much of each body is not counted, so that large ones keep out no common proposal.
+pub const FREE_BYTES: usize = 16 << 10;
+/// The same for its parsed form.
+const FREE_BULK_BYTES: usize = 256 << 10;
+
+/// One party's part of a door's allowance for what it is still reading or answering.
+pub struct Room {
+    pub bytes: Arc<Share>,
+    pub read_timeout: Duration,
+    pub too_slow: Arc<AtomicU64>,
 }
 
 /// A stream of messages. Reading fails once one does not fit, or holds room for too long.
 pub(crate) struct Metered<R> {
     input: R,
-    charge: Charge,
+    room: Option<(Held, Room)>,
     seen: usize,
     deadline: Option<Pin<Box<Sleep>>>,
 }
 
-/// The room that one message holds, until this is dropped.
-pub(crate) struct Charge {
-    room: Option<Arc<dyn Room>>,
-    bytes: usize,
+/// What a whole message counts for: its bytes, and the memory that it takes once parsed.
+pub fn weight(message: &[u8]) -> usize {
+    let parsed = if is_bulkier(message, FREE_BULK_BYTES) { bulk(message) } else { 0 };
+    // Past the limit it is refused unparsed.
+    let parsed = if parsed > BULK_BYTES_MAX { 0 } else { parsed };
+    message.len().saturating_sub(FREE_BYTES) + parsed.saturating_sub(FREE_BULK_BYTES)
 }
 
 impl<R> Metered<R> {
     /// With no room, nothing is counted.
-    pub fn new(input: R, room: Option<Arc<dyn Room>>) -> Self {
-        Self { input, charge: Charge { room, bytes: 0 }, seen: 0, deadline: None }
+    pub fn new(input: R, room: Option<Room>) -> Self {
+        let room = room.map(|room| (room.bytes.nothing(), room));
+        Self { input, room, seen: 0, deadline: None }
     }
 
-    /// Call this at the end of each message.
-    pub fn end_message(&mut self) -> Charge {
+    /// Call this at the end of each message. It holds its room until the result is dropped.
+    pub fn end_message(&mut self, message: &[u8]) -> io::Result<Option<Held>> {
         (self.seen, self.deadline) = (0, None);
-        Charge { room: self.charge.room.clone(), bytes: std::mem::take(&mut self.charge.bytes) }
+        let Some((held, room)) = &mut self.room else { return Ok(None) };
+        let mut held = std::mem::replace(held, room.bytes.nothing());
+        held.grow_to(weight(message)).then_some(Some(held)).ok_or_else(no_room)
     }
 }
 
@@ -55,31 +65,25 @@ impl<R: AsyncRead + Unpin> AsyncRead for Metered<R> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let (Self { input, charge, seen, deadline }, before) = (&mut *self, buffer.filled().len());
-        let Some(room) = &charge.room else { return Pin::new(input).poll_read(context, buffer) };
+        let (Self { input, room, seen, deadline }, before) = (&mut *self, buffer.filled().len());
+        let Some((held, room)) = room else { return Pin::new(input).poll_read(context, buffer) };
         if deadline.as_mut().is_some_and(|deadline| deadline.as_mut().poll(context).is_ready()) {
-            room.count_too_slow();
+            room.too_slow.fetch_add(1, Relaxed);
             return Poll::Ready(Err(io::Error::other("a message did not arrive in time")));
         }
         ready!(Pin::new(input).poll_read(context, buffer))?;
         *seen = seen.saturating_add(buffer.filled().len() - before);
-        let more = (*seen).clamp(FREE_BYTES, PROPOSAL_BYTES_MAX) - FREE_BYTES - charge.bytes;
-        if more > 0 {
-            if !room.take(more) {
+        if *seen > FREE_BYTES {
+            if !held.grow_to((*seen).min(PROPOSAL_BYTES_MAX) - FREE_BYTES) {
                 buffer.set_filled(before);
-                return Poll::Ready(Err(io::Error::other("the gate has no room for a message")));
+                return Poll::Ready(Err(no_room()));
             }
-            charge.bytes += more;
-            deadline.get_or_insert_with(|| Box::pin(sleep(room.read_timeout())));
+            deadline.get_or_insert_with(|| Box::pin(sleep(room.read_timeout)));
         }
         Poll::Ready(Ok(()))
     }
 }
 
-impl Drop for Charge {
-    fn drop(&mut self) {
-        if let Some(room) = &self.room {
-            room.give_back(self.bytes);
-        }
-    }
+fn no_room() -> io::Error {
+    io::Error::other("this token has its share of --max-buffered-mib, so a message has no room")
 }

@@ -11,10 +11,11 @@ const FILES_PER_CONNECTION: usize = 8;
 /// For the ledger, MCP servers and the monitor.
 const FILES_RESERVED: usize = 512;
 const CONNECTIONS_MIN: usize = 16;
-const CONNECTIONS_AMPLE: usize = 256;
+/// One agent gets half.
+const CONNECTIONS_AMPLE: usize = 512;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Limits, for each door")]
+#[command(next_help_heading = "Limits, for each door. One token gets half at most")]
 pub struct Bounds {
     /// Open connections
     #[arg(long, env = "LYCHGATE_MAX_CONNECTIONS", value_name = "N", value_parser = from(1), default_value_t = Limits::default().connections)]
@@ -25,7 +26,7 @@ pub struct Bounds {
     /// Their bodies together, in MiB. At least 64, which is the largest statement
     #[arg(long, env = "LYCHGATE_MAX_BUFFERED_MIB", value_name = "N", value_parser = from(64), default_value_t = Limits::default().body_bytes >> 20)]
     max_buffered_mib: usize,
-    /// For a first request's head, and for each body. An idle connection gets four times this
+    /// For a first request's head, each body, and a reply that is not read. An idle connection gets four times this
     #[arg(long, env = "LYCHGATE_READ_TIMEOUT", value_name = "DURATION", value_parser = read_timeout, default_value_t = Limits::default().read_timeout.into())]
     read_timeout: humantime::Duration,
 }

@@ -11,7 +11,7 @@ mod workspace;
 
 use std::process::{Command, Output};
 
-use crate::harness::{BINARY, Project, Server};
+use crate::harness::{BINARY, Project, Server, without_proxies};
 use crate::wire::SECRET;
 
 /// A gate that has [`SECRET`] in `TOKEN`, and a machine that has only its address and a token.
@@ -61,13 +61,6 @@ fn serve(gate: &Project) -> Server {
     let mut command = without_proxies(command);
     command.env("TOKEN", SECRET);
     Server::start(command)
-}
-
-fn without_proxies(mut command: Command) -> Command {
-    for (name, _) in std::env::vars().filter(|(name, _)| name.to_lowercase().ends_with("_proxy")) {
-        command.env_remove(name);
-    }
-    command
 }
 
 #[track_caller]

@@ -128,7 +128,7 @@ fn a_host_is_told_nothing_of_the_policy_or_of_targets_beyond_its_reach() {
 fn a_message_in_any_tunnel_has_the_agent_doors_room_and_time() {
     const LARGE: usize = 15 << 20;
     let team = Team::new("", POLICY);
-    let limits = ["--max-buffered-mib", "64", "--read-timeout", "5s"];
+    let limits = ["--max-buffered-mib", "128", "--read-timeout", "5s"];
     let serve = [&["serve", "--listen", "127.0.0.1:0"][..], &limits].concat();
     let (server, agent) = (Server::start(team.gate.command(&serve)), team.gate.token("bot"));
     let padded = |text: &str| format!("{}{text}", " ".repeat(LARGE - text.len())).into_bytes();

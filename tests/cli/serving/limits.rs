@@ -1,5 +1,7 @@
 //! What a full door answers, and that the other doors go on.
 
+use std::io::{BufRead, Read};
+
 use super::{PROPOSE, lock, parsed, refund, serve, verdict};
 use crate::harness::serving::{ANY_PORT, Answer, Serving};
 use crate::harness::{BINARY, Project, eventually};
@@ -10,9 +12,12 @@ fn load(door: &str, limit: &str) -> String {
 }
 
 #[track_caller]
-fn assert_busy(answer: &Answer) {
+fn assert_busy(answer: &Answer, limit: &str) {
     assert_eq!((answer.status, parsed(answer)["code"].as_str()), (429, Some("busy")));
-    assert!(answer.head.contains("retry-after: 1\r\n"), "{answer:?}");
+    assert!(
+        answer.head.contains("retry-after: 1\r\n") && answer.body.contains(limit),
+        "{answer:?}"
+    );
 }
 
 fn refuse(project: &Project, gate: &Serving) {
@@ -20,14 +25,16 @@ fn refuse(project: &Project, gate: &Serving) {
 }
 
 #[test]
-fn agents_who_fill_their_door_get_429_and_a_refusal_still_enters_at_the_same_address() {
+fn an_agent_that_has_its_share_gets_429_and_others_still_enter_at_the_same_address() {
     for (flag, limit) in [("--max-requests", "requests"), ("--max-connections", "connections")] {
-        let (project, gate, token) = serve(&[flag, "3"]);
+        let (project, gate, token) = serve(&[flag, "6"]);
         let waiting = [501, 502, 503].map(|amount| {
             gate.connect("first").send("POST /v1/intents?wait=600", &token, &refund(amount))
         });
         gate.await_metric("pending_holds", 3);
-        assert_busy(&gate.ask("first", PROPOSE, &token, &refund(1)));
+        assert_busy(&gate.ask("first", PROPOSE, &token, &refund(1)), flag);
+        let other = gate.ask("first", PROPOSE, &project.token("other"), &refund(2));
+        assert_eq!(verdict(&other), "allow:policy");
         let refusals = format!(r#"load_refusals_total{{door="agent",limit="{limit}"}}"#);
         assert_eq!(gate.metric(&refusals), Some(1.0));
         assert!(project.list(&["log", "--where", "args.amount=1"]).is_empty());
@@ -59,8 +66,8 @@ fn large_unsigned_statements_are_bounded_and_keep_out_no_refusal() {
     let (large, part) = (64 << 20, " ".repeat(1 << 20));
     let stalled =
         gate.connect("first").head("POST /v1/acts", "", large).write(&vec![b' '; large - 1]);
-    gate.await_metric(&load("people", "body_bytes"), (64 << 20) - 1 - (16 << 10));
-    assert_busy(&gate.ask("first", "POST /v1/acts", "", &part));
+    gate.await_metric(&load("people", "body_bytes"), (64 << 20) - 1 - (32 << 10));
+    assert_busy(&gate.ask("first", "POST /v1/acts", "", &part), "--max-buffered-mib");
     refuse(&project, &gate);
     drop(stalled);
     gate.await_metric(&load("people", "body_bytes"), 0);
@@ -68,27 +75,33 @@ fn large_unsigned_statements_are_bounded_and_keep_out_no_refusal() {
 }
 
 #[test]
-fn a_query_whose_sender_has_left_counts_until_the_sequencer_has_been_through_it() {
-    let (project, gate, _) = serve(&["--max-requests", "3"]);
-    let locked = lock(&project);
-    for _ in 0..3 {
-        let asking = gate.connect("first").send("POST /v1/queries", "", "{}");
-        std::thread::sleep(std::time::Duration::from_millis(200));
-        drop(asking);
-    }
-    assert_busy(&gate.ask("first", "POST /v1/queries", "", "{}"));
+fn a_query_whose_sender_has_left_keeps_its_turn_until_the_sequencer_has_been_through_it() {
+    let (project, gate, _) = serve(&[]);
+    let (locked, queued) = (lock(&project), r#"queue_jobs{lane="first"}"#);
+    let ask = || gate.connect("first").send("POST /v1/queries", "", "{}");
+    let asking = Vec::from_iter((0..100).map(|_| ask()));
+    eventually(|| gate.metric(queued).filter(|jobs| *jobs >= 64.0));
+    drop(asking);
+    let mut last = ask();
+    // The monitor's own look is among them.
+    assert!(gate.metric(queued).unwrap() <= 66.0);
     drop(locked);
-    eventually(|| (gate.ask("first", "POST /v1/queries", "", "{}").status == 401).then_some(()));
+    assert_eq!(last.answer().status, 401);
 }
 
 #[test]
-fn a_slow_head_or_body_is_cut_off_but_a_long_wait_is_not() {
+fn a_slow_head_body_or_reader_is_cut_off_but_a_long_wait_or_a_tunnel_is_not() {
     let (project, gate, token) = serve(&["--read-timeout", "600ms"]);
     let mut waiting = gate.connect("first").send("POST /v1/intents?wait=4", &token, &refund(500));
     let slow_head = gate.connect("first").write(b"POST /v1/intents HTTP/1.1\r\n");
     let body = refund(1);
     let mut slow_body =
         gate.connect("first").head(PROPOSE, &token, body.len() + 1).write(body.as_bytes());
+    let _deaf =
+        gate.connect("first").write(&b"GET /v1/openapi.json HTTP/1.1\r\n\r\n".repeat(1_000));
+    let upgrade = "GET /v1/tunnel?to=mcp\nconnection: upgrade\nupgrade: lychgate/1";
+    let mut tunnel = gate.connect("first").send(upgrade, &token, "");
+    assert_eq!(tunnel.answer().status, 101);
     let mut idle = gate.connect("first").send("GET /v1/ledger", "", "");
     assert_eq!(idle.answer().status, 200);
 
@@ -98,6 +111,12 @@ fn a_slow_head_or_body_is_cut_off_but_a_long_wait_is_not() {
     assert_eq!(idle.answer().status, 200);
     assert_eq!(idle.rest(), "");
     assert_eq!(verdict(&waiting.answer()), "hold:needs_approval");
-    assert_eq!(gate.metric(r#"connections_dropped_total{cause="too_slow"}"#), Some(2.0));
+    gate.await_metric(r#"connections_dropped_total{cause="too_slow"}"#, 3);
+    drop(waiting);
+    gate.await_metric(&load("agent", "connections"), 1);
+    let mut tunnel = tunnel.write(b"{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"ping\"}\n");
+    assert!(tunnel.0.by_ref().lines().next().unwrap().unwrap().contains("result"));
+    drop(tunnel);
+    gate.await_metric(&load("agent", "connections"), 0);
     assert!(project.list(&["log", "--where", "args.amount=1"]).is_empty());
 }

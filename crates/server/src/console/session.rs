@@ -300,7 +300,11 @@ pub async fn sign_out(
 }
 
 pub async fn form<T: serde::de::DeserializeOwned>(body: Body) -> Result<T, Failure> {
-    serde_json::from_slice(&http::bytes(body, FORM_BYTES_MAX).await?).map_err(Failure::bad_request)
+    let bytes = http::bytes(body, FORM_BYTES_MAX).await?;
+    if bytes.len() > FORM_BYTES_MAX {
+        return Err(Failure::bad_request("a form may be at most 64 KiB"));
+    }
+    serde_json::from_slice(&bytes).map_err(Failure::bad_request)
 }
 
 fn invited(given: &Secret) -> Result<KeyFile, Failure> {

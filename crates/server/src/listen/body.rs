@@ -1,115 +1,82 @@
-//! Bodies that tell their connection how much they hold and when they end.
+//! Bodies, which count against their party's share for as long as the gate holds them.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use axum::body::{Body, Bytes, HttpBody};
+use axum::http::StatusCode;
 use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
 use lychgate_surfaces::metered::FREE_BYTES;
+use lychgate_surfaces::share::Held;
 
-use super::Seat;
-use crate::Door;
+use super::{Seat, Shares};
+use crate::http::Failure;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Unread {
-    /// The rest can still be read, to be dropped.
-    #[error("this door has too much to do; try again shortly")]
-    NoRoom,
-    #[error("the request's body did not arrive in time")]
-    Late,
-    #[error(transparent)]
-    Broken(hyper::Error),
-}
-
-/// A request's body.
-pub struct Received {
-    body: Incoming,
-    seat: Arc<Seat>,
-    /// `None` if it is being dropped as it comes.
-    kept_at: Option<Door>,
-    seen: usize,
-    is_awaited: bool,
-}
+/// How much of a body that is not kept is read all the same, so that its sender sees the reply.
+const DISCARD_BYTES_MAX: usize = 256 << 20;
 
 /// A response's body.
 pub struct Sent {
     body: Body,
+    shares: Option<Arc<Shares>>,
     _underway: Underway,
 }
 
 /// Lasts from a request's head to its response's end, in which time a connection is not idle.
 pub struct Underway(Arc<Seat>);
 
-impl Received {
-    pub fn new(body: Incoming, seat: Arc<Seat>, kept_at: Option<Door>) -> Self {
-        Self { body, seat, kept_at, seen: 0, is_awaited: false }
-    }
-
-    fn keep(&mut self, bytes: usize) -> Result<(), Unread> {
-        let Some(door) = self.kept_at else { return Ok(()) };
-        let counted = |seen: usize| seen.clamp(FREE_BYTES, door.body_bytes_max());
-        let before = counted(self.seen);
-        self.seen = self.seen.saturating_add(bytes);
-        let more = counted(self.seen) - before;
-        if more > 0 && !self.seat.hold_bytes(door, more) {
-            self.kept_at = None;
-            self.seat.release_bytes(door);
-            return Err(Unread::NoRoom);
-        }
-        Ok(())
-    }
-
-    fn set_awaited(&mut self, is_awaited: bool) {
-        if std::mem::replace(&mut self.is_awaited, is_awaited) != is_awaited {
-            self.seat.progress.awaits_body.store(is_awaited, Relaxed);
-        }
-    }
+/// Part of a response, until the last of it has been written.
+struct Unsent {
+    bytes: Bytes,
+    _held: Held,
 }
 
-impl HttpBody for Received {
-    type Data = Bytes;
-    type Error = Unread;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Unread>>> {
-        if self.seat.progress.is_late.load(Relaxed) {
-            return Poll::Ready(Some(Err(Unread::Late)));
-        }
-        self.set_awaited(true);
-        let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(context)) else {
-            self.set_awaited(false);
-            return Poll::Ready(None);
+/// A request's body, cut to one byte over `limit` if it is longer. `has_room` is asked as it grows.
+pub async fn read(
+    seat: &Seat,
+    body: &mut Incoming,
+    limit: usize,
+    mut has_room: impl FnMut(usize) -> bool,
+) -> Result<Vec<u8>, Failure> {
+    let (mut kept, mut seen) = (Some(Vec::new()), 0);
+    seat.progress.awaits_body.store(true, Relaxed);
+    let ended = loop {
+        let data = match poll_fn(|context| poll_data(seat, body, context)).await {
+            Some(Ok(data)) if seen <= limit + DISCARD_BYTES_MAX => data,
+            Some(Ok(_)) | None => break kept.ok_or_else(|| Failure::busy("--max-buffered-mib")),
+            Some(Err(failure)) => break Err(failure),
         };
-        Poll::Ready(Some(
-            frame.map_err(Unread::Broken).and_then(|frame| {
-                self.keep(frame.data_ref().map_or(0, Bytes::len)).map(|()| frame)
-            }),
-        ))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
+        seen += data.len();
+        kept = kept.filter(|_| has_room(seen.min(limit)));
+        if let Some(kept) = &mut kept {
+            kept.extend_from_slice(data.get(..limit + 1 - kept.len()).unwrap_or(&data));
+        }
+    };
+    seat.progress.awaits_body.store(false, Relaxed);
+    ended
 }
 
-impl Drop for Received {
-    fn drop(&mut self) {
-        self.set_awaited(false);
+fn poll_data(
+    seat: &Seat,
+    body: &mut Incoming,
+    context: &mut Context<'_>,
+) -> Poll<Option<Result<Bytes, Failure>>> {
+    if seat.progress.is_late.load(Relaxed) {
+        let error = "the request's body did not arrive within --read-timeout";
+        let late = Failure::new(StatusCode::REQUEST_TIMEOUT, "too-slow", error);
+        return Poll::Ready(Some(Err(late)));
     }
+    let frame = Pin::new(body).poll_frame(context).map_err(Failure::bad_request);
+    frame.map_ok(|frame| frame.into_data().unwrap_or_default())
 }
 
 impl Sent {
-    pub fn new(body: Body, underway: Underway) -> Self {
-        Self { body, _underway: underway }
+    pub fn new(body: Body, shares: Option<Arc<Shares>>, underway: Underway) -> Self {
+        Self { body, shares, _underway: underway }
     }
 }
 
@@ -121,7 +88,14 @@ impl HttpBody for Sent {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        Pin::new(&mut self.body).poll_frame(context)
+        let frame = Pin::new(&mut self.body).poll_frame(context);
+        let counted = |bytes: Bytes| match &self.shares {
+            Some(shares) if bytes.len() > FREE_BYTES => {
+                Bytes::from_owner(Unsent { _held: shares.reply_bytes.force(bytes.len()), bytes })
+            }
+            _ => bytes,
+        };
+        frame.map_ok(|frame| frame.map_data(counted))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -130,6 +104,12 @@ impl HttpBody for Sent {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
+    }
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }
 

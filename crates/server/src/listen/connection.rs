@@ -13,7 +13,6 @@ use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
-use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
 use super::{Hall, Seat, exchange};
@@ -26,9 +25,9 @@ const LOOKS: u32 = 4;
 const IDLE_LOOKS: u32 = 4 * LOOKS;
 
 /// It keeps its seat, so that a connection still counts once it has been upgraded.
-struct Socket {
-    stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
-    _seat: Arc<Seat>,
+struct Socket<S> {
+    stream: S,
+    seat: Arc<Seat>,
 }
 
 pub async fn serve(stream: TcpStream, seat: Arc<Seat>, mut dismissed: oneshot::Receiver<()>) {
@@ -44,22 +43,27 @@ pub async fn serve(stream: TcpStream, seat: Arc<Seat>, mut dismissed: oneshot::R
             () = &mut stalled => return,
         },
     };
-    converse(Socket { stream, _seat: seat.clone() }, &seat, stalled, dismissed).await;
+    converse(stream, &seat, stalled, pin!(async { dismissed.await.is_ok() })).await;
 }
 
 /// Serves the requests inside a tunnel, under the same limits as any others.
 pub async fn serve_tunnel(stream: DuplexStream, hall: Arc<Hall>, dismissed: impl Future) {
     let seat = Seat::in_tunnel(hall);
-    converse(stream, &seat, pin!(stalled(&seat)), pin!(dismissed)).await;
+    let closing = async {
+        dismissed.await;
+        false
+    };
+    converse(stream, &seat, pin!(stalled(&seat)), pin!(closing)).await;
 }
 
+/// `dismissed` says whether it has to give way at once, or the door is closing.
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     seat: &Arc<Seat>,
     mut stalled: impl Future<Output = ()> + Unpin,
-    mut dismissed: impl Future + Unpin,
+    mut dismissed: impl Future<Output = bool> + Unpin,
 ) {
-    let socket = TokioIo::new(stream);
+    let socket = TokioIo::new(Socket { stream, seat: seat.clone() });
     let service = service_fn(|request| exchange::answer(seat.clone(), request));
     let connection =
         http1::Builder::new().max_buf_size(BUFFER_BYTES_MAX).serve_connection(socket, service);
@@ -70,8 +74,9 @@ async fn converse(
             // First, so that a body which it finds late is told so in the same turn.
             () = &mut stalled => return,
             _ = &mut connection => return,
-            _ = &mut dismissed, if !is_last => {
-                if !seat.is_seated() {
+            gives_way = &mut dismissed, if !is_last => {
+                let is_owed_nothing = !seat.is_seated() || seat.progress.is_idle();
+                if seat.progress.begun.load(Relaxed) == 0 || (gives_way && is_owed_nothing) {
                     return;
                 }
                 connection.as_mut().graceful_shutdown();
@@ -84,17 +89,21 @@ async fn converse(
 /// Completes when the client has kept the gate waiting for too long.
 async fn stalled(seat: &Seat) {
     let (progress, load) = (&seat.progress, &seat.hall.load);
-    let (mut before, mut looks) = ((0, 0, false), 0);
+    let (mut before, mut looks) = ((0, 0, 0, false), 0);
     loop {
         sleep(load.limits.read_timeout / LOOKS).await;
-        let now @ (begun, ended, awaits_body) = (
+        let now @ (begun, ended, _, awaits_body) = (
             progress.begun.load(Relaxed),
             progress.ended.load(Relaxed),
+            progress.writes.load(Relaxed),
             progress.awaits_body.load(Relaxed),
         );
         looks = if now == before { u32::saturating_add(looks, 1) } else { 0 };
         before = now;
-        if looks >= LOOKS && (begun == 0 || awaits_body) {
+        if looks >= LOOKS && progress.awaits_reader.load(Relaxed) {
+            load.too_slow.fetch_add(1, Relaxed);
+            return;
+        } else if looks >= LOOKS && (begun == 0 || awaits_body) {
             if progress.is_late.swap(true, Relaxed) {
                 return;
             }
@@ -109,7 +118,19 @@ async fn stalled(seat: &Seat) {
     }
 }
 
-impl AsyncRead for Socket {
+impl<S> Socket<S> {
+    fn flushed<T>(&self, result: Poll<T>) -> Poll<T> {
+        self.seat.progress.awaits_reader.store(result.is_pending(), Relaxed);
+        result
+    }
+
+    fn wrote<T>(&self, result: Poll<T>) -> Poll<T> {
+        self.seat.progress.writes.fetch_add(result.is_ready().into(), Relaxed);
+        self.flushed(result)
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Socket<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -119,13 +140,14 @@ impl AsyncRead for Socket {
     }
 }
 
-impl AsyncWrite for Socket {
+impl<S: AsyncWrite + Unpin> AsyncWrite for Socket<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
+        let result = Pin::new(&mut self.stream).poll_write(context, bytes);
+        self.wrote(result)
     }
 
     fn poll_write_vectored(
@@ -133,7 +155,8 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+        let result = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        self.wrote(result)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -141,7 +164,8 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
+        let result = Pin::new(&mut self.stream).poll_flush(context);
+        self.flushed(result)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

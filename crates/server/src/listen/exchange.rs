@@ -1,27 +1,36 @@
-//! One request: it is let in or answered 429, and then counted.
+//! One request: it is let in on its token's share, taken as a stranger's, or answered 429.
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use axum::body::Body;
+use axum::http::request::Parts;
 use axum::http::{HeaderValue, Request, Response, header};
 use axum::response::IntoResponse;
 use hyper::body::Incoming;
+use lychgate_core::airlock::PROPOSAL_BYTES_MAX;
+use lychgate_gate::{GateError, Pass};
+use lychgate_surfaces::metered::{FREE_BYTES, weight};
+use lychgate_surfaces::share::Held;
 use tokio::runtime::Handle;
 use tower_service::Service;
 
-use super::Seat;
-use super::body::{Received, Sent, Underway};
+use super::body::{self, Sent, Underway};
+use super::{Seat, Shares, stranger};
 use crate::Door;
-use crate::http::{self, Failure};
+use crate::http::{self, Failure, Shown};
 use crate::trace::Span;
 
-/// One of a door's requests in flight, with the bytes of its body.
-struct Turn<'a> {
-    seat: &'a Arc<Seat>,
-    door: Door,
-    is_answered: bool,
+/// One of a party's requests in flight, with the bytes of its body. Work that outlasts the request
+/// keeps it.
+pub struct Turn {
+    seat: Arc<Seat>,
+    shares: Arc<Shares>,
+    body: Option<Held>,
+    is_answered: AtomicBool,
 }
 
 pub async fn answer(
@@ -32,54 +41,101 @@ pub async fn answer(
     let (door, route) = Door::of(request.uri().path(), &hall.doors);
     let tracer = hall.tracer.as_ref().filter(|_| door != Door::Monitor);
     let span = tracer.map(|tracer| Span::start(tracer, &mut request, door, route));
-    let response = if let Some(mut turn) = Turn::take(&seat, door) {
-        let request = request.map(|body| Received::new(body, seat.clone(), Some(door)));
-        let response = hall.router.clone().call(request).await?;
-        turn.is_answered = true;
-        response
-    } else {
-        Box::pin(turn_away(&seat, request.into_body())).await
+    let (parts, body) = request.into_parts();
+    let pass = match http::token(&parts).filter(|_| door.takes_tokens()) {
+        Some(token) => match hall.gate.recognise(token) {
+            Some(pass) => Ok(pass),
+            None => Box::pin(stranger::identify(&seat, door, token.into())).await,
+        },
+        None => Err(GateError::BadToken),
     };
+    let (shares, response) = match pass {
+        Ok(pass) => {
+            let shares = seat.shares(door, pass.party());
+            (Some(shares.clone()), serve(&seat, pass, shares, parts, body).await)
+        }
+        Err(error) => (None, Box::pin(stranger::serve(&seat, door, error, parts, body)).await),
+    };
+    let response = response.unwrap_or_else(|failure| {
+        let mut response = failure.into_response();
+        if door.takes_tokens() && !seat.is_seated() {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    });
     seat.load(door).answered(response.status(), began.elapsed());
     if let Some(mut span) = span {
         span.answered(response.status());
     }
-    Ok(response.map(|body| Sent::new(body, underway)))
+    Ok(response.map(|body| Sent::new(body, shares, underway)))
 }
 
-async fn turn_away(seat: &Arc<Seat>, body: Incoming) -> Response<Body> {
-    http::discard(Body::new(Received::new(body, seat.clone(), None))).await;
-    let mut response = Failure::busy().into_response();
-    if !seat.is_seated() {
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+async fn serve(
+    seat: &Arc<Seat>,
+    pass: Pass,
+    shares: Arc<Shares>,
+    mut parts: Parts,
+    mut body: Incoming,
+) -> Result<Response<Body>, Failure> {
+    let mut turn = match Turn::take(seat, shares) {
+        Ok(turn) => turn,
+        Err(failure) => {
+            // A sender that is cut off may never see the reply.
+            let _ = Box::pin(body::read(seat, &mut body, 0, |_| true)).await;
+            return Err(failure);
+        }
+    };
+    let has_room = |seen: usize| turn.hold(seen.saturating_sub(FREE_BYTES));
+    let bytes = body::read(seat, &mut body, PROPOSAL_BYTES_MAX, has_room).await?;
+    if !turn.hold(weight(&bytes)) {
+        return Err(Failure::busy("--max-buffered-mib"));
     }
-    response
+    *turn.is_answered.get_mut() = false;
+    let turn = Arc::new(turn);
+    parts.extensions.insert(Shown(Ok((pass, turn.clone()))));
+    let Ok(response) =
+        seat.hall.router.clone().call(Request::from_parts(parts, Body::from(bytes))).await;
+    turn.is_answered.store(true, Relaxed);
+    Ok(response)
 }
 
-impl<'a> Turn<'a> {
-    fn take(seat: &'a Arc<Seat>, door: Door) -> Option<Self> {
-        let has_room = seat.sit(door) && seat.load(door).requests.take(1);
-        has_room.then(|| Self { seat, door, is_answered: false })
+impl Turn {
+    fn take(seat: &Arc<Seat>, shares: Arc<Shares>) -> Result<Self, Failure> {
+        let unread = &shares.reply_bytes;
+        if !seat.sit(&shares) {
+            Err(Failure::busy("--max-connections"))
+        } else if unread.held() > unread.most() {
+            unread.count_refusal();
+            Err(Failure::busy("--max-buffered-mib, in replies that it has yet to read"))
+        } else if !shares.requests.take(1) {
+            Err(Failure::busy("--max-requests"))
+        } else {
+            Ok(Self { seat: seat.clone(), shares, body: None, is_answered: true.into() })
+        }
     }
 
-    fn give_back(seat: &Seat, door: Door) {
-        seat.release_bytes(door);
-        seat.load(door).requests.give_back(1);
+    fn hold(&mut self, bytes: usize) -> bool {
+        let share = &self.shares.body_bytes;
+        let fits = bytes == 0 || self.body.get_or_insert_with(|| share.nothing()).grow_to(bytes);
+        if !fits {
+            self.body = None;
+        }
+        fits
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Turn {
     fn drop(&mut self) {
-        if self.is_answered {
-            return Self::give_back(self.seat, self.door);
+        if *self.is_answered.get_mut() {
+            return self.shares.requests.give_back(1);
         }
         // Its client has left, but its job may still be in the sequencer's first lane, which has
         // no bound but this one.
-        let (seat, door) = (self.seat.clone(), self.door);
-        if let Ok(runtime) = Handle::try_current() {
+        let (gate, shares) = (self.seat.hall.gate.clone(), self.shares.clone());
+        if let (Ok(runtime), body) = (Handle::try_current(), self.body.take()) {
             runtime.spawn(async move {
-                (seat.hall.settle)().await;
-                Turn::give_back(&seat, door);
+                drop((gate.read(|_, _| ()).await, body));
+                shares.requests.give_back(1);
             });
         }
     }

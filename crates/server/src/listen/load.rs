@@ -1,18 +1,22 @@
 //! Each door's limits, how much of them is in use, and what it has answered.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use lychgate_core::Id;
 use lychgate_surfaces::metered::Room;
+use lychgate_surfaces::share::{Pool, Share};
+use tokio::sync::Semaphore;
 
 use crate::Door;
 use crate::door::ByDoor;
 
-/// Probes and scrapers need few.
-const MONITOR_CONNECTIONS_MAX: usize = 64;
+/// Also all that the monitor has at an address of its own, since probes and scrapers need few.
 const LOBBY_CONNECTIONS_MIN: usize = 64;
+const STRANGERS_AT_ONCE_MAX: usize = 64;
 /// The upper ends of the buckets of a request's duration. One more takes the rest.
 const DURATION_MICROS: [u64; 14] = [
     500,
@@ -37,33 +41,40 @@ pub struct Limits {
     pub connections: usize,
     pub requests: usize,
     pub body_bytes: usize,
-    /// For a handshake with the first request's head, and for each body.
+    /// For a handshake with the first request's head, for each body, and for a reply to be read on.
     pub read_timeout: Duration,
 }
 
 pub struct Load {
     pub limits: Limits,
     pub doors: ByDoor<DoorLoad>,
-    /// Connections that lost their place in a full lobby.
+    /// Connections that gave way, in a full lobby or at a full door.
     pub crowded_out: AtomicU64,
-    /// Connections that did not send a request, or its body, in time.
-    pub too_slow: AtomicU64,
+    /// Connections that did not send a request or its body, or read a reply, in time.
+    pub too_slow: Arc<AtomicU64>,
 }
 
 pub struct DoorLoad {
-    pub connections: Allowance,
-    pub requests: Allowance,
-    pub body_bytes: Allowance,
+    pub connections: Arc<Pool>,
+    pub requests: Arc<Pool>,
+    pub body_bytes: Arc<Pool>,
+    pub reply_bytes: Arc<Pool>,
+    pub(super) strangers: Arc<Semaphore>,
+    /// One at a time, since a large statement takes much memory to parse.
+    pub(super) large_strangers: Arc<Semaphore>,
     statuses: [AtomicU64; 600],
     durations: [AtomicU64; DURATION_MICROS.len() + 1],
     micros: AtomicU64,
 }
 
-#[derive(Default)]
-pub struct Allowance {
-    pub max: usize,
-    pub used: AtomicUsize,
-    pub refused: AtomicU64,
+/// One party's part of one door.
+pub struct Shares {
+    pub door: Door,
+    pub party: Id,
+    pub connections: Arc<Share>,
+    pub requests: Arc<Share>,
+    pub body_bytes: Arc<Share>,
+    pub reply_bytes: Arc<Share>,
 }
 
 impl Default for Limits {
@@ -79,47 +90,43 @@ impl Default for Limits {
 
 impl Load {
     pub fn new(limits: Limits) -> Self {
-        let up_to = |max| Allowance { max, ..Allowance::default() };
-        let doors = ByDoor::new(|door| DoorLoad {
-            connections: up_to(limits.connections_at(door)),
-            requests: up_to(limits.requests),
-            body_bytes: up_to(limits.body_bytes),
+        let doors = ByDoor::new(|_| DoorLoad {
+            connections: Pool::new(limits.connections),
+            requests: Pool::new(limits.requests),
+            body_bytes: Pool::new(limits.body_bytes),
+            reply_bytes: Pool::new(limits.body_bytes),
+            strangers: Semaphore::new(STRANGERS_AT_ONCE_MAX).into(),
+            large_strangers: Semaphore::new(1).into(),
             statuses: [const { AtomicU64::new(0) }; _],
             durations: Default::default(),
             micros: AtomicU64::new(0),
         });
-        Self { limits, doors, crowded_out: AtomicU64::new(0), too_slow: AtomicU64::new(0) }
-    }
-}
-
-/// Tunnels are the agent door's.
-impl Room for Load {
-    fn take(&self, bytes: usize) -> bool {
-        self.doors.at(Door::Agent).body_bytes.take(bytes)
+        Self { limits, doors, crowded_out: AtomicU64::new(0), too_slow: Arc::default() }
     }
 
-    fn give_back(&self, bytes: usize) {
-        self.doors.at(Door::Agent).body_bytes.give_back(bytes);
+    pub(super) fn shares(&self, door: Door, party: Id) -> Shares {
+        let load = self.doors.at(door);
+        let [connections, requests, body_bytes, reply_bytes] =
+            [&load.connections, &load.requests, &load.body_bytes, &load.reply_bytes]
+                .map(|pool| pool.share(party));
+        Shares { door, party, connections, requests, body_bytes, reply_bytes }
     }
 
-    fn read_timeout(&self) -> Duration {
-        self.limits.read_timeout
-    }
-
-    fn count_too_slow(&self) {
-        self.too_slow.fetch_add(1, Relaxed);
+    /// For the messages in a party's tunnels, which are the agent door's.
+    pub fn room(&self, party: Id) -> Room {
+        Room {
+            bytes: self.doors.at(Door::Agent).body_bytes.share(party),
+            read_timeout: self.limits.read_timeout,
+            too_slow: self.too_slow.clone(),
+        }
     }
 }
 
 impl Limits {
-    /// How many connections may be yet to name their door, where these doors are.
+    /// How many connections may be strangers, where these doors are.
     pub(super) fn lobby(&self, doors: &[Door]) -> usize {
-        let widest = doors.iter().map(|door| self.connections_at(*door)).max();
-        widest.unwrap_or_default().max(LOBBY_CONNECTIONS_MIN)
-    }
-
-    fn connections_at(&self, door: Door) -> usize {
-        if door == Door::Monitor { MONITOR_CONNECTIONS_MAX } else { self.connections }
+        let wanted = if doors == [Door::Monitor] { 0 } else { self.connections };
+        wanted.max(LOBBY_CONNECTIONS_MIN)
     }
 }
 
@@ -146,21 +153,5 @@ impl DoorLoad {
         let ends = DURATION_MICROS.into_iter().map(seconds).chain([f64::INFINITY]);
         let counts = self.durations.iter().map(|count| count.load(Relaxed));
         (seconds(self.micros.load(Relaxed)), ends.zip(counts).collect())
-    }
-}
-
-impl Allowance {
-    #[must_use]
-    pub fn take(&self, amount: usize) -> bool {
-        let fits = self.used.fetch_add(amount, Relaxed) + amount <= self.max;
-        if !fits {
-            self.give_back(amount);
-            self.refused.fetch_add(1, Relaxed);
-        }
-        fits
-    }
-
-    pub fn give_back(&self, amount: usize) {
-        self.used.fetch_sub(amount, Relaxed);
     }
 }

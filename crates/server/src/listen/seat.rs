@@ -1,31 +1,36 @@
-//! One connection's place, and what it holds of its doors' allowances.
+//! One connection's place: in the lobby while it is a stranger, and then on its token's share.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use lychgate_core::Id;
+use lychgate_surfaces::share::Held;
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::{DoorLoad, Hall};
+use super::{DoorLoad, Hall, Shares};
 use crate::Door;
-use crate::door::ByDoor;
 
-/// The open connections, oldest first. Dropping one's sender tells it to go.
+/// The open connections, oldest first. Sending tells one to give way, and dropping its sender that
+/// the door is closing.
 #[derive(Default)]
 pub struct Roster {
     next: u64,
     lobby: BTreeMap<u64, oneshot::Sender<()>>,
-    seated: BTreeMap<u64, oneshot::Sender<()>>,
+    seated: BTreeMap<u64, Seated>,
 }
 
 pub struct Seat {
     pub hall: Arc<Hall>,
-    pub progress: Progress,
+    pub progress: Arc<Progress>,
     /// Its number in the roster. A tunnel has none, since the connection around it is counted.
     id: Option<u64>,
-    door: OnceLock<Door>,
-    body_bytes: ByDoor<AtomicUsize>,
+    is_seated: AtomicBool,
+    /// Those of its latest request, which are nearly always those of its next.
+    shares: Mutex<Option<Arc<Shares>>>,
 }
 
 /// How far a connection has come, for the one timer that watches it.
@@ -33,8 +38,18 @@ pub struct Seat {
 pub struct Progress {
     pub begun: AtomicU64,
     pub ended: AtomicU64,
+    pub writes: AtomicU64,
     pub awaits_body: AtomicBool,
+    /// The gate has more to write than the client has read.
+    pub awaits_reader: AtomicBool,
     pub is_late: AtomicBool,
+}
+
+struct Seated {
+    dismiss: oneshot::Sender<()>,
+    progress: Arc<Progress>,
+    door: Door,
+    place: Held,
 }
 
 impl Roster {
@@ -42,70 +57,86 @@ impl Roster {
         self.lobby.clear();
         self.seated.clear();
     }
+
+    /// Closes the oldest idle connection of whoever has the most, if that is more than `own`.
+    fn make_room(&mut self, door: Door, own: usize) -> Option<()> {
+        // A connection that has become a tunnel no longer listens.
+        let idle = self.seated.iter().filter(|(_, seated)| {
+            seated.door == door && seated.progress.is_idle() && !seated.dismiss.is_closed()
+        });
+        let most = idle.map(|(id, seated)| (seated.place.share().held(), Reverse(*id))).max();
+        let (_, Reverse(id)) = most.filter(|(held, _)| *held > own)?;
+        let _ = self.seated.remove(&id)?.dismiss.send(());
+        Some(())
+    }
 }
 
 impl Seat {
-    /// In a full lobby the oldest gives way, so that silent connections keep no one out.
+    /// In a full lobby the oldest gives way, so that strangers keep no one out.
     pub fn in_lobby(hall: Arc<Hall>) -> (Arc<Self>, oneshot::Receiver<()>) {
         let ((dismiss, dismissed), mut roster) = (oneshot::channel(), hall.roster.lock());
         if roster.lobby.len() >= hall.load.limits.lobby(&hall.doors) {
-            roster.lobby.pop_first();
+            roster.lobby.pop_first().map(|(_, oldest)| oldest.send(()));
             hall.load.crowded_out.fetch_add(1, Relaxed);
         }
         let id = roster.next;
         roster.next += 1;
         roster.lobby.insert(id, dismiss);
         drop(roster);
-        let (progress, door, body_bytes) = Default::default();
-        (Arc::new(Self { hall, progress, id: Some(id), door, body_bytes }), dismissed)
+        let (progress, is_seated, shares) = Default::default();
+        (Arc::new(Self { hall, progress, id: Some(id), is_seated, shares }), dismissed)
     }
 
     pub fn in_tunnel(hall: Arc<Hall>) -> Arc<Self> {
-        let (progress, body_bytes) = Default::default();
-        Arc::new(Self { hall, progress, id: None, door: Door::Agent.into(), body_bytes })
+        let (progress, shares) = Default::default();
+        Arc::new(Self { hall, progress, id: None, is_seated: true.into(), shares })
     }
 
     pub fn is_seated(&self) -> bool {
-        self.door.get().is_some()
+        self.is_seated.load(Relaxed)
     }
 
-    /// Leaves the lobby for `door` if it has room. A connection keeps its first door.
-    pub fn sit(&self, door: Door) -> bool {
-        if !self.is_seated() && self.load(door).connections.take(1) {
-            self.door.get_or_init(|| door);
-            let roster = &mut *self.hall.roster.lock();
-            roster.seated.extend(self.id.and_then(|id| roster.lobby.remove_entry(&id)));
+    /// Leaves the lobby if there is room, or room can be made. It keeps its first door and party.
+    pub fn sit(&self, shares: &Shares) -> bool {
+        if let Some(id) = self.id.filter(|_| !self.is_seated()) {
+            let (share, roster) = (&shares.connections, &mut *self.hall.roster.lock());
+            let place =
+                if share.has_room(1) || roster.make_room(shares.door, share.held()).is_none() {
+                    share.hold(1)
+                } else {
+                    self.hall.load.crowded_out.fetch_add(1, Relaxed);
+                    Some(share.force(1))
+                };
+            let Some(place) = place else { return false };
+            // One that is no longer in the lobby has been told to go, and may finish its request.
+            let progress = self.progress.clone();
+            let seated = |dismiss| (id, Seated { dismiss, progress, door: shares.door, place });
+            roster.seated.extend(roster.lobby.remove(&id).map(seated));
+            self.is_seated.store(true, Relaxed);
         }
-        self.is_seated()
+        true
+    }
+
+    pub fn shares(&self, door: Door, party: Id) -> Arc<Shares> {
+        let mut latest = self.shares.lock();
+        latest.take_if(|shares| (shares.door, shares.party) != (door, party));
+        latest.get_or_insert_with(|| self.hall.load.shares(door, party).into()).clone()
     }
 
     pub fn load(&self, door: Door) -> &DoorLoad {
         self.hall.load.doors.at(door)
     }
+}
 
-    pub fn hold_bytes(&self, door: Door, bytes: usize) -> bool {
-        let fits = self.load(door).body_bytes.take(bytes);
-        if fits {
-            self.body_bytes.at(door).fetch_add(bytes, Relaxed);
-        }
-        fits
-    }
-
-    pub fn release_bytes(&self, door: Door) {
-        let held = self.body_bytes.at(door).swap(0, Relaxed);
-        if held > 0 {
-            self.load(door).body_bytes.give_back(held);
-        }
+impl Progress {
+    pub fn is_idle(&self) -> bool {
+        self.begun.load(Relaxed) == self.ended.load(Relaxed) && !self.awaits_reader.load(Relaxed)
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        Door::ALL.into_iter().for_each(|door| self.release_bytes(door));
         let Some(id) = self.id else { return };
-        if let Some(door) = self.door.get() {
-            self.load(*door).connections.give_back(1);
-        }
         let mut roster = self.hall.roster.lock();
         roster.lobby.remove(&id);
         roster.seated.remove(&id);

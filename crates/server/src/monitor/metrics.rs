@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use lychgate_core::{Governance, Millis, Reason, StasisCause, Verdict};
 use lychgate_gate::Gate;
+use lychgate_surfaces::share::Pool;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{
     DescriptorEncoder, EncodeLabelSet, MetricEncoder, NoLabelSet, text,
@@ -14,7 +15,7 @@ use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
 use crate::Door;
-use crate::listen::{Allowance, DoorLoad, Load};
+use crate::listen::{DoorLoad, Load};
 
 pub struct Metrics {
     pub gate: Gate,
@@ -106,23 +107,36 @@ impl Metrics {
     }
 
     fn of_limits(&self, page: &mut Page) -> fmt::Result {
-        let each = |read: fn(&Allowance) -> f64| {
-            self.doors().flat_map(move |(door, load)| {
-                let DoorLoad { connections, requests, body_bytes, .. } = load;
-                [("connections", connections), ("requests", requests), ("body_bytes", body_bytes)]
-                    .map(|(limit, allowance)| ([("door", door), ("limit", limit)], read(allowance)))
+        let each = |read: fn(&Pool) -> f64| {
+            Door::ALL.into_iter().flat_map(move |door| {
+                let load = self.load.doors.at(door);
+                let limits = [
+                    ("connections", &load.connections, door.takes_tokens()),
+                    ("requests", &load.requests, door.takes_tokens()),
+                    ("body_bytes", &load.body_bytes, door != Door::Monitor),
+                    ("reply_bytes", &load.reply_bytes, door.takes_tokens()),
+                ];
+                let limits = limits.into_iter().filter(|(.., applies)| *applies);
+                limits.map(move |(limit, pool, _)| {
+                    ([("door", door.word()), ("limit", limit)], read(pool))
+                })
             })
         };
         let (used, refused) = (
-            each(|allowance| allowance.used.load(Relaxed) as f64),
-            each(|allowance| allowance.refused.load(Relaxed) as f64),
+            each(|pool| pool.used.load(Relaxed) as f64),
+            each(|pool| pool.refused.load(Relaxed) as f64),
         );
         page.many(Gauge, "load", "How much of each limit is in use.", used)?;
-        page.many(Gauge, "load_max", "The limits.", each(|allowance| allowance.max as f64))?;
+        page.many(Gauge, "load_max", "The limits.", each(|pool| pool.max as f64))?;
         page.many(Counter, "load_refusals", "Requests that a limit turned away.", refused)?;
-        let dropped = [("crowded_out", &self.load.crowded_out), ("too_slow", &self.load.too_slow)]
+        let dropped = [("crowded_out", &self.load.crowded_out), ("too_slow", &*self.load.too_slow)]
             .map(|(cause, count)| ([("cause", cause)], count.load(Relaxed) as f64));
-        page.many(Counter, "connections_dropped", "Connections that sent too little.", dropped)
+        page.many(
+            Counter,
+            "connections_dropped",
+            "Connections that were slow or gave way.",
+            dropped,
+        )
     }
 
     fn doors(&self) -> impl Iterator<Item = (&'static str, &DoorLoad)> {

@@ -8,16 +8,18 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use hyper::body::Bytes;
+use lychgate_core::Id;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
-use tokio::sync::Semaphore;
+use tokio::sync::Notify;
 use tokio::sync::mpsc::Sender;
 
 use super::Fault;
 use super::reach::settings_in;
 use super::wire::CHUNK_BYTES;
+use crate::share::Pool;
 
 /// The file in a scratch repository where git logs what it said to a remote.
 pub const TRACE: &str = "packets";
@@ -55,7 +57,8 @@ pub struct Mirrors {
     pub(super) folder: PathBuf,
     /// Values that `init` kept out of the config, such as the login in a remote's URL.
     pub(crate) variables: BTreeMap<String, String>,
-    pub(super) seats: Semaphore,
+    seats: std::sync::Arc<Pool>,
+    freed: Notify,
 }
 
 #[derive(Clone)]
@@ -74,7 +77,22 @@ pub struct Ran {
 
 impl Mirrors {
     pub fn new(folder: PathBuf, variables: BTreeMap<String, String>) -> Self {
-        Self { folder, variables, seats: Semaphore::new(SESSIONS_MAX) }
+        Self { folder, variables, seats: Pool::new(SESSIONS_MAX), freed: Notify::new() }
+    }
+
+    /// Runs `session` once its run has a seat.
+    pub(super) async fn seated<T>(&self, run: Id, session: impl Future<Output = T>) -> T {
+        let seat = loop {
+            let freed = self.freed.notified();
+            match self.seats.share(run).hold(1) {
+                Some(seat) => break seat,
+                None => freed.await,
+            }
+        };
+        let served = session.await;
+        drop(seat);
+        self.freed.notify_waiters();
+        served
     }
 }
 

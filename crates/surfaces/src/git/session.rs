@@ -23,6 +23,7 @@ use super::{
     Address, FETCH, Fault, GATE_HOST, RECEIVE_PACK, REGISTER, UPLOAD_PACK, receive, upload,
 };
 use crate::http::{Proxy, Route, locate, parse_site};
+use crate::share::Held;
 
 /// What one connection was last shown. Over HTTP, one conversation takes several requests.
 #[derive(Clone, Default)]
@@ -90,6 +91,7 @@ impl Errand {
         kept: Kept,
         headers: HeaderMap,
         body: Incoming,
+        request: Held,
     ) -> Response<Chunks> {
         let ((output, chunks), broken) = (Chunks::new(), Arc::new(Notify::new()));
         let kind = if self.part == Part::Opening { "advertisement" } else { "result" };
@@ -100,12 +102,16 @@ impl Errand {
         tokio::spawn(pump(body, writer, broken.clone()));
         let session = Session { proxy, errand: self, headers, output, caller, kept, broken };
         tokio::spawn(async move {
-            let _seat = session.proxy.mirrors.seats.acquire().await;
-            let served = if session.errand.service == UPLOAD_PACK {
-                upload::serve(&session, input).await
-            } else {
-                receive::serve(&session, input).await
+            let _request = request;
+            let serving = async {
+                if session.errand.service == UPLOAD_PACK {
+                    upload::serve(&session, input).await
+                } else {
+                    receive::serve(&session, input).await
+                }
             };
+            let served =
+                session.proxy.mirrors.seated(session.caller.root(), Box::pin(serving)).await;
             if let Err(Fault(why)) = served {
                 session.send(line(format!("ERR Lychgate: {}", session.printable(&why)))).await;
             }

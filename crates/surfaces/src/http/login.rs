@@ -46,7 +46,13 @@ impl Proxy {
         stream: &mut (impl AsyncRead + Unpin),
         head: &mut Vec<u8>,
     ) -> Result<(Guest, Vec<u8>), Refusal> {
-        let unreadable = || (StatusCode::BAD_REQUEST, "that is not an HTTP/1.1 request".into());
+        let unreadable = || {
+            (
+                StatusCode::BAD_REQUEST,
+                "that is not an HTTP/1.1 request with a head of 64 KiB and 100 headers at most"
+                    .into(),
+            )
+        };
         let unknown = || (StatusCode::PROXY_AUTHENTICATION_REQUIRED, NO_TOKEN.into());
         let password = loop {
             head.reserve(1 << 10);

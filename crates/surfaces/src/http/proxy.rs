@@ -32,8 +32,12 @@ use super::login::{CHALLENGE, NO_TOKEN};
 use super::relay::{Relayed, drop_hop_headers, join, scrub_headers};
 use super::scrub::Scrubber;
 use crate::git::{Chunks, Errand, Kept, Mirrors};
+use crate::metered::{FREE_BYTES, weight};
+use crate::share::{Held, Pool};
 
 const CONNECTIONS_MAX: usize = 1_024;
+/// With those whose clients have left, which go on to their outcomes.
+const REQUESTS_MAX: usize = 4_096;
 /// Of all request bodies being judged at once.
 const BUFFERED_BYTES_MAX: usize = 512 << 20;
 const TLS_HANDSHAKE: u8 = 0x16;
@@ -47,7 +51,8 @@ pub struct Proxy {
     pub(crate) doors: Doors,
     lines: RwLock<Option<Arc<Lines>>>,
     connections: Arc<Semaphore>,
-    buffers: Arc<Semaphore>,
+    requests: Arc<Pool>,
+    buffers: Arc<Pool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,8 +86,6 @@ impl Proxy {
         doors: Doors,
         mirrors: Mirrors,
     ) -> Self {
-        let [connections, buffers] =
-            [CONNECTIONS_MAX, BUFFERED_BYTES_MAX].map(|count| Arc::new(Semaphore::new(count)));
         Self {
             authority,
             guests: Guests::default(),
@@ -91,8 +94,9 @@ impl Proxy {
             mirrors,
             doors,
             lines: RwLock::default(),
-            connections,
-            buffers,
+            connections: Semaphore::new(CONNECTIONS_MAX).into(),
+            requests: Pool::new(REQUESTS_MAX),
+            buffers: Pool::new(BUFFERED_BYTES_MAX),
         }
     }
 
@@ -154,37 +158,25 @@ impl Proxy {
                 .clone(),
         }
     }
+}
 
-    async fn buffer(
-        &self,
-        mut body: Incoming,
-    ) -> (Result<Bytes, &'static str>, Vec<OwnedSemaphorePermit>) {
-        let (mut bytes, mut room) = (Vec::new(), Vec::new());
-        while let Some(frame) = body.frame().await {
-            let Ok(frame) = frame else { return (Err("its body was cut short"), room) };
-            let data = frame.into_data().unwrap_or_default();
-            let taken = data
-                .len()
-                .try_into()
-                .ok()
-                .and_then(|count| self.buffers.clone().try_acquire_many_owned(count).ok());
-            match (taken, room.first_mut()) {
-                _ if bytes.len() + data.len() > BODY_BYTES_MAX => {
-                    return (Err("its body is larger than 128 MiB"), room);
-                }
-                (None, _) => {
-                    return (
-                        Err("too many large requests are under way; send it again later"),
-                        room,
-                    );
-                }
-                (Some(taken), Some(held)) => OwnedSemaphorePermit::merge(held, taken),
-                (Some(taken), None) => room.push(taken),
-            }
-            bytes.extend_from_slice(&data);
+/// A request's whole body, for which `room` grows.
+async fn buffer(mut body: Incoming, room: &mut Held) -> Result<Bytes, &'static str> {
+    const NO_ROOM: &str =
+        "this run has its share of the proxy's 512 MiB for bodies; send it again later";
+    let mut bytes = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let data = frame.map_err(|_| "its body was cut short")?.into_data().unwrap_or_default();
+        let length = bytes.len() + data.len();
+        if length > BODY_BYTES_MAX {
+            return Err("its body is larger than 128 MiB");
         }
-        (Ok(bytes.into()), room)
+        if !room.grow_to(length.saturating_sub(FREE_BYTES)) {
+            return Err(NO_ROOM);
+        }
+        bytes.extend_from_slice(&data);
     }
+    if room.grow_to(weight(&bytes)) { Ok(bytes.into()) } else { Err(NO_ROOM) }
 }
 
 impl Visit {
@@ -282,14 +274,16 @@ impl Visit {
         gone: impl Future<Output = ()>,
     ) -> Result<Answer, GateError> {
         let (proxy, upgrade) = (&*self.proxy, hyper::upgrade::on(&mut request));
-        let (head, body) = request.into_parts();
+        let ((head, body), run) = (request.into_parts(), self.caller.root());
+        let turn = proxy.requests.share(run).hold(1).ok_or(GateError::Busy)?;
         if let Some(errand) = Errand::of(proxy, &self.route, &head) {
             let (proxy, caller, kept) =
                 (self.proxy.clone(), self.caller.clone(), self.kept.clone());
-            let answer = errand.answer(proxy, caller, kept, head.headers, body);
+            let answer = errand.answer(proxy, caller, kept, head.headers, body, turn);
             return Ok(answer.map(|chunks| Either::Left(Either::Right(chunks))));
         }
-        let (body, _room) = proxy.buffer(body).await;
+        let mut room = proxy.buffers.share(run).nothing();
+        let body = buffer(body, &mut room).await;
         let exchange =
             Exchange { proxy, route: &self.route, head, body, ready: Default::default() };
         let abandoned = async {

@@ -15,10 +15,11 @@ use tokio::time::timeout;
 
 use super::RemoteError;
 use super::redaction::without_secrets;
-use super::wire::{Action, Answer, Ask, Deed, Standing, receive, send, subject};
+use super::wire::{Action, Answer, Ask, Deed, Standing, receive_bytes, send, subject};
 use crate::enclosure::{Bounds, Briefing};
 use crate::http::Proxy;
-use crate::metered::{Charge, Metered, Room};
+use crate::metered::{Metered, Room};
+use crate::share::Held;
 
 /// For the next question to arrive whole.
 const ASK_TIME_MAX: Duration = Duration::from_secs(120);
@@ -43,7 +44,7 @@ struct Errand<'a, S> {
 pub async fn serve_host(
     proxy: &Proxy,
     host: Id,
-    room: Arc<dyn Room>,
+    room: Room,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send,
 ) -> Option<()> {
     let (input, output) = tokio::io::split(stream);
@@ -183,9 +184,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Steward<'_, S> {
         Intent::new(target, operation, Some(args), bytes)
     }
 
-    async fn hear(&self) -> Option<(Ask, Charge)> {
+    async fn hear(&self) -> Option<(Ask, Option<Held>)> {
         let input = &mut *self.input.lock().await;
-        Some((receive(input).await.ok()?, input.end_message()))
+        let bytes = receive_bytes(input).await.ok()?;
+        let held = input.end_message(&bytes).ok()?;
+        Some((serde_json::from_slice(airlock::within_bulk(&bytes).ok()?).ok()?, held))
     }
 
     async fn say(&self, answer: &Answer) -> Option<()> {

@@ -119,10 +119,14 @@ pub async fn send(to: &mut (impl AsyncWrite + Unpin), message: &impl Serialize) 
 }
 
 pub async fn receive<T: DeserializeOwned>(from: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+    Ok(serde_json::from_slice(&receive_bytes(from).await?)?)
+}
+
+pub async fn receive_bytes(from: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
     let (length, mut bytes) = (from.read_u32().await?, Vec::new());
     if length as usize > MESSAGE_BYTES_MAX {
         return Err(io::Error::other("a message is larger than 17 MiB"));
     }
     from.take(length.into()).read_to_end(&mut bytes).await?;
-    Ok(serde_json::from_slice(&bytes)?)
+    Ok(bytes)
 }

@@ -2,7 +2,7 @@
 
 use hyper::HeaderMap;
 use lychgate_core::airlock::{self, Malformed};
-use lychgate_core::{Charter, Digest, Intent, McpServer};
+use lychgate_core::{BULK_BYTES_MAX, Charter, Digest, Intent, McpServer, is_bulkier};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -79,7 +79,8 @@ impl Reader<'_> {
     pub fn read(self) -> Message {
         // Only 2025-03-26 has batches.
         let is_batch = self.bytes.trim_ascii_start().starts_with(b"[")
-            && self.bytes.len() <= airlock::PROPOSAL_BYTES_MAX;
+            && self.bytes.len() <= airlock::PROPOSAL_BYTES_MAX
+            && !is_bulkier(self.bytes, BULK_BYTES_MAX);
         let batch =
             is_batch.then(|| serde_json::from_slice::<Vec<&RawValue>>(self.bytes).ok()).flatten();
         match batch.filter(|batch| (1..=BATCH_MESSAGES_MAX).contains(&batch.len())) {
@@ -110,7 +111,7 @@ impl Reader<'_> {
 
     fn parse(self) -> Result<Message, Malformed> {
         let Value::Object(mut message) = airlock::parse_wrapped(self.bytes, 2)? else {
-            return Err(self.refuse("a message must be one JSON object"));
+            return Err(self.refuse("a message must be one JSON object, or a batch of 1 to 64"));
         };
         let params = wire::params(message.remove("params").unwrap_or_default());
         let result = message.remove("result");
@@ -258,12 +259,15 @@ fn could_be_taken_for(key: &str, own: &[&str]) -> bool {
 fn salvage(bytes: &[u8]) -> (Box<RawValue>, Option<i64>) {
     #[derive(Deserialize)]
     struct Envelope {
-        id: Value,
+        // Not a `Value`, since what is too bulky to parse comes here.
+        id: Box<RawValue>,
         method: Option<String>,
     }
     match serde_json::from_str::<Envelope>(&String::from_utf8_lossy(bytes)) {
-        Ok(Envelope { id, method: Some(method) }) if id.is_string() || id.is_number() => {
-            (raw(&id), (method != "tools/call").then_some(INVALID_REQUEST))
+        Ok(Envelope { id, method: Some(method) })
+            if id.get().starts_with(|c| matches!(c, '"' | '-' | '0'..='9')) =>
+        {
+            (id, (method != "tools/call").then_some(INVALID_REQUEST))
         }
         Err(error) if !error.is_data() => (Box::default(), Some(PARSE_ERROR)),
         _ => (Box::default(), Some(INVALID_REQUEST)),

@@ -38,7 +38,7 @@ pub async fn serve_stdio(
 
 /// The same, with each message counted against `room` until it has its answer.
 pub async fn serve_stdio_within(
-    room: Option<Arc<dyn Room>>,
+    room: Option<Room>,
     surfaces: &Surfaces,
     caller: &Caller,
     input: impl AsyncRead + Unpin,
@@ -60,7 +60,10 @@ pub async fn serve_stdio_within(
                 Ok(Some(line)) => line,
                 ended => break ended.map(drop),
             };
-            let charge = input.get_mut().end_message();
+            let charge = match input.get_mut().end_message(&line) {
+                Ok(charge) => charge,
+                Err(error) => break Err(error),
+            };
             let bytes = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
             let message = Reader { bytes, headers: None, charter: &surfaces.gate.charter() }.read();
             let Some(received) = session.0.receive(message, &outlet) else { continue };

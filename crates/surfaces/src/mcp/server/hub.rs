@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use lychgate_core::Id;
+use lychgate_core::{Id, is_bulkier};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 
+use super::REPLY_BYTES_MAX;
 use super::parties::{Ending, Lost, News, Outgoing, Patron, Tenancy};
 use crate::enclosure::Enclosure;
 use crate::mcp::standing::Standing;
@@ -19,6 +20,7 @@ const QUEUED_MESSAGES_MAX: usize = 1_024;
 const OPEN_QUESTIONS_MAX: usize = 32;
 const NEWS_BYTES_MAX: usize = 64 << 10;
 const OPEN_REQUESTS_MAX: usize = 16_384;
+const TOO_LARGE: &str = "it sent a message of over 256 MiB, as text or once parsed";
 pub const HAD_EXITED: &str = "it had exited";
 
 pub struct Hub {
@@ -177,6 +179,14 @@ impl Hub {
 
     /// `stream` is the request in whose HTTP response it came.
     pub fn receive(self: &Arc<Self>, mut bytes: Vec<u8>, stream: Option<u64>) {
+        if bytes.len() > REPLY_BYTES_MAX || is_bulkier(&bytes, REPLY_BYTES_MAX) {
+            // With no stream to tell by, it may have been the answer to any of them.
+            let all = || self.waiting.lock().iter().flatten().map(|(id, _)| *id).collect();
+            let ids: Vec<u64> = stream.map_or_else(all, |id| vec![id]);
+            return ids
+                .into_iter()
+                .for_each(|id| self.end(id, Err(Lost::Unanswered(TOO_LARGE.into()))));
+        }
         // In JSON these can only be spacing, while to a client they would end the message.
         if memchr::memchr2(b'\n', b'\r', bytes.trim_ascii_end()).is_some() {
             bytes.retain(|byte| !matches!(byte, b'\n' | b'\r'));

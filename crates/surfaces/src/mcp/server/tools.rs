@@ -14,6 +14,8 @@ use crate::mcp::wishes::Abilities;
 
 const TOOL_PAGES_MAX: usize = 1_000;
 const TOOLS_MAX: usize = 100_000;
+/// No more could be ratified from another machine. They may take four times this once parsed.
+const TOOLS_BYTES_MAX: usize = 64 << 20;
 const LIST_TIME_MAX: Duration = Duration::from_secs(30);
 /// A remote server's notice of a change can be lost, or never sent.
 const REMOTE_LIST_LIFE: Duration = Duration::from_secs(30);
@@ -108,7 +110,8 @@ impl Connection {
 
     async fn read_tools(&self) -> Result<Tools, McpError> {
         let (mut tools, mut cursors, mut params) = (Tools::new(), BTreeSet::new(), json!({}));
-        while cursors.len() < TOOL_PAGES_MAX && tools.len() < TOOLS_MAX {
+        let mut size = 0;
+        while cursors.len() < TOOL_PAGES_MAX && tools.len() < TOOLS_MAX && size < TOOLS_BYTES_MAX {
             let page = match self.ask("tools/list", params).await {
                 Err(McpError::Protocol(_)) if !self.has("/tools") => return Ok(Tools::new()),
                 page => page?,
@@ -122,19 +125,23 @@ impl Connection {
                     )));
                 }
                 // Through the airlock, so that equal definitions compare equal to the pinned one.
-                let tool = airlock::parse(&airlock::to_bytes(tool))
-                    .map_err(|e| McpError::Protocol(e.fault))?;
+                let bytes = airlock::to_bytes(tool);
+                size += bytes.len().max(lychgate_core::bulk(&bytes) / 4);
+                let tool = airlock::parse(&bytes).map_err(|e| McpError::Protocol(e.fault))?;
                 if tools.insert(name.into(), tool.clone()).is_some_and(|other| other != tool) {
                     return Err(McpError::Protocol(format!("two tools are called `{name}`")));
                 }
             }
             match page.get("nextCursor").and_then(Value::as_str) {
                 Some(cursor) if cursors.insert(cursor.to_owned()) => {
+                    size += cursor.len();
                     params = json!({ "cursor": cursor })
                 }
                 _ => return Ok(tools),
             }
         }
-        Err(McpError::Protocol("its list of tools does not end".into()))
+        Err(McpError::Protocol(
+            "its list of tools goes past 1,000 pages, 100,000 tools or 64 MiB".into(),
+        ))
     }
 }

@@ -1,0 +1,46 @@
+//! How much memory JSON takes once it is parsed, which can be ninety times its size.
+
+pub const BULK_BYTES_MAX: usize = 64 << 20;
+
+const VALUE_BYTES: usize = 32;
+/// The least that a list and a map allocate for their first item.
+const LIST_BYTES: usize = 4 * VALUE_BYTES;
+const OBJECT_BYTES: usize = 20 * VALUE_BYTES;
+
+/// An estimate for its values, without their text. It allocates nothing, and takes any bytes.
+pub fn bulk(json: &[u8]) -> usize {
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json).trim_ascii_start();
+    if !matches!(json.first(), Some(b'{' | b'[')) {
+        return 0;
+    }
+    let (mut total, mut is_text, mut is_escaped) = (0_usize, false, false);
+    for byte in json {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'"' => is_text = !is_text,
+            b'\\' => is_escaped = is_text,
+            b',' if !is_text => total = total.saturating_add(VALUE_BYTES),
+            b'[' if !is_text => total = total.saturating_add(LIST_BYTES),
+            b'{' if !is_text => total = total.saturating_add(OBJECT_BYTES),
+            _ => {}
+        }
+    }
+    total
+}
+
+/// Whether its [`bulk`] is over `bytes_max`. What is too short to be is not read.
+pub fn is_bulkier(json: &[u8], bytes_max: usize) -> bool {
+    json.len() > bytes_max / OBJECT_BYTES && bulk(json) > bytes_max
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn structure_counts_and_text_does_not() {
+        assert_eq!(bulk(br#" {"a":[1,2]}"#), OBJECT_BYTES + LIST_BYTES + VALUE_BYTES);
+        assert_eq!(bulk(br#"["{[,\"{\\",{}]"#), LIST_BYTES + VALUE_BYTES + OBJECT_BYTES);
+        assert_eq!(bulk(b"PK{{{{"), 0);
+    }
+}

@@ -1,0 +1,15 @@
+//! Limits that take too long to reach for `cargo test`. `cargo xtask limits` runs this.
+
+#![cfg(test)]
+
+#[expect(dead_code, reason = "the command-line tests use the rest of it")]
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod doors;
+mod programs;
+mod proxy;
+
+const DESK: &str = "[adapter.billing]\noperations.refund = { harm = 'restorable' }\n";
+const OPEN: &str = r#"allow contains "open" if true"#;
+const ALLOWED: &str = r#""verdict":"allow""#;

@@ -1,0 +1,78 @@
+//! What commands read: tool lists, exports, standard input, and a sandbox's pushes and files.
+
+use crate::harness::forge::Forge;
+use crate::harness::limits::{MIB, try_limit};
+use crate::harness::{BINARY, Project};
+use crate::{DESK, OPEN};
+
+/// What a script prints, with `$0` the binary, and no process given more than 2 GiB.
+fn capped(project: &Project, script: &str) -> String {
+    let script = format!("ulimit -d {}; exec 2>&1; {script}", 2 << 20);
+    let output = project.command_of("bash", &["-c", &script, BINARY]).output().unwrap();
+    String::from_utf8_lossy(&output.stdout).into()
+}
+
+#[test]
+fn a_list_of_tools_must_end() {
+    let list = |pages: usize, bytes: usize| {
+        let project = Project::empty();
+        project.write("server.py", include_str!("server.py"));
+        project.write("pages.json", &format!("[{pages}, {bytes}]"));
+        project.write("lychgate.toml", "[mcp.big]\ncommand = ['python3', 'server.py']");
+        project.set_policy(OPEN);
+        capped(
+            &project,
+            r#""$0" init --yes --name founder | tail -c 2000; "$0" surfaces | grep -c '^big'"#,
+        )
+    };
+    try_limit(&("pages", (1_000, "\n10"), (1 << 40, "1,000 pages"), &|n| list(n, 0)));
+    try_limit(&("their size", (2, "big"), (1 << 40, "64 MiB"), &|n| list(n, 15 * MIB)));
+}
+
+#[test]
+fn a_line_of_an_export_or_of_standard_input_is_read_in_bounded_memory() {
+    let project = Project::new(DESK, OPEN);
+    let spaces = |count| format!("head -c {count} /dev/zero | tr '\\0' ' '");
+    project.ok(&["export", "-o", "whole"]);
+    try_limit(&("an export's line", (255 * MIB, "supported"), (3_000 * MIB, "defeated"), &|n| {
+        let padded = format!(
+            r#"{{ head -1 whole; printf '{{'; {}; tail -n+2 whole | tail -c+2; }}"#,
+            spaces(n)
+        );
+        capped(&project, &format!(r#"{padded} > padded; "$0" verify padded --root "$("$0" root)""#))
+    }));
+    try_limit(&("an MCP line", (16 * MIB - 64, "result"), (3_000 * MIB, "16 MiB"), &|n| {
+        let ping = r#""jsonrpc":"2.0","id":1,"method":"ping"}"#;
+        capped(&project, &format!(r#"{{ printf '{{'; {}; echo '{ping}'; }} | "$0" mcp"#, spaces(n)))
+    }));
+}
+
+#[test]
+fn a_push_or_a_change_past_a_limit_is_refused_whole() {
+    let forge = Forge::new();
+    forge.register(&forge.path);
+    // The repository is in the sandbox's own `/tmp`, so that it is not staged.
+    let push = |stream: String| {
+        let script = format!(
+            r#"git init -q /tmp/r; cd /tmp/r; {stream} | git fast-import --quiet
+            git push -q "$REMOTE" 'refs/heads/*:refs/heads/*' 2>&1 | head -5; echo "ended with ${{PIPESTATUS[0]}}""#
+        );
+        forge.ok(&script)
+    };
+    let commits = |count: usize, branch: &str| {
+        format!(
+            r#"seq {count} | awk '{{ print "commit refs/heads/{branch}\ncommitter A <a@b> " $1 " +0000\ndata 0" }}'"#
+        )
+    };
+    let works = "ended with 0";
+    try_limit(&("refs", (1_000, works), (10_000, "1,000 refs"), &|n| {
+        push(commits(n, &format!(r#"r{n}-" $1 ""#)))
+    }));
+    try_limit(&("commits", (100_000, works), (300_000, "100,000 commits"), &|n| {
+        push(commits(n, &format!("c{n}")))
+    }));
+    try_limit(&("folders", (100, "1 added"), (1_500, "100 folders deep"), &|n| {
+        let script = format!("p=d{n}/{}; mkdir -p $p; touch $p/f", "a/".repeat(n - 1));
+        String::from_utf8(forge.agent(&script).output().unwrap().stderr).unwrap()
+    }));
+}
