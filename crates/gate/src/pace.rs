@@ -1,13 +1,14 @@
 //! Keeps a run whose proposals are costly to assess from holding up the others.
 //!
 //! An assessment usually takes microseconds, and is made on the thread that serves its connection.
-//! After a costly one, that run's next are made on threads of their own, a few at a time.
+//! Once a run's costly ones add up, its next are made on threads of their own, a few at a time.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
+use std::thread::available_parallelism;
 use std::time::{Duration, Instant};
 
 use lychgate_core::Id;
@@ -18,20 +19,22 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Of processor time, since a thread that was only descheduled says nothing about the run.
 const COSTLY: Duration = Duration::from_millis(1);
-/// A run stays apart for this many times as long as its costly assessment took.
-const APART_FACTOR: u32 = 10;
+/// A costly assessment is held against its run for this many times as long as it took.
+const DEBT_FACTOR: u32 = 10;
+/// A run may owe this much and not be set apart, so that a stray slow one costs it nothing.
+const DEBT_ALLOWED: Duration = Duration::from_millis(250);
 /// Reading a thread's processor time is a system call, so one reading serves for this long.
 const READING_LIFE: Duration = Duration::from_micros(250);
 
 #[derive(Default)]
 pub struct Pace {
     is_any_apart: AtomicBool,
-    apart: Mutex<BTreeMap<Id, Apart>>,
+    debts: Mutex<BTreeMap<Id, Debt>>,
 }
 
 pub type Turn = Option<OwnedSemaphorePermit>;
 
-struct Apart {
+struct Debt {
     until: Instant,
     turns: Arc<Semaphore>,
 }
@@ -52,10 +55,9 @@ impl Pace {
         if !self.is_any_apart.load(Relaxed) {
             return None;
         }
-        let (mut apart, now) = (self.apart.lock(), Instant::now());
-        apart.retain(|_, run| now < run.until || Arc::strong_count(&run.turns) > 1);
-        self.is_any_apart.store(!apart.is_empty(), Relaxed);
-        let turns = apart.get(&run).filter(|run| now < run.until)?.turns.clone();
+        let (mut debts, now) = (self.debts.lock(), Instant::now());
+        self.settle(&mut debts, now);
+        let turns = debts.get(&run).filter(|debt| debt.sets_apart(now))?.turns.clone();
         let has_threads =
             Handle::try_current().ok()?.runtime_flavor() == RuntimeFlavor::MultiThread;
         has_threads.then_some(turns)
@@ -66,17 +68,36 @@ impl Pace {
         let recent = READING.get().filter(|(at, _)| began - *at < READING_LIFE);
         let reading @ (_, before) = recent.unwrap_or_else(|| (began, processor_time()));
         READING.set(Some(reading));
-        let (done, took) = (work(), began.elapsed());
-        if took > COSTLY && processor_time().saturating_sub(before) > COSTLY {
-            let (mut apart, until) = (self.apart.lock(), Instant::now() + took * APART_FACTOR);
-            let entry = apart.entry(run).or_insert_with(|| {
-                let cores = std::thread::available_parallelism().map_or(1, usize::from);
-                Apart { until, turns: Semaphore::new(cores).into() }
-            });
-            entry.until = entry.until.max(until);
-            self.is_any_apart.store(true, Relaxed);
+        let done = work();
+        if began.elapsed() > COSTLY
+            && let used = processor_time().saturating_sub(before)
+            && used > COSTLY
+        {
+            self.owe(run, used * DEBT_FACTOR);
         }
         done
+    }
+
+    fn owe(&self, run: Id, time: Duration) {
+        static CORES: LazyLock<usize> =
+            LazyLock::new(|| available_parallelism().map_or(1, usize::from));
+        let (mut debts, now) = (self.debts.lock(), Instant::now());
+        let new = || Debt { until: now, turns: Semaphore::new(*CORES).into() };
+        let debt = debts.entry(run).or_insert_with(new);
+        // It does not pile up, so a run that mends its ways is soon back.
+        debt.until = debt.until.max(debt.until.clamp(now, now + DEBT_ALLOWED) + time);
+        self.settle(&mut debts, now);
+    }
+
+    fn settle(&self, debts: &mut BTreeMap<Id, Debt>, now: Instant) {
+        debts.retain(|_, debt| now < debt.until || Arc::strong_count(&debt.turns) > 1);
+        self.is_any_apart.store(debts.values().any(|debt| debt.sets_apart(now)), Relaxed);
+    }
+}
+
+impl Debt {
+    fn sets_apart(&self, now: Instant) -> bool {
+        now + DEBT_ALLOWED < self.until
     }
 }
 

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ use tokio::time::{Instant, Interval, interval_at};
 
 use crate::State;
 use crate::http::{self, Failure, Shown};
+use crate::listen::Turn;
 
 /// Proxies close a stream that stays silent.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -26,12 +28,14 @@ struct Events {
     first: Option<Bytes>,
     replies: Replies,
     beats: Interval,
+    /// A request whose answer is still to come goes on counting.
+    _turn: Option<Arc<Turn>>,
 }
 
 /// The reply is plain JSON unless something has to come before it.
 pub async fn post(doors: State, shown: Shown, request: Request) -> Result<Response, Failure> {
     let (parts, body) = request.into_parts();
-    let caller = admit(shown, &parts.headers)?;
+    let (caller, turn) = admit(shown, &parts.headers)?;
     let bytes = http::bytes(body, PROPOSAL_BYTES_MAX).await?;
     let mut replies = doors.mcp.post(&caller, &parts.headers, &bytes).ok_or_else(ended)?;
     let opened = replies.opened.take().and_then(|id| HeaderValue::try_from(id).ok());
@@ -41,7 +45,9 @@ pub async fn post(doors: State, shown: Shown, request: Request) -> Result<Respon
             Some(Out::Last(status, reply)) => {
                 http::json_bytes(StatusCode::from_u16(status).unwrap_or_default(), reply)
             }
-            Some(Out::Note(note)) if takes_events(&parts.headers) => stream(event(&note), replies),
+            Some(Out::Note(note)) if takes_events(&parts.headers) => {
+                stream(event(&note), replies, Some(turn))
+            }
             Some(Out::Note(_)) => continue,
         };
     };
@@ -53,7 +59,7 @@ pub async fn post(doors: State, shown: Shown, request: Request) -> Result<Respon
 
 pub async fn get(doors: State, shown: Shown, headers: HeaderMap) -> Result<Response, Failure> {
     let replies = doors.mcp.get(&admit_session(shown, &headers)?, &headers).ok_or_else(ended)?;
-    Ok(stream(Bytes::from_static(b":\n\n"), replies))
+    Ok(stream(Bytes::from_static(b":\n\n"), replies, None))
 }
 
 pub async fn delete(doors: State, shown: Shown, headers: HeaderMap) -> Result<Response, Failure> {
@@ -61,7 +67,7 @@ pub async fn delete(doors: State, shown: Shown, headers: HeaderMap) -> Result<Re
     Ok(StatusCode::OK.into_response())
 }
 
-fn admit(shown: Shown, headers: &HeaderMap) -> Result<Caller, Failure> {
+fn admit(shown: Shown, headers: &HeaderMap) -> Result<(Caller, Arc<Turn>), Failure> {
     if headers.get(header::ORIGIN).is_some_and(|origin| !is_local(origin)) {
         return Err(Failure::new(
             StatusCode::FORBIDDEN,
@@ -69,11 +75,11 @@ fn admit(shown: Shown, headers: &HeaderMap) -> Result<Caller, Failure> {
             "pages on other hosts may not call the gate",
         ));
     }
-    shown.agent()
+    shown.agent_with_turn()
 }
 
 fn admit_session(shown: Shown, headers: &HeaderMap) -> Result<Caller, Failure> {
-    let caller = admit(shown, headers)?;
+    let (caller, _) = admit(shown, headers)?;
     let cause = "without the `Mcp-Session-Id` from `initialize`, only POST is served";
     Front::names_session(headers)
         .then_some(caller)
@@ -99,14 +105,14 @@ fn takes_events(headers: &HeaderMap) -> bool {
     accepted.any(|kinds| kinds.contains("text/event-stream"))
 }
 
-fn stream(first: Bytes, replies: Replies) -> Response {
+fn stream(first: Bytes, replies: Replies, turn: Option<Arc<Turn>>) -> Response {
     let beats = interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
     let headers = [
         ("content-type", "text/event-stream"),
         ("cache-control", "no-store"),
         ("x-accel-buffering", "no"),
     ];
-    (headers, Body::new(Events { first: Some(first), replies, beats })).into_response()
+    (headers, Body::new(Events { first: Some(first), replies, beats, _turn: turn })).into_response()
 }
 
 fn event(message: &[u8]) -> Bytes {

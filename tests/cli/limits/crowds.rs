@@ -18,7 +18,7 @@ const NARROW: [&str; 6] =
 
 /// The other agent's token is new to the gate, and its proposal is too large to go uncounted.
 fn assert_others_get_through(rig: &Rig, other: &str) {
-    let propose = || rig.propose(other, json!({ "note": text(50_000) }));
+    let propose = || rig.propose(other, json!({ "note": text(200_000) }));
     assert!(propose().contains(ALLOWED));
     rig.project.ok(&[
         "refuse",
@@ -60,7 +60,7 @@ fn slow_bodies_hold_only_their_own_tokens_share() {
     let _large = crowd(2, |_| begin(16 * MIB));
     rig.gate.await_metric(&load("body_bytes"), (32 << 20) - (32 << 10));
     assert!(
-        rig.propose(&rig.token, json!({ "note": text(50_000) })).contains("--max-buffered-mib")
+        rig.propose(&rig.token, json!({ "note": text(200_000) })).contains("--max-buffered-mib")
     );
     let _small = crowd(100, |_| begin(1));
     rig.gate.await_metric(&load("requests"), 16);
