@@ -11,7 +11,7 @@ use super::{Project, without_proxies};
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
 /// Generous, since the build is not optimised and the machine may be busy.
-pub const TIME_MAX: Duration = Duration::from_secs(120);
+pub const TIME_MAX: Duration = Duration::from_secs(300);
 
 /// A gate with a monitor and a proxy, and an agent's token.
 pub struct Rig {

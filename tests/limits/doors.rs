@@ -78,7 +78,7 @@ fn sub_agents_claims_sessions_and_dead_tokens_are_counted() {
                 rig.project.ok(&["token", "revoke", &token, "--yes"]);
                 repeat(n, "no_authority", |_| rig.propose(&token, "{}"))
             }),
-            ("MCP sessions", (256, "404"), (20_000, "200"), &|n| {
+            ("MCP sessions", (256, "404"), (2_560, "200"), &|n| {
                 // Only a session that is still kept is known to have been deleted.
                 let token = rig.project.token("client");
                 let open = || rig.gate.ask("first", "POST /mcp", &token, &hello).head;

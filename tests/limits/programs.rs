@@ -22,11 +22,11 @@ fn a_list_of_tools_must_end() {
         project.set_policy(OPEN);
         capped(
             &project,
-            r#""$0" init --yes --name founder | tail -c 2000; "$0" surfaces | grep -c '^big'"#,
+            r#""$0" init --yes --name founder > told && echo pinned $("$0" surfaces | grep -cE '\bt[0-9]+\b')"#,
         )
     };
-    try_limit(&("pages", (1_000, "\n10"), (1 << 40, "1,000 pages"), &|n| list(n, 0)));
-    try_limit(&("their size", (2, "big"), (1 << 40, "64 MiB"), &|n| list(n, 15 * MIB)));
+    try_limit(&("pages", (1_000, "pinned 1000"), (1 << 40, "1,000 pages"), &|n| list(n, 0)));
+    try_limit(&("their size", (2, "pinned 2"), (1 << 40, "64 MiB"), &|n| list(n, 15 * MIB)));
 }
 
 #[test]
@@ -71,8 +71,10 @@ fn a_push_or_a_change_past_a_limit_is_refused_whole() {
     try_limit(&("commits", (100_000, works), (300_000, "100,000 commits"), &|n| {
         push(commits(n, &format!("c{n}")))
     }));
-    try_limit(&("folders", (100, "1 added"), (1_500, "100 folders deep"), &|n| {
-        let script = format!("p=d{n}/{}; mkdir -p $p; touch $p/f", "a/".repeat(n - 1));
-        String::from_utf8(forge.agent(&script).output().unwrap().stderr).unwrap()
+    try_limit(&("folders", (100, "arrived: true"), (1_500, "100 folders deep"), &|n| {
+        let path = format!("d{n}/{}", "a/".repeat(n - 1));
+        let output = forge.agent(&format!("mkdir -p {path}; touch {path}f")).output().unwrap();
+        let has_arrived = forge.project.folder.join(path).join("f").exists();
+        format!("arrived: {has_arrived}\n{}", String::from_utf8_lossy(&output.stderr))
     }));
 }

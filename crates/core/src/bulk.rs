@@ -7,11 +7,12 @@ const VALUE_BYTES: usize = 32;
 const LIST_BYTES: usize = 4 * VALUE_BYTES;
 const OBJECT_BYTES: usize = 20 * VALUE_BYTES;
 
-/// An estimate for its values, without their text. It allocates nothing, and takes any bytes.
-pub fn bulk(json: &[u8]) -> usize {
+/// An estimate for its values, without their text, or `None` if that is over `bytes_max`. It
+/// allocates nothing, and takes any bytes.
+pub fn bulk(json: &[u8], bytes_max: usize) -> Option<usize> {
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json).trim_ascii_start();
     if !matches!(json.first(), Some(b'{' | b'[')) {
-        return 0;
+        return Some(0);
     }
     let (mut total, mut is_text, mut is_escaped) = (0_usize, false, false);
     for byte in json {
@@ -24,13 +25,16 @@ pub fn bulk(json: &[u8]) -> usize {
             b'{' if !is_text => total = total.saturating_add(OBJECT_BYTES),
             _ => {}
         }
+        if total > bytes_max {
+            return None;
+        }
     }
-    total
+    Some(total)
 }
 
 /// Whether its [`bulk`] is over `bytes_max`. What is too short to be is not read.
 pub fn is_bulkier(json: &[u8], bytes_max: usize) -> bool {
-    json.len() > bytes_max / OBJECT_BYTES && bulk(json) > bytes_max
+    json.len() > bytes_max / OBJECT_BYTES && bulk(json, bytes_max).is_none()
 }
 
 #[cfg(test)]
@@ -39,6 +43,8 @@ mod tests {
 
     #[test]
     fn structure_counts_and_text_does_not() {
+        assert!(bulk(b"[1,2,3]", LIST_BYTES + VALUE_BYTES).is_none());
+        let bulk = |json: &[u8]| bulk(json, BULK_BYTES_MAX).unwrap();
         assert_eq!(bulk(br#" {"a":[1,2]}"#), OBJECT_BYTES + LIST_BYTES + VALUE_BYTES);
         assert_eq!(bulk(br#"["{[,\"{\\",{}]"#), LIST_BYTES + VALUE_BYTES + OBJECT_BYTES);
         assert_eq!(bulk(b"PK{{{{"), 0);

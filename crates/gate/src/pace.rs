@@ -23,8 +23,8 @@ const COSTLY: Duration = Duration::from_millis(1);
 const DEBT_FACTOR: u32 = 10;
 /// A run may owe this much and not be set apart, so that a stray slow one costs it nothing.
 const DEBT_ALLOWED: Duration = Duration::from_millis(250);
-/// Reading a thread's processor time is a system call, so one reading serves for this long.
-const READING_LIFE: Duration = Duration::from_micros(250);
+/// Counts as costly with no look at processor time.
+const SURELY_COSTLY: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Pace {
@@ -40,15 +40,19 @@ struct Debt {
 }
 
 thread_local! {
-    static READING: Cell<Option<(Instant, Duration)>> = const { Cell::new(None) };
+    /// Whether this thread's last assessment was slow. Only then is its processor time read: Linux
+    /// may reschedule at that call, which made batches a quarter of their size.
+    static IS_WATCHFUL: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Pace {
     /// While the turn is kept, it counts among that run's few.
     pub async fn assess<T>(&self, run: Id, work: impl FnOnce() -> T) -> (T, Turn) {
-        let Some(turns) = self.turns_of(run) else { return (self.timed(run, work), None) };
+        let Some(turns) = self.turns_of(run) else {
+            return (self.timed(run, IS_WATCHFUL.get(), work), None);
+        };
         let turn = Box::pin(turns.acquire_owned()).await.ok();
-        (tokio::task::block_in_place(|| self.timed(run, work)), turn)
+        (tokio::task::block_in_place(|| self.timed(run, true, work)), turn)
     }
 
     fn turns_of(&self, run: Id) -> Option<Arc<Semaphore>> {
@@ -63,16 +67,16 @@ impl Pace {
         has_threads.then_some(turns)
     }
 
-    fn timed<T>(&self, run: Id, work: impl FnOnce() -> T) -> T {
-        let began = Instant::now();
-        let recent = READING.get().filter(|(at, _)| began - *at < READING_LIFE);
-        let reading @ (_, before) = recent.unwrap_or_else(|| (began, processor_time()));
-        READING.set(Some(reading));
-        let done = work();
-        if began.elapsed() > COSTLY
-            && let used = processor_time().saturating_sub(before)
-            && used > COSTLY
-        {
+    fn timed<T>(&self, run: Id, is_watched: bool, work: impl FnOnce() -> T) -> T {
+        let (before, began) = (is_watched.then(processor_time), Instant::now());
+        let (done, took) = (work(), began.elapsed());
+        IS_WATCHFUL.set(took > COSTLY);
+        let used = match before {
+            Some(before) if took > COSTLY => processor_time().saturating_sub(before),
+            None if took > SURELY_COSTLY => took,
+            _ => Duration::ZERO,
+        };
+        if used > COSTLY {
             self.owe(run, used * DEBT_FACTOR);
         }
         done

@@ -37,9 +37,9 @@ pub(crate) struct Metered<R> {
 
 /// What a whole message counts for: its bytes, and the memory that it takes once parsed.
 pub fn weight(message: &[u8]) -> usize {
-    let parsed = if is_bulkier(message, FREE_BULK_BYTES) { bulk(message) } else { 0 };
     // Past the limit it is refused unparsed.
-    let parsed = if parsed > BULK_BYTES_MAX { 0 } else { parsed };
+    let parsed = is_bulkier(message, FREE_BULK_BYTES).then(|| bulk(message, BULK_BYTES_MAX));
+    let parsed = parsed.flatten().unwrap_or_default();
     message.len().saturating_sub(FREE_BYTES) + parsed.saturating_sub(FREE_BULK_BYTES)
 }
 

@@ -126,7 +126,8 @@ impl Connection {
                 }
                 // Through the airlock, so that equal definitions compare equal to the pinned one.
                 let bytes = airlock::to_bytes(tool);
-                size += bytes.len().max(lychgate_core::bulk(&bytes) / 4);
+                let parsed = lychgate_core::bulk(&bytes, usize::MAX).unwrap_or_default();
+                size += bytes.len().max(parsed / 4);
                 let tool = airlock::parse(&bytes).map_err(|e| McpError::Protocol(e.fault))?;
                 if tools.insert(name.into(), tool.clone()).is_some_and(|other| other != tool) {
                     return Err(McpError::Protocol(format!("two tools are called `{name}`")));
