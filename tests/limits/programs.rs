@@ -78,3 +78,12 @@ fn a_push_or_a_change_past_a_limit_is_refused_whole() {
         format!("arrived: {has_arrived}\n{}", String::from_utf8_lossy(&output.stderr))
     }));
 }
+
+#[test]
+fn a_policy_file_has_a_largest_size() {
+    let project = Project::new(DESK, OPEN);
+    try_limit(&("a policy file", (8 * MIB - 100, "loaded"), (512 * MIB, "8 MiB"), &|n| {
+        project.set_policy(&format!("{OPEN}\n#{}", "x".repeat(n)));
+        capped(&project, r#""$0" policy check && echo loaded"#)
+    }));
+}

@@ -72,7 +72,7 @@ pub use record::{
 };
 pub use refusal::{Position, Provenance, Refusal, RefusalScope, Refusals};
 pub use rejection::Rejection;
-pub use signature::{NAMESPACE, PersonKey, Signed};
+pub use signature::{NAMESPACE, PersonKey, SIGNATURES_MAX, Signed};
 pub use speech::{Api, Speaker, SpeechModel, SpeechTarget};
 pub use state::{Provider, Reading, state_digest};
 pub use tally::Tally;

@@ -11,7 +11,7 @@ use crate::{Act, Digest, Rejection, Statement, is_default, passkey};
 
 /// The `SSHSIG` namespace, which keeps a signature made for git or SSH from counting here.
 pub const NAMESPACE: &str = "lychgate";
-const SIGNATURES_MAX: usize = 64;
+pub const SIGNATURES_MAX: usize = 64;
 
 /// An OpenSSH public key without its comment, or a passkey with the one origin where it signs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

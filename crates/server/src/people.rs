@@ -8,7 +8,8 @@ use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use lychgate_core::{
-    Act, BULK_BYTES_MAX, Digest, Draft, Millis, PersonKey, Rejection, Signed, airlock, is_bulkier,
+    Act, BULK_BYTES_MAX, Digest, Draft, Millis, PersonKey, Rejection, SIGNATURES_MAX, Signed,
+    airlock, is_bulkier,
 };
 use lychgate_gate::{Accepted, Clock, Gate, GateError, Scrubbed, SystemClock};
 use lychgate_surfaces::files::{Changes, Note};
@@ -132,6 +133,9 @@ fn read(bytes: &[u8]) -> Result<Signed, Failure> {
     }
     let rejected = |rejection: Rejection| Failure::with_help(rejection.into());
     let draft = Draft::parse(bytes).map_err(rejected)?;
+    if draft.signatures.len() > SIGNATURES_MAX {
+        return Err(Failure::bad_request("a statement may have at most 64 signatures"));
+    }
     let turn = (draft.signatures.len() > 1).then(|| JOINT_ACTS.try_acquire()).transpose();
     let _turn = turn.map_err(|_| Failure::busy("the checks of several signatures"))?;
     draft.signed().map_err(rejected)

@@ -275,7 +275,10 @@ impl Visit {
     ) -> Result<Answer, GateError> {
         let (proxy, upgrade) = (&*self.proxy, hyper::upgrade::on(&mut request));
         let ((head, body), run) = (request.into_parts(), self.caller.root());
-        let turn = proxy.requests.share(run).hold(1).ok_or(GateError::Busy)?;
+        let Some(turn) = proxy.requests.share(run).hold(1) else {
+            let why = "this run has its share of the proxy's 4,096 requests; send it again later";
+            return Ok(own_answer(StatusCode::TOO_MANY_REQUESTS, why, None));
+        };
         if let Some(errand) = Errand::of(proxy, &self.route, &head) {
             let (proxy, caller, kept) =
                 (self.proxy.clone(), self.caller.clone(), self.kept.clone());
