@@ -35,7 +35,7 @@ impl PolicyFiles {
             let name = entry.map_err(at(folder))?.file_name().to_string_lossy().into_owned();
             let (path, lower) = (folder.join(&name), name.to_lowercase());
             let shown = path.to_string_lossy().into_owned();
-            let text = || project.read(&path)?.ok_or_else(|| at(&path)("it is a link to nothing"));
+            let text = || read(project, &path);
             if name.starts_with('.') {
                 // Such as an editor's lock file.
             } else if project.folder.join(&path).is_dir() {
@@ -54,6 +54,15 @@ impl PolicyFiles {
         }
         Ok(())
     }
+}
+
+/// The size is looked at first, since a file is copied several times before its own limit applies.
+fn read(project: &Project, path: &Path) -> Result<String> {
+    let size = project.folder.join(path).metadata().map_or(0, |meta| meta.len());
+    if size > airlock::PROPOSAL_BYTES_MAX as u64 {
+        return Err(at(path)("it is too large: rules may be 8 MiB a file, and data 16 MiB"));
+    }
+    project.read(path)?.ok_or_else(|| at(path)("it is a link to nothing"))
 }
 
 fn parse_data(text: &str) -> Result<Map<String, Value>> {

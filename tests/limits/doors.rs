@@ -130,12 +130,13 @@ fn a_servers_reply_that_is_too_large_ends_the_call_at_once() {
 #[test]
 fn a_statement_has_few_signatures() {
     let rig = Rig::new(DESK, OPEN, &[]);
-    let file = rig.project.outside("refusal.json");
-    rig.project.ok(&["refuse", "--target", "billing", "--yes", "--out", &file]);
-    let refusal: serde_json::Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
+    let file = rig.project.outside("change.json");
+    rig.project.set_policy("allow contains \"changed\" if true");
+    rig.project.ok(&["ratify", "--yes", "--out", &file]);
+    let change: serde_json::Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     let submit = |n| {
-        let mut joint = refusal.clone();
-        joint["signature"] = vec![refusal["signature"].clone(); n].into();
+        let mut joint = change.clone();
+        joint["signature"] = vec![change["signature"].clone(); n].into();
         rig.send("first", "POST /v1/acts", joint.to_string().as_bytes())
     };
     rig.try_limits(512, &[("signatures", (64, "accepted"), (100_000, "64 signatures"), &submit)]);

@@ -77,22 +77,22 @@ fn requests_whose_clients_have_left_still_count_and_strangers_give_way() {
     let forge = TcpListener::bind("127.0.0.1:0").unwrap();
     let forge = forge.local_addr().unwrap();
     let rig = Rig::new(&format!("[git.app]\nurl = 'http://{forge}/app.git'"), OPEN, &[]);
-    let push = |token: &str| {
+    let push = |token: &str, body: &str| {
         let request = format!(
             "POST http://{forge}/app.git/git-receive-pack\nhost: {forge}\nproxy-authorization: Bearer {token}"
         );
         eventually(|| {
-            let mut line = rig.connect("proxy").write(head_of(&request, 4).as_bytes());
+            let mut line = rig.connect("proxy").write((head_of(&request, 4) + body).as_bytes());
             let answer = line.answer();
             (!answer.body.contains("too many connections")).then_some((answer, line))
         })
     };
-    let _seated = [(); 8].map(|()| push(&rig.token));
-    assert!((8..2_048).all(|_| push(&rig.token).0.status == 200));
-    assert!(push(&rig.token).0.body.contains("its share of the proxy's 4,096 requests"));
+    let _seated = [(); 8].map(|()| push(&rig.token, ""));
+    assert!((8..2_048).all(|_| push(&rig.token, "0000").0.status == 200));
+    assert!(push(&rig.token, "0000").0.body.contains("its share of the proxy's 4,096 requests"));
 
     let mut silent = Vec::from_iter((0..900).map(|_| rig.connect("proxy")));
-    assert_eq!(push(&rig.project.token("other")).0.status, 200);
+    assert_eq!(push(&rig.project.token("other"), "0000").0.status, 200);
     assert_eq!(silent.remove(0).rest(), "");
     assert!(rig.gate.peak_mib() < 512);
 }
