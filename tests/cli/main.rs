@@ -23,6 +23,7 @@ mod files;
 mod git;
 mod github;
 mod intents;
+mod limits;
 mod login;
 mod mcp;
 mod memory;

@@ -5,6 +5,7 @@ mod bench;
 #[path = "../../tests/postgres/cluster.rs"]
 mod cluster;
 mod crash;
+mod limits;
 mod mutants;
 mod process;
 #[path = "../../tests/postgres/relay.rs"]
@@ -62,6 +63,11 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Try the limits that take too long for `cargo test`, just under and far over
+    Limits {
+        /// Part of a test's name
+        filter: Vec<String>,
+    },
     /// Check the format and lints of the Python files
     Ruff,
     /// Check the types of the examples, the second verifier and the AgentDojo harness
@@ -76,6 +82,7 @@ fn main() -> ExitCode {
         Task::Simulate(options) => simulate::run(&options),
         Task::Crash(options) => crash::run(&options),
         Task::Mutants { arguments } => mutants::run(&arguments),
+        Task::Limits { filter } => limits::run(&filter),
         Task::Ruff => ruff(),
         Task::Mypy => mypy(),
     };

@@ -65,8 +65,9 @@ fn a_deed_is_reported_only_once_its_own_run_has_done_it() {
         (pay(json!({ "deny": true })).within(run), "done"),
         (call("billing/pay", json!({})).within(run), "done"),
     ] {
-        l.says(&call);
-        l.outcome(l.last(), result);
+        if l.rule(&call).verdict == Verdict::Allow {
+            l.outcome(l.last(), result);
+        }
     }
     let paid = l.allow(&pay(json!({})).within(child));
     l.outcome(paid, "unknown");
