@@ -1,6 +1,5 @@
 //! Who is at the door. A token only names a run or delegation; `decide` says if that still counts.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,9 +16,6 @@ use crate::{Gate, GateError, Token, random};
 /// The agent that `init` delegates to, for use on this machine without a token.
 pub const LOCAL_AGENT: &str = "local";
 
-const CACHED_TOKENS_MAX: usize = 100_000;
-/// In the queue, all who show a token that is not yet known count as this one party.
-const STRANGERS: Id = Id::MAX;
 const RUN_BYTES_MAX: usize = 256 << 10;
 const ATTRIBUTES_BYTES_MAX: usize = 8 << 10;
 
@@ -65,8 +61,6 @@ pub enum Memory {
     Client,
 }
 
-pub(crate) type Cache = RwLock<HashMap<Digest, Pass>>;
-
 impl Caller {
     pub(crate) fn new(actor: Arc<Actor>, root: Id) -> Self {
         Self { actor, serves: None, is_blind: false, root, labels: Arc::default() }
@@ -87,39 +81,7 @@ impl Caller {
     }
 }
 
-impl Pass {
-    /// Whose share of each limit it draws on.
-    pub fn party(&self) -> Id {
-        match self {
-            Self::Agent(caller) => caller.root,
-            Self::Application(delegation) | Self::Adapter(delegation) => *delegation,
-        }
-    }
-}
-
 impl Gate {
-    /// A token that has been authenticated before. This asks nothing of the sequencer.
-    pub fn recognise(&self, token: &[u8]) -> Option<Pass> {
-        let digest = Digest::of(token);
-        self.0.callers.read().get(&digest).cloned()
-    }
-
-    pub async fn authenticate(&self, token: &[u8]) -> Result<Pass, GateError> {
-        if let Some(pass) = self.recognise(token) {
-            return Ok(pass);
-        }
-        let (digest, want) =
-            (Digest::of(token), Want { party: Some(STRANGERS), ..Want::default() });
-        let pass =
-            self.submit_wanting(Lane::Agent, want, move |batch| identify(batch, &digest)).await?;
-        let mut cache = self.0.callers.write();
-        if cache.len() >= CACHED_TOKENS_MAX {
-            cache.clear();
-        }
-        cache.insert(digest, pass.clone());
-        Ok(pass)
-    }
-
     /// What the caller's delegation reaches. Fails if it is no longer in force.
     pub async fn reach(&self, caller: &Caller) -> Result<Scope, GateError> {
         let (run, want) = (caller.actor.run, Want { party: Some(caller.root), ..Want::default() });
@@ -273,7 +235,7 @@ fn expiry(batch: &Batch<'_>, life: Duration) -> Millis {
     batch.now() + life.as_millis().try_into().unwrap_or(Millis::MAX).min(Run::LIFE_MS_MAX)
 }
 
-fn identify(batch: &mut Batch<'_>, token: &Digest) -> Result<Pass, GateError> {
+pub(crate) fn identify(batch: &mut Batch<'_>, token: &Digest) -> Result<Pass, GateError> {
     let governance = batch.governance();
     let id = *governance
         .authority

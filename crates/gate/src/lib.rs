@@ -37,6 +37,7 @@ mod signer;
 mod snapshot;
 mod state;
 mod story;
+mod tokens;
 mod topics;
 mod viewer;
 mod vitals;
@@ -95,7 +96,7 @@ pub struct Options {
 struct Inner {
     shared: Arc<Shared>,
     readers: readers::Readers,
-    callers: caller::Cache,
+    callers: tokens::Cache,
     waiters: waiting::Waiters,
     pace: pace::Pace,
     vitals: vitals::Vitals,

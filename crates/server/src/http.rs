@@ -54,7 +54,7 @@ impl Failure {
     }
 
     pub fn busy(limit: &str) -> Self {
-        let error = format!("this client has its share of {limit}; try again shortly");
+        let error = format!("this client's share of {limit} is used up; try again shortly");
         Self::new(StatusCode::TOO_MANY_REQUESTS, BUSY, error)
     }
 

@@ -15,7 +15,7 @@ const CONNECTIONS_MIN: usize = 16;
 const CONNECTIONS_AMPLE: usize = 512;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Limits, for each door. One token gets half at most")]
+#[command(next_help_heading = "Limits, for each door. One token gets about half")]
 pub struct Bounds {
     /// Open connections
     #[arg(long, env = "LYCHGATE_MAX_CONNECTIONS", value_name = "N", value_parser = from(1), default_value_t = Limits::default().connections)]

@@ -69,6 +69,23 @@ fn slow_bodies_hold_only_their_own_tokens_share() {
 }
 
 #[test]
+fn revoked_tokens_have_one_share_between_them() {
+    let rig = Rig::new(DESK, ASK_OVER_100, &["--max-requests", "4"]);
+    let tokens = crowd(3, |n| rig.project.token(&format!("old-{n}")));
+    assert!(rig.propose(&tokens[0], "{}").contains(ALLOWED));
+    for old in rig.project.list(&["token", "list"]).iter().filter(|it| it.to_string().contains("old-")) {
+        rig.project.ok(&["revoke", &old["id"].to_string(), "--yes"]);
+    }
+    let _slow = crowd(2, |n| rig.connect("first").head(PROPOSE, &tokens[n + 1], 100));
+    rig.gate.await_metric(&load("requests"), 2);
+    eventually(|| {
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        rig.propose(&tokens[0], "{}").contains("--max-requests").then_some(())
+    });
+    assert_others_get_through(&rig, &rig.token);
+}
+
+#[test]
 fn a_client_that_never_reads_is_sent_no_more_than_its_share() {
     let rig = Rig::new(DESK, ASK_OVER_100, &NARROW);
     let echo = format!(r#"{{"jsonrpc":"2.0","id":"{}","method":"ping"}}"#, text(11 * MIB));

@@ -50,8 +50,7 @@ pub async fn answer(
         None => Err(GateError::BadToken),
     };
     let (shares, response) = match pass {
-        Ok(pass) => {
-            let shares = seat.shares(door, pass.party());
+        Ok((pass, party)) => { let shares = seat.shares(door, party);
             (Some(shares.clone()), serve(&seat, pass, shares, parts, body).await)
         }
         Err(error) => (None, Box::pin(stranger::serve(&seat, door, error, parts, body)).await),

@@ -62,6 +62,8 @@ pub struct DoorLoad {
     pub(super) strangers: Arc<Semaphore>,
     /// One at a time, since a large statement takes much memory to parse.
     pub(super) large_strangers: Arc<Semaphore>,
+    /// Apart from those, so that a refusal waits for no page or query.
+    pub(super) acts: Arc<Semaphore>,
     statuses: [AtomicU64; 600],
     durations: [AtomicU64; DURATION_MICROS.len() + 1],
     micros: AtomicU64,
@@ -97,6 +99,7 @@ impl Load {
             reply_bytes: Pool::new(limits.body_bytes),
             strangers: Semaphore::new(STRANGERS_AT_ONCE_MAX).into(),
             large_strangers: Semaphore::new(1).into(),
+acts: Semaphore::new(STRANGERS_AT_ONCE_MAX).into(),
             statuses: [const { AtomicU64::new(0) }; _],
             durations: Default::default(),
             micros: AtomicU64::new(0),

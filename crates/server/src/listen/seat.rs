@@ -19,7 +19,7 @@ use crate::Door;
 #[derive(Default)]
 pub struct Roster {
     next: u64,
-    lobby: BTreeMap<u64, oneshot::Sender<()>>,
+    lobby: BTreeMap<u64, (oneshot::Sender<()>, Arc<Progress>)>,
     seated: BTreeMap<u64, Seated>,
 }
 
@@ -58,6 +58,15 @@ impl Roster {
         self.seated.clear();
     }
 
+    /// Closes the oldest stranger that is owed no answer, or else the oldest. The newer half is
+    /// spared, since a newcomer has had no time to ask.
+    fn clear_lobby(&mut self) {
+        let mut older = self.lobby.iter().take(self.lobby.len() / 2);
+        let unowed = older.find(|(_, (_, it))| it.is_idle() || it.awaits_body.load(Relaxed));
+        let chosen = unowed.or(self.lobby.first_key_value()).map(|(id, _)| *id);
+        if let Some((dismiss, _)) = chosen.and_then(|id| self.lobby.remove(&id)) { let _ = dismiss.send(()); }
+    }
+
     /// Closes the oldest idle connection of whoever has the most, if that is more than `own`.
     fn make_room(&mut self, door: Door, own: usize) -> Option<()> {
         // A connection that has become a tunnel no longer listens.
@@ -72,18 +81,18 @@ impl Roster {
 }
 
 impl Seat {
-    /// In a full lobby the oldest gives way, so that strangers keep no one out.
+    /// In a full lobby an old one gives way, so that strangers keep no one out.
     pub fn in_lobby(hall: Arc<Hall>) -> (Arc<Self>, oneshot::Receiver<()>) {
         let ((dismiss, dismissed), mut roster) = (oneshot::channel(), hall.roster.lock());
         if roster.lobby.len() >= hall.load.limits.lobby(&hall.doors) {
-            roster.lobby.pop_first().map(|(_, oldest)| oldest.send(()));
+            roster.clear_lobby();
             hall.load.crowded_out.fetch_add(1, Relaxed);
         }
         let id = roster.next;
         roster.next += 1;
-        roster.lobby.insert(id, dismiss);
-        drop(roster);
-        let (progress, is_seated, shares) = Default::default();
+        let (progress, is_seated, shares): (Arc<Progress>, _, _) = Default::default();
+roster.lobby.insert(id, (dismiss, progress.clone()));
+drop(roster);
         (Arc::new(Self { hall, progress, id: Some(id), is_seated, shares }), dismissed)
     }
 
@@ -109,8 +118,7 @@ impl Seat {
                 };
             let Some(place) = place else { return false };
             // One that is no longer in the lobby has been told to go, and may finish its request.
-            let progress = self.progress.clone();
-            let seated = |dismiss| (id, Seated { dismiss, progress, door: shares.door, place });
+            let seated = |(dismiss, progress)| (id, Seated { dismiss, progress, door: shares.door, place });
             roster.seated.extend(roster.lobby.remove(&id).map(seated));
             self.is_seated.store(true, Relaxed);
         }
@@ -140,5 +148,24 @@ impl Drop for Seat {
         let mut roster = self.hall.roster.lock();
         roster.lobby.remove(&id);
         roster.seated.remove(&id);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stranger_at_work_gives_way_after_the_silent_but_before_a_newcomer() {
+        let left = |at_work: &[u64]| {
+            let mut roster = Roster::default();
+            for id in 0..4 {
+                let begun = u64::from(at_work.contains(&id)).into();
+                roster.lobby.insert(id, (oneshot::channel().0, Progress { begun, ..Progress::default() }.into()));
+            }
+            roster.clear_lobby();
+            Vec::from_iter(roster.lobby.into_keys())
+        };
+        assert_eq!([left(&[]), left(&[0]), left(&[0, 1])], [[1, 2, 3], [0, 2, 3], [1, 2, 3]]);
     }
 }

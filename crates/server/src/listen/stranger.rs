@@ -9,6 +9,7 @@ use axum::body::Body;
 use axum::http::request::Parts;
 use axum::http::{Request, Response};
 use hyper::body::Incoming;
+use lychgate_core::Id;
 use lychgate_gate::{GateError, Pass};
 use tower_service::Service;
 
@@ -21,12 +22,14 @@ use crate::people::ACT_BYTES_MAX;
 /// behind a larger one.
 const SMALL_BYTES_MAX: usize = 32 << 10;
 
-pub async fn identify(seat: &Seat, door: Door, token: Vec<u8>) -> Result<Pass, GateError> {
+pub async fn identify(seat: &Seat, door: Door, token: Vec<u8>) -> Result<(Pass, Id), GateError> {
     let turn = seat.load(door).strangers.clone().acquire_owned().await;
     let gate = seat.hall.gate.clone();
     let work = async move {
         let _turn = turn;
-        gate.authenticate(&token).await
+        gate.authenticate(&token).await?;
+// Only a cache that has just filled up can have lost it.
+gate.recognise(&token).ok_or(GateError::Busy)
     };
     tokio::spawn(work).await.map_err(|_| GateError::Stopped)?
 }
@@ -45,7 +48,11 @@ pub async fn serve(
         let has_room = |seen: usize| held.grow_to(seen.saturating_sub(SMALL_BYTES_MAX));
         bytes = body::read(seat, &mut body, ACT_BYTES_MAX, has_room).await?;
     }
-    let turns = if bytes.len() > SMALL_BYTES_MAX { &load.large_strangers } else { &load.strangers };
+    let turns = match parts.uri.path() {
+        _ if bytes.len() > SMALL_BYTES_MAX => &load.large_strangers,
+        "/v1/acts" | "/console/submit" => &load.acts,
+        _ => &load.strangers,
+    };
     let turn = turns.clone().acquire_owned().await;
     parts.extensions.insert(Shown(Err(error)));
     let work = async move {

@@ -180,7 +180,12 @@ impl Hub {
     /// `stream` is the request in whose HTTP response it came.
     pub fn receive(self: &Arc<Self>, mut bytes: Vec<u8>, stream: Option<u64>) {
         if bytes.len() > REPLY_BYTES_MAX || is_bulkier(&bytes, REPLY_BYTES_MAX) {
-            // With no stream to tell by, it may have been the answer to any of them.
+            let whole = (bytes.len() <= REPLY_BYTES_MAX && bytes.trim_ascii_start().starts_with(b"{")).then(|| serde_json::from_slice::<Message>(&bytes).ok());
+            if let Some(Message { id, method, .. }) = whole.flatten() {
+                let id = id.filter(|_| method.is_none()).and_then(|id| id.get().parse().ok());
+                return id.into_iter().for_each(|id| self.end(id, Err(Lost::Unanswered(TOO_LARGE.into()))));
+            }
+            // With no id or stream to tell by, it may have been the answer to any of them.
             let all = || self.waiting.lock().iter().flatten().map(|(id, _)| *id).collect();
             let ids: Vec<u64> = stream.map_or_else(all, |id| vec![id]);
             return ids
