@@ -165,6 +165,10 @@ def serve_stdio():
 
 
 class Handler(BaseHTTPRequestHandler):
+    def handle(self):
+        with contextlib.suppress(ConnectionError):  # Its gate has been killed.
+            super().handle()
+
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["content-length"])))
         token = Path("token.txt")

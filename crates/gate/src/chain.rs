@@ -12,6 +12,8 @@ use crate::topics::Touched;
 
 #[derive(Default)]
 pub struct Chain {
+    /// How many times this process has read the state from the store. Each copy only grows.
+    pub copy: u64,
     pub governance: Governance,
     pub tree: Frontier,
     pub debt: Debt,

@@ -97,14 +97,14 @@ impl Gate {
         caller: &Caller,
         heard: Hearing,
     ) -> Result<Called<S::Output>, GateError> {
-        let Hearing { docket, result, at, governance } = heard;
+        let Hearing { docket, result, at, copy } = heard;
         let reply = match result {
             Heard::Decided { id, hash, decision, earlier } => {
                 let mut reply = Reply::of_docket(id, &decision, &docket);
                 // Only an allow of something that the gate itself performs has a deadline.
                 if decision.ruling.verdict == Verdict::Allow && decision.ruling.deadline.is_some() {
                     let (decision, result) = (Link { id, hash }, Outcome::Unknown);
-                    let due = Due { gate: self, decision, governance, result };
+                    let due = Due { gate: self, decision, copy, result };
                     return self.release(surface, docket, reply, at, due).await;
                 }
                 if let Some(earlier) = earlier {
@@ -219,8 +219,8 @@ impl Gate {
         loop {
             let want = Want { key: docket.idempotency_key(&self.0.shared.tagger), id: None };
             let heard = self.submit_wanting(Lane::Agent, want, move |batch| {
-                let (at, governance) = (batch.elapsed, batch.governance().authority.head);
-                Ok(Hearing { result: docket.hear(batch, waiting_on)?, docket, at, governance })
+                let (at, copy) = (batch.elapsed, batch.chain.copy);
+                Ok(Hearing { result: docket.hear(batch, waiting_on)?, docket, at, copy })
             });
             let heard = heard.await?;
             if let Heard::Decided { decision, .. } = &heard.result {
@@ -243,17 +243,17 @@ impl Gate {
 struct Due<'a> {
     gate: &'a Gate,
     decision: Link,
-    governance: Option<Link>,
+    copy: u64,
     result: Outcome,
 }
 
 impl Drop for Due<'_> {
     fn drop(&mut self) {
         // The reply need not wait for this commit: if it is lost, the outcome is unknown.
-        let Self { decision: Link { id, hash }, governance, result, .. } = *self;
+        let Self { decision: Link { id, hash }, copy, result, .. } = *self;
         drop(self.gate.submit(Lane::Follow, move |batch| {
-            // A restore, whose alarm changes governance, may have given its id to another record.
-            if batch.governance().authority.head == governance || batch.entry(id)?.hash == hash {
+            // If the ledger has been read again, a restore may have given its id to another record.
+            if batch.chain.copy == copy || batch.entry(id)?.hash == hash {
                 batch.append(Event::Outcome { decision: id, result, lease: None }, None)?;
             }
             Ok(())
@@ -266,8 +266,8 @@ pub(crate) struct Hearing {
     pub result: Heard,
     /// The machine's elapsed time at the decision.
     pub at: Millis,
-    /// The latest governance record then.
-    pub governance: Option<Link>,
+    /// Which copy of the ledger's state it was decided on.
+    pub copy: u64,
 }
 
 impl Hearing {

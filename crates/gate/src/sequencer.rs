@@ -48,6 +48,7 @@ pub struct Sequencer {
     anchor: Anchor,
     /// `None` after a failed commit, until it is read again from the store.
     chain: Option<Chain>,
+    copies: u64,
     /// Of the ledger that it first found.
     root: Option<Digest>,
     /// Of its own last commit, in case the anchor's is another machine's.
@@ -66,9 +67,19 @@ impl Sequencer {
         let (tagger, anchor) = (Tagger::load(&mut *store)?, Anchor::new(anchor));
         let (queue, rulebook, news, topics, recalls) = Default::default();
         let shared = Arc::new(Shared { queue, rulebook, news, topics, recalls, tagger, clock });
-        let (chain, root, moment, looked, is_cut_off) = Default::default();
-        let mut sequencer =
-            Self { shared, store, keyring, anchor, chain, root, moment, looked, is_cut_off };
+        let (chain, copies, root, moment, looked, is_cut_off) = Default::default();
+        let mut sequencer = Self {
+            shared,
+            store,
+            keyring,
+            anchor,
+            chain,
+            copies,
+            root,
+            moment,
+            looked,
+            is_cut_off,
+        };
         sequencer.follow().map_err(|error| sequencer.note_failure(error))?;
         Ok(sequencer)
     }
@@ -284,7 +295,9 @@ impl Sequencer {
             is_marked = extends && was_marked;
             extends.then_some(chain)
         });
-        let chain = extended.map_or_else(|| snapshot::load(store, &self.keyring), Ok)?;
+        self.copies += u64::from(extended.is_none());
+        let mut chain = extended.map_or_else(|| snapshot::load(store, &self.keyring), Ok)?;
+        chain.copy = self.copies;
         let found = chain.governance.authority.root;
         if found.is_some_and(|found| *self.root.get_or_insert(found) != found) {
             return Err(GateError::Integrity("another ledger has taken its place".into()));
