@@ -50,7 +50,11 @@ pub enum Fault {
 pub struct Disk {
     /// What happens to each coming commit.
     pub faults: VecDeque<Fault>,
+    /// Runs once the next commit has ended its gate's lock, as it does on PostgreSQL.
+    pub after_commit: Option<Box<dyn FnOnce() + Send>>,
     pub is_full: bool,
+    /// Reading a queue of orders fails.
+    pub hides_orders: bool,
     pub rows_read: usize,
 }
 
@@ -76,7 +80,6 @@ impl Store for Faulty {
         value_names() -> Vec<String>;
         take_post(post: u32) -> bool;
         followed(ids: std::ops::Range<u64>) -> Vec<u64>;
-        orders(target: &str, after: u64, time: u64, max: usize) -> Vec<u64>;
     }
 
     /// The time is left to the fake clock.
@@ -86,7 +89,13 @@ impl Store for Faulty {
 
     fn commit(&mut self, changes: &Changes) -> Result<(), StoreError> {
         let failed = Err(StoreError::Unavailable("injected".into()));
-        let fault = self.1.lock().faults.pop_front();
+        let (fault, after) = {
+            let mut disk = self.1.lock();
+            (disk.faults.pop_front(), disk.after_commit.take())
+        };
+        if let Some(after) = after {
+            return self.0.commit(changes).map(|()| self.0.unlock()).map(|()| after());
+        }
         match fault.unwrap_or(Fault::None) {
             Fault::None => self.0.commit(changes),
             Fault::Lost => failed,
@@ -96,6 +105,19 @@ impl Store for Faulty {
 
     fn page(&mut self, ids: Range<u64>, payloads: Payloads) -> Result<Vec<Row>, StoreError> {
         self.0.page(ids, payloads).inspect(|rows| self.1.lock().rows_read += rows.len())
+    }
+
+    fn orders(
+        &mut self,
+        of: &str,
+        after: u64,
+        at: u64,
+        max: usize,
+    ) -> Result<Vec<u64>, StoreError> {
+        if self.1.lock().hides_orders {
+            return Err(StoreError::Unavailable("injected".into()));
+        }
+        self.0.orders(of, after, at, max)
     }
 
     fn leave_post(&mut self) {
