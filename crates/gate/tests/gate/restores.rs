@@ -55,23 +55,27 @@ async fn an_order_that_was_open_in_the_backup_is_unknown_whatever_other_alarms_t
 
 #[tokio::test]
 async fn the_stasis_ends_only_with_every_open_order_written_off() {
-    let rig = Rig::new().await;
-    let (scope, token) = (Scope::default(), Some(Digest::of(b"worker")));
-    let (holder, name) = (Holder::Adapter, "billing".into());
-    let terms = Terms { holder, name, parent: None, scope, expires_at: None, token };
-    let worker = rig.act(Act::Delegate(terms)).await.unwrap().record.id;
-    let order = rig.call("billing", "pay", json!({ "amount": 1 })).await.unwrap().decision;
-    // This gate has passed it over as expired by the time that it is told of the restore.
-    rig.pass(2 * HOUR);
-    assert!(rig.gate.claim(worker, 1, Duration::ZERO).await.unwrap().is_empty());
-    rig.gate.note_restore(0).await.unwrap();
+    for fails_first in [false, true] {
+        let rig = Rig::new().await;
+        let (scope, token) = (Scope::default(), Some(Digest::of(b"worker")));
+        let (holder, name) = (Holder::Adapter, "billing".into());
+        let terms = Terms { holder, name, parent: None, scope, expires_at: None, token };
+        let worker = rig.act(Act::Delegate(terms)).await.unwrap().record.id;
+        let order = rig.call("billing", "pay", json!({ "amount": 1 })).await.unwrap().decision;
+        // This gate has passed it over as expired by the time that it is told of the restore.
+        rig.pass(2 * HOUR);
+        assert!(rig.gate.claim(worker, 1, Duration::ZERO).await.unwrap().is_empty());
+        rig.gate.note_restore(0).await.unwrap();
 
-    rig.disk.lock().hides_orders = true;
-    let (stasis, _) = rig.stases().await[0];
-    rig.act(Act::ExitStasis { stasis }).await.unwrap_err();
-    rig.disk.lock().hides_orders = false;
-    rig.exit(StasisCause::Restored).await;
-    assert_eq!(rig.gate.story(order).await.unwrap().outcome, Some(Outcome::Unknown));
+        if fails_first {
+            rig.disk.lock().hides_orders = true;
+            let (stasis, _) = rig.stases().await[0];
+            rig.act(Act::ExitStasis { stasis }).await.unwrap_err();
+            rig.disk.lock().hides_orders = false;
+        }
+        rig.exit(StasisCause::Restored).await;
+        assert_eq!(rig.gate.story(order).await.unwrap().outcome, Some(Outcome::Unknown));
+    }
 }
 
 #[tokio::test]
