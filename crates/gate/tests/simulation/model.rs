@@ -139,7 +139,7 @@ impl Model {
             assert_eq!(ruling["hold"], joined.unwrap_or(id), "the item of {id}");
             if joined.is_none() {
                 self.items.retain(|_, item| item.request != request);
-                held.map(|item| self.unsettled.remove(&item));
+                self.unsettled.retain(|item| held != Some(*item));
                 let (request, until, hash) = (request.clone(), self.time + HOLD_MS, hash.into());
                 self.items.insert(id, Item { request, causes, until, approvals: [].into(), hash });
             }
@@ -152,8 +152,8 @@ impl Model {
                 self.grants.get_mut(grant).unwrap().left -= 1;
             }
             self.allow(id, &request, ruling, held.is_some());
-        } else if is_resumed {
-            held.map(|item| self.end(item));
+        } else if let Some(item) = held.filter(|_| is_resumed) {
+            self.end(item);
         }
         (words, Some(request))
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use lychgate_gate::{Order, Reply, Status};
+use lychgate_ledger::Checkpoint;
 
 use crate::table::{MINUTE, Refusal, Request};
 use crate::world::{GATES, Kept, MACHINES, Weather, World};
@@ -153,7 +154,11 @@ impl World {
             let is_later = kept.serial > known.last.serial || kept.time > known.latest;
             is_later && kept.words == "alarm restored"
         };
-        let is_noticed = self.ledger.holds(&known.last) || self.ledger.rows.iter().any(is_alarm);
+        // Nothing is lost if the very same records have been written again, as an alarm can be.
+        let tree = |kept: &Kept| kept.row.checkpoint.as_deref().map(Checkpoint::claimed);
+        let found = self.ledger.get(known.last.link.id);
+        let is_noticed = found.is_some_and(|found| tree(found) == tree(&known.last))
+            || self.ledger.rows.iter().any(is_alarm);
         assert!(is_noticed, "gate {gate} has not noticed the loss of {}", known.last.link.id);
         for id in &known.refusals {
             let stands = self.ledger.model.refusals.contains_key(id);
