@@ -23,6 +23,9 @@ use lychgate_gate::{Abandoned, Called, Gate, GateError, Permit, Surface, Wait};
 use serde_json::value::RawValue;
 
 use crate::enclosure::Enclosure;
+/// For `fuzz/`.
+#[doc(hidden)]
+pub use crate::paths::resolve as resolve_path;
 
 /// A gate with every built-in surface behind it.
 #[derive(Clone)]

@@ -36,7 +36,7 @@ fn rewrite(enclosure: &Enclosure, value: &mut Value, writes: bool) -> Result<(),
         Value::String(path) if path.len() <= PATH_BYTES_MAX && !path.contains('\0') => {
             let given =
                 crate::host_path(&enclosure.workspace, if path == "~" { "~/" } else { path });
-            *path = resolve(enclosure, &given, writes)?
+            *path = resolve(&given, writes, |path| link_at(enclosure, path))?
                 .into_os_string()
                 .into_string()
                 .map_err(|_| "leads to a name that is not UTF-8")?;
@@ -47,7 +47,11 @@ fn rewrite(enclosure: &Enclosure, value: &mut Value, writes: bool) -> Result<(),
 }
 
 /// Unlike `canonicalize`, this takes a path that does not exist yet, and follows a link to one.
-fn resolve(enclosure: &Enclosure, path: &Path, writes: bool) -> Result<PathBuf, &'static str> {
+pub fn resolve(
+    path: &Path,
+    writes: bool,
+    link_at: impl Fn(&Path) -> Option<PathBuf>,
+) -> Result<PathBuf, &'static str> {
     let names = |path: &Path| {
         Vec::from_iter(path.components().rev().map(|part| OsString::from(part.as_os_str())))
     };
@@ -57,7 +61,7 @@ fn resolve(enclosure: &Enclosure, path: &Path, writes: bool) -> Result<PathBuf, 
             Some(Component::ParentDir) => drop(done.pop()),
             Some(Component::Normal(_)) => {
                 done.push(name);
-                if let Some(target) = link_at(enclosure, &done) {
+                if let Some(target) = link_at(&done) {
                     // Writing would change what it leads to, but deleting or moving would not.
                     if writes && left.is_empty() {
                         return Err(

@@ -24,6 +24,14 @@ pub use program::Mirrors;
 pub(crate) use session::{Errand, Kept, is_push};
 pub(crate) use wire::Chunks;
 
+/// For `fuzz/`.
+#[doc(hidden)]
+pub mod parsers {
+    pub use super::push::Update;
+    pub use super::receive::{check, commands};
+    pub use super::wire::{Section, in_band};
+}
+
 pub const FETCH: &str = "fetch";
 pub const PUSH: &str = "push";
 /// The argument of a push that says whether it may lose something.
@@ -39,7 +47,7 @@ pub(crate) const REGISTER: &str =
 /// What went wrong, in words for the agent.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Fault(String);
+pub struct Fault(String);
 
 impl From<std::io::Error> for Fault {
     fn from(error: std::io::Error) -> Self {

@@ -1,6 +1,6 @@
 //! Receives a push into quarantine, proposes it, and reports in git's own terms.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use lychgate_core::airlock::Malformed;
@@ -31,14 +31,10 @@ pub(super) async fn serve(session: &Session, mut input: DuplexStream) -> Result<
         session.send(advertisement(&snapshot)).await;
     }
     let request = Section::read(&mut input).await?;
-    // The edge of a shallow clone needs no note: what lies beyond it, the remote must have.
-    let commands =
-        Vec::from_iter(request.lines.iter().filter(|line| !line.starts_with("shallow ")));
-    let Some(first) = commands.first() else { return Ok(()) };
-    let wishes = BTreeSet::from_iter(first.split('\0').skip(1).flat_map(|words| words.split(' ')));
-    let updates: Option<Vec<_>> = commands.iter().map(|command| update(command)).collect();
-    let mut updates = updates.ok_or("the request is not a list of ref updates")?;
-    updates.sort();
+    let (updates, wishes) = commands(&request)?;
+    if updates.is_empty() {
+        return Ok(());
+    }
 
     let called = propose(session, &updates, wishes.contains("atomic"), &request.bytes, input).await;
     let (message, refusals) = account(called, updates.len());
@@ -56,6 +52,47 @@ pub(super) async fn serve(session: &Session, mut input: DuplexStream) -> Result<
         report = [&in_band(2, message.as_bytes()), &in_band(1, &report), FLUSH].concat();
     }
     session.send(report).await;
+    Ok(())
+}
+
+/// The updates, by name, and the capabilities that the client asks for.
+pub fn commands(request: &Section) -> Result<(Vec<Update>, BTreeSet<&str>), Fault> {
+    // The edge of a shallow clone needs no note: what lies beyond it, the remote must have.
+    let commands = request.lines.iter().filter(|line| !line.starts_with("shallow "));
+    let wishes = commands.clone().take(1).flat_map(|first| first.split('\0').skip(1));
+    let updates: Option<Vec<_>> = commands.map(|command| update(command)).collect();
+    let mut updates = updates.ok_or("the request is not a list of ref updates")?;
+    updates.sort();
+    Ok((updates, wishes.flat_map(|words| words.split(' ')).collect()))
+}
+
+/// Refuses updates that are unsound, or that do not start from the remote's `refs`.
+pub fn check(
+    updates: &[Update],
+    refs: &BTreeMap<String, String>,
+    reviews: &BTreeSet<String>,
+) -> Result<(), Fault> {
+    let mut names = BTreeSet::new();
+    if updates.len() > UPDATES_MAX {
+        return Err("it updates more than 1,000 refs; push them in parts".into());
+    }
+    for Update { name, old, new } in updates {
+        let short = name.splitn(3, '/').nth(2).unwrap_or("HEAD");
+        let fault = if !is_ref(name) || name.contains(char::REPLACEMENT_CHARACTER) {
+            "is not a ref's name in UTF-8"
+        } else if short == "HEAD" || short.starts_with("refs/") {
+            "could be taken for another ref"
+        } else if !names.insert(name) {
+            "is named twice"
+        } else if refs.get(name) != old.as_ref() || reviews.contains(name) {
+            "is not where the push expects it; fetch first"
+        } else if old.is_none() && new.is_none() {
+            "does not exist"
+        } else {
+            continue;
+        };
+        return Err(Fault(format!("{name} {fault}")));
+    }
     Ok(())
 }
 
@@ -98,27 +135,8 @@ fn update(command: &str) -> Option<Update> {
 
 /// Checks the updates and their objects, and gives the arguments to judge.
 async fn examine(push: &Push<'_>, mut input: DuplexStream) -> Result<Value, Fault> {
-    let (Push { snapshot, updates, .. }, mut names) = (push, BTreeSet::new());
-    if updates.len() > UPDATES_MAX {
-        return Err("it updates more than 1,000 refs; push them in parts".into());
-    }
-    for Update { name, old, new } in *updates {
-        let short = name.splitn(3, '/').nth(2).unwrap_or("HEAD");
-        let fault = if !is_ref(name) || name.contains(char::REPLACEMENT_CHARACTER) {
-            "is not a ref's name in UTF-8"
-        } else if short == "HEAD" || short.starts_with("refs/") {
-            "could be taken for another ref"
-        } else if !names.insert(name) {
-            "is named twice"
-        } else if snapshot.refs.get(name) != old.as_ref() || snapshot.reviews.contains(name) {
-            "is not where the push expects it; fetch first"
-        } else if old.is_none() && new.is_none() {
-            "does not exist"
-        } else {
-            continue;
-        };
-        return Err(Fault(format!("{name} {fault}")));
-    }
+    let Push { snapshot, updates, .. } = push;
+    check(updates, &snapshot.refs, &snapshot.reviews)?;
     if updates.iter().any(|update| update.new.is_some()) {
         let mut head = [0; 12];
         input.read_exact(&mut head).await.map_err(|_| "its objects did not arrive")?;

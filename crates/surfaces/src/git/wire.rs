@@ -50,7 +50,7 @@ impl Body for Chunks {
 
 impl Section {
     /// It has no lines if the client has nothing more to say.
-    pub(super) async fn read(input: &mut (impl AsyncRead + Unpin)) -> Result<Self, Fault> {
+    pub async fn read(input: &mut (impl AsyncRead + Unpin)) -> Result<Self, Fault> {
         let (mut section, mut head) = (Self::default(), [0; 4]);
         while section.bytes.len() < REQUEST_BYTES_MAX {
             match input.read_exact(&mut head).await {

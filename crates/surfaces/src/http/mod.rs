@@ -32,3 +32,10 @@ pub use model::{CALL, HOSTED_CALL};
 pub use proxy::{Entrance, Proxy};
 pub(crate) use scrub::mask;
 pub(crate) use upstream::{Upstream, through, trust, unanswered};
+
+/// For `fuzz/`.
+#[doc(hidden)]
+pub mod parsers {
+    pub use super::address::is_permitted;
+    pub use super::location::{Route, locate, policy_path};
+}

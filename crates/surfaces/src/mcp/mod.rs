@@ -21,3 +21,14 @@ pub use relay::Party;
 pub(crate) use relay::Relay;
 pub use server::{Launcher, McpError, Offer, Tools, read_offer};
 pub(crate) use servers::Servers;
+
+/// For `fuzz/`.
+#[doc(hidden)]
+pub mod parsers {
+    pub use super::client::{Message, Reader, Request, Work};
+    pub use super::headers::{mirror, mismatch};
+    pub use super::lines::next as next_line;
+    pub use super::relay::request_of;
+    pub use super::server::Events;
+    pub use super::wire::{request, response};
+}

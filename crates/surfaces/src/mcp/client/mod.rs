@@ -15,6 +15,7 @@ mod tools;
 
 pub use errand::Errand;
 pub use front::{Front, Replies};
+pub use message::{Message, Reader, Request, Work};
 pub use stdio::{serve_stdio, serve_stdio_within};
 
 /// A message for a client.

@@ -203,7 +203,7 @@ pub fn arguments_of(method: &str) -> &'static [&'static str] {
 }
 
 /// INVARIANT: what is sent is the canonical action, and nothing else of the agent's.
-fn request_of(intent: &Intent) -> (String, Params) {
+pub fn request_of(intent: &Intent) -> (String, Params) {
     let (operation, args) = (intent.operation(), intent.args().clone());
     if McpServer::METHODS.contains(&operation) {
         let mut params = wire::params(args);

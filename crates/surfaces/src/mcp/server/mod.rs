@@ -13,6 +13,7 @@ mod tools;
 use lychgate_core::Visible;
 
 pub use connection::{Call, Connection, Watch};
+pub use events::Events;
 pub use launch::Launcher;
 pub use parties::{Ending, Lost, News, Patron, Tenancy};
 pub use tools::{Offer, Tools, read_offer};
