@@ -4,6 +4,7 @@ mod agentdojo;
 mod bench;
 #[path = "../../tests/postgres/cluster.rs"]
 mod cluster;
+mod fuzz;
 mod process;
 #[path = "../../tests/postgres/relay.rs"]
 mod relay;
@@ -49,6 +50,10 @@ enum Task {
     Bench(bench::Options),
     /// Replay AgentDojo's prompt injections through the gate, and fail if a target is missed
     Agentdojo(agentdojo::Options),
+    /// Fuzz the parsers, and fail if an input breaks one
+    Fuzz(fuzz::Options),
+    /// Check the dependencies' licences and sources, and that none is banned
+    Deny,
     /// Check the format and lints of the Python files
     Ruff,
     /// Check the types of the examples and the AgentDojo harness
@@ -60,6 +65,8 @@ fn main() -> ExitCode {
         Task::Interop { filter } => interop(&filter),
         Task::Bench(options) => bench::run(&options),
         Task::Agentdojo(options) => agentdojo::run(&options),
+        Task::Fuzz(options) => fuzz::run(&options),
+        Task::Deny => deny(),
         Task::Ruff => ruff(),
         Task::Mypy => mypy(),
     };
@@ -102,6 +109,16 @@ fn suites_on_postgres(filter: &[String]) -> Result<()> {
     let libraries = run(&["--test", "stores", "--test", "gate"], &[]);
     let is_asked = filter.iter().all(|name| OF_STORES.iter().any(|of| name.starts_with(of)));
     if is_asked { run(&["--test", "cli"], &OF_STORES).and(libraries) } else { libraries }
+}
+
+/// Advisories are left out, since they need the network and change with no commit.
+fn deny() -> Result<()> {
+    let program = tools::cargo_deny()?;
+    let deny = |words: &[&str]| {
+        Command::new(&program).arg("--locked").args(words).current_dir(workspace::root()).run()
+    };
+    deny(&["--workspace", "check", "licenses", "bans", "sources"])?;
+    deny(&["--manifest-path", "crates/verify/Cargo.toml", "check", "bans"])
 }
 
 fn ruff() -> Result<()> {

@@ -15,6 +15,8 @@ use crate::process::Run;
 const OPA: &str = "opa=1.17.0";
 const WRK: &str = "wrk=4.2.0";
 const NGINX: &str = "nginx=1.31.1";
+const CARGO_DENY: &str = "cargo-deny=0.19.0";
+const CARGO_FUZZ: &str = "cargo-fuzz@0.13.2";
 const RUFF: &str = "ruff==0.17.8";
 const MYPY: &str = "mypy==2.5.0";
 const AGENTDOJO: &str = include_str!("../../../bench/agentdojo/requirements.txt");
@@ -74,6 +76,21 @@ pub fn wrk() -> Result<PathBuf> {
 
 pub fn nginx() -> Result<PathBuf> {
     Ok(conda("nginx", NGINX)?.join("nginx"))
+}
+
+pub fn cargo_deny() -> Result<PathBuf> {
+    Ok(conda("cargo-deny", CARGO_DENY)?.join("cargo-deny"))
+}
+
+/// `PATH`, followed by the folder of `cargo-fuzz` if that had to be installed.
+pub fn path_with_cargo_fuzz() -> Result<OsString> {
+    let mut folders = path();
+    if !is_among(&folders, "cargo-fuzz") {
+        let install = ["install", "--debug", "--locked", CARGO_FUZZ, "--root"];
+        let build = |folder: &Path| crate::workspace::cargo().args(install).arg(folder).run();
+        folders.push(once("cargo-fuzz", CARGO_FUZZ, build)?.join("bin"));
+    }
+    Ok(env::join_paths(folders)?)
 }
 
 pub fn ruff() -> Result<PathBuf> {
