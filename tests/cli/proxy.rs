@@ -55,6 +55,7 @@ fn policy_judges_and_the_target_gets_one_canonical_request() {
             "deny:malformed",
         ),
         ("GET http://api.test/\nhost: other.test", "", "deny:malformed"),
+        ("GET http://api.test/?$serde_json::private::x=1", "", "deny:malformed"),
         ("TRACE http://api.test/", "", "deny:unregistered"),
         ("GET http://other.test/", "", "deny:unregistered"),
     ] {

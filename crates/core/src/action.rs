@@ -97,6 +97,10 @@ impl Intent {
         if !args.is_object() {
             return Err(Malformed::new("the arguments are not an object", original));
         }
+        // INVARIANT: a record that cannot be read back would defeat every export of the ledger.
+        if let Some(fault) = airlock::unrecordable(&args, airlock::NESTING_LEVELS_MAX) {
+            return Err(Malformed::new(fault, original));
+        }
         if target.len().max(operation.len()) > NAME_BYTES_MAX {
             return Err(Malformed::new("a name is longer than 256 bytes", original));
         }

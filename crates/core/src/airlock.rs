@@ -16,6 +16,11 @@ use crate::{Digest, Visible};
 pub const PROPOSAL_BYTES_MAX: usize = 16 << 20;
 pub const NESTING_LEVELS_MAX: usize = 64;
 
+/// `serde_json` gives a key that starts so a meaning of its own, so it would not be read back.
+const RESERVED_KEY: &str = "$serde_json::private::";
+const HAS_RESERVED_KEY: &str = "a key that starts with `$serde_json::private::`";
+const TOO_DEEP: &str = "nested past 64 levels";
+
 /// Why some bytes have no single canonical form. The bytes are kept by digest only.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{fault}")]
@@ -69,6 +74,19 @@ pub(crate) fn parse_recorded(bytes: &[u8]) -> Result<Value, Malformed> {
     read(bytes, NESTING_LEVELS_MAX)
 }
 
+/// Why [`parse_recorded`] would refuse a value that a surface has cut out or put together, if it would.
+pub(crate) fn unrecordable(value: &Value, levels: usize) -> Option<&'static str> {
+    match value {
+        Value::Array(_) | Value::Object(_) if levels == 0 => Some(TOO_DEEP),
+        Value::Array(items) => items.iter().find_map(|item| unrecordable(item, levels - 1)),
+        Value::Object(fields) => fields.iter().find_map(|(key, value)| {
+            let reserved = key.starts_with(RESERVED_KEY).then_some(HAS_RESERVED_KEY);
+            reserved.or_else(|| unrecordable(value, levels - 1))
+        }),
+        Value::Null | Value::Bool(_) | Value::Number(_) | Value::String(_) => None,
+    }
+}
+
 /// The canonical bytes of a value whose maps all have string keys, as every type here has.
 #[expect(clippy::expect_used, reason = "writing such a value to memory cannot fail")]
 pub fn to_bytes(value: &impl Serialize) -> Vec<u8> {
@@ -110,7 +128,7 @@ struct Strict<'a> {
 impl Strict<'_> {
     fn inside<E: de::Error>(self) -> Result<Self, E> {
         let levels = self.levels.checked_sub(1);
-        Ok(Self { levels: levels.ok_or_else(|| E::custom("nested past 64 levels"))?, ..self })
+        Ok(Self { levels: levels.ok_or_else(|| E::custom(TOO_DEEP))?, ..self })
     }
 }
 
@@ -165,9 +183,8 @@ impl<'de> Visitor<'de> for Strict<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
         let (inside, mut object) = (self.inside()?, Map::new());
         while let Some(key) = entries.next_key::<String>()? {
-            // `serde_json` gives such a key a meaning of its own, so it would not be read back.
-            if key.starts_with("$serde_json::private::") {
-                return Err(de::Error::custom("a key that starts with `$serde_json::private::`"));
+            if key.starts_with(RESERVED_KEY) {
+                return Err(de::Error::custom(HAS_RESERVED_KEY));
             }
             match object.entry(key) {
                 Entry::Vacant(slot) => slot.insert(entries.next_value_seed(inside)?),
@@ -287,6 +304,22 @@ mod tests {
             assert!(canonical(written).unwrap_err().contains(fault), "{written}");
         }
         assert!(parse(b"\"\xff\"").unwrap_err().fault.contains("utf-8"));
+    }
+
+    #[test]
+    fn an_action_has_only_arguments_that_a_verifier_can_read_back() {
+        let nested = |levels| (1..levels).fold(Value::Array(Vec::new()), |v, _| vec![v].into());
+        let keyed = |key: &str| Value::from_iter([(key, 1)]);
+        for (value, is_sound) in [
+            (nested(63), true),
+            (nested(64), false),
+            (keyed("$serde_json::private:"), true),
+            (keyed("$serde_json::private::x"), false),
+        ] {
+            let args = Value::from_iter([("a", value)]);
+            assert_eq!(parse_recorded(&to_bytes(&args)).is_ok(), is_sound);
+            assert_eq!(crate::Intent::new("t", "op", Some(args), b"").is_ok(), is_sound);
+        }
     }
 
     #[test]

@@ -72,9 +72,15 @@ fn a_malformed_line_gets_an_error_and_the_next_is_served() {
     assert_eq!((&reply["id"], ruling(&reply["result"]).as_str()), (&json!(7), "deny:malformed"));
     mcp.start(8, "resources/read", json!({}));
     assert_eq!(mcp.receive()["error"]["code"], -32601);
+    for (levels, code) in [(63, -32601), (64, -32600)] {
+        let nested = (0..levels).fold(json!(1), |inner, _| json!([inner]));
+        mcp.start(9, "no/such", json!({ "a": nested }));
+        assert_eq!(mcp.receive()["error"]["code"], code);
+    }
     mcp.send(b"\r");
     assert_eq!(mcp.call("write", json!({ "path": "a" }))["novel"], 1);
     assert_eq!(calls(&project), 1);
+    project.verified(&[]);
 }
 
 #[test]
