@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::LazyLock;
 
-use lychgate_core::{Act, Digest, Event, Hex, Id, Record};
+use lychgate_core::{Act, Digest, Event, FORMAT, Hex, Id, Record};
 use lychgate_ledger::{Checkpoint, GateSigner, Node, inclusion_proof, leaf_hash, root_from_proof};
 use lychgate_verify::export::{Covers, Header, Line};
 use lychgate_verify::{Finding, Report, Request};
@@ -47,6 +47,7 @@ fn verify(input: &[u8]) -> Report {
 fn is_true(input: &[u8], report: &Report) {
     if let Some(id) = report.receipt {
         let receipt = fields(lines(input).next().unwrap());
+        assert_eq!(receipt["lychgate_receipt"].get(), FORMAT.to_string());
         return assert_eq!(receipt["record"].get(), TRUTH[id as usize]["record"].get());
     }
     let given = Vec::from_iter(lines(input).skip(1).map(fields));

@@ -79,6 +79,12 @@ fn one_decision_exports_with_all_that_it_needs_and_no_one_elses_arguments() {
         assert_eq!(text.matches("canary").count(), 1);
         assert_eq!(judge(&project, &text.replace("\"spent\":\"", "\"spent\":\"1"), &[]).0, 1);
         assert_eq!(judge(&project, &text, &["--from", "0"]).0, 3);
+        // Its header is not signed, and may name a record that is no decision, or none at all.
+        for other in [0, 999] {
+            let covers = |id: &str| format!("\"covers\":{{\"decision\":{id}}}");
+            let renamed = text.replace(&covers(&id), &covers(&other.to_string()));
+            assert_eq!(judge(&project, &renamed, &[]).0, 3, "{other}");
+        }
     }
 }
 

@@ -210,6 +210,10 @@ fn a_refusal_signed_offline_is_carried_by_anyone_and_earns_a_receipt() {
     laptop.ok(&["submit", "no.json", "--server", &desk.server.url, "--receipt", &receipt]);
     assert_eq!(desk.ruling(json!({})), "hold:refused");
     assert_eq!(project.verify(&receipt, &[]).0, 0);
+    let (later, text) = (project.outside("later.json"), std::fs::read_to_string(&receipt).unwrap());
+    std::fs::write(&later, text.replace("\"lychgate_receipt\":1", "\"lychgate_receipt\":2"))
+        .unwrap();
+    assert_eq!(project.verify(&later, &[]).1["missing"], "a verifier for format 2");
     std::fs::write(
         &receipt,
         std::fs::read_to_string(&receipt).unwrap().replace("\"error_ms\":", "\"error_ms\":9"),

@@ -1,6 +1,6 @@
 //! A receipt: the gate's signed word that one person's act is in the ledger. It shows no other act.
 
-use lychgate_core::{Act, Digest, Event, Record};
+use lychgate_core::{Act, Digest, Event, FORMAT, Record};
 use lychgate_ledger::{Checkpoint, leaf_hash, root_from_proof};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -22,6 +22,9 @@ pub struct Receipt {
 
 impl Receipt {
     pub(crate) fn check(&self, request: &Request, report: &mut Report) -> Result<(), Fault> {
+        if self.lychgate_receipt != FORMAT {
+            return Err(Fault::Missing(format!("a verifier for format {}", self.lychgate_receipt)));
+        }
         let defeated = |cause: &dyn std::fmt::Display| {
             Fault::Defeated(format!("the receipt is not sound: {cause}"))
         };

@@ -33,6 +33,8 @@ pub struct Replay<'a> {
     erased: BTreeSet<Id>,
     /// How many were taken from `unread`, since they were erased by age.
     aged: u64,
+    /// Whether any decision that is to be covered has been met.
+    has_covered: bool,
     /// Set when a charter cannot be evaluated here. The tree is still checked.
     unknown_semantics: Option<u32>,
 }
@@ -93,6 +95,7 @@ impl<'a> Replay<'a> {
             unread,
             erased,
             aged: 0,
+            has_covered: false,
             unknown_semantics: None,
         })
     }
@@ -160,6 +163,10 @@ impl<'a> Replay<'a> {
             }
         } else if governance.sparse && covers != header.covers {
             "the other decisions: this is the export of one".into()
+        } else if let Covers::Decision(id) = covers
+            && !self.has_covered
+        {
+            format!("decision {id}, which the export says that it covers")
         } else if let Some(id) = withheld().find(|id| covers.includes(**id) && !selected) {
             format!("the payload of decision {id}, which is withheld")
         } else if let Covers::Range { to, .. } = covers
@@ -190,6 +197,7 @@ impl<'a> Replay<'a> {
         let expected = self.governance.activity.size;
         let in_place = id == expected || (self.governance.sparse && id > expected);
         ensure(in_place, || format!("record {id} stands where record {expected} belongs"))?;
+        self.has_covered |= matches!(record.event, Event::Decision(_)) && self.covers.includes(id);
         match (&record.event, payload) {
             (Event::Decision(_), Some(_))
                 if self.governance.authority.charter.semantics > Charter::SEMANTICS =>
