@@ -16,6 +16,8 @@ pub const NO_ID: &str = "0000000000000000000000000000000000000000";
 pub const CHUNK_BYTES: usize = 64 << 10;
 pub const REQUEST_BYTES_MAX: usize = 16 << 20;
 
+/// Git's own limit, with the four digits of the length.
+const PACKET_BYTES_MAX: usize = 65_520;
 const LINE_BYTES_MAX: usize = 65_000;
 const REF_BYTES_MAX: usize = 1_000;
 
@@ -58,11 +60,11 @@ impl Section {
                 read => read?,
             };
             section.bytes.extend(head);
-            let length = std::str::from_utf8(&head).ok();
+            let length = std::str::from_utf8(&head).ok().filter(|hex| !hex.starts_with('+'));
             let mut line = match length.and_then(|hex| usize::from_str_radix(hex, 16).ok()) {
                 Some(0) => return Ok(section),
                 Some(1) => continue,
-                Some(length @ 4..) => vec![0; length - 4],
+                Some(length @ 4..=PACKET_BYTES_MAX) => vec![0; length - 4],
                 _ => return Err("the request is not in git's protocol".into()),
             };
             input.read_exact(&mut line).await?;
@@ -110,8 +112,12 @@ mod tests {
         let mut input = &b"0006a\n00010005b0000PACK"[..];
         assert_eq!(Section::read(&mut input).await.unwrap().lines, ["a", "b"]);
         assert_eq!(input, b"PACK");
-        for mut broken in [&b"0006a"[..], b"0005a", b"0003", b"zzzz"] {
+        for mut broken in [&b"0006a"[..], b"0005a", b"0003", b"zzzz", b"+000", b"+005a0000"] {
             assert!(Section::read(&mut broken).await.is_err());
+        }
+        for length in [PACKET_BYTES_MAX, PACKET_BYTES_MAX + 1] {
+            let long = format!("{length:04x}{}0000", "a".repeat(length - 4));
+            assert_eq!(Section::read(&mut long.as_bytes()).await.is_ok(), length == 65_520);
         }
     }
 

@@ -72,12 +72,17 @@ pub fn parse_site(text: &str) -> Result<Site, &'static str> {
     if text == "*" {
         return Ok(Site { scheme: String::new(), host: "*".into(), port: 0, path: String::new() });
     }
+    if text.contains(char::is_control) {
+        return Err("it has a control character");
+    }
     let (scheme, rest) =
         text.split_once("://").ok_or("it does not start with https:// or http://")?;
     let (star, rest) = rest.strip_prefix("*.").map_or(("", rest), |rest| ("*.", rest));
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     let url = parse(&scheme.to_lowercase(), authority, if path.is_empty() { "/" } else { path })?;
-    if url.query().is_some() || rest.contains(['*', '#']) {
+    // An escape or a look-alike becomes a star only once the host has been read.
+    let has_star = url.host_str().is_some_and(|host| host.contains('*'));
+    if url.query().is_some() || rest.contains(['*', '#']) || has_star {
         return Err("it has a query, a fragment or a misplaced `*`");
     }
     Ok(Site {
@@ -102,7 +107,8 @@ fn parse(scheme: &str, authority: &str, path: &str) -> Result<Url, &'static str>
     if !matches!(scheme, "http" | "https") || !path.starts_with('/') {
         return Err("it is not for an http or https URL");
     }
-    if authority.is_empty() || authority.contains(['@', '/', '\\', '?', '#']) {
+    // `Url` drops tabs, and with no host left would take the path's first name for one.
+    if authority.is_empty() || authority.contains(['@', '/', '\\', '?', '#', '\t']) {
         return Err("its host has a user, a password or a stray character");
     }
     let (path, query) = path.split_at(path.find('?').unwrap_or(path.len()));
@@ -194,8 +200,18 @@ mod tests {
             (tunnel("a.example:443", "a.example"), "https://b.example/", "a.example"),
             (Route { port: Some(81), ..Route::default() }, "/", "a.example"),
             (Route::default(), "http://u:p@a.example/", "a.example"),
+            (Route::default(), "/a.example", "\t"),
+            (Route::default(), "/", "a.exa\tmple"),
         ] {
             assert!(located(&route, uri, host).is_err(), "{route:?} {uri} {host}");
+        }
+    }
+
+    #[test]
+    fn a_site_has_no_star_or_character_that_is_not_plain_to_see() {
+        assert_eq!(parse_site("https://*.%61.example/v1").unwrap().host, "*.a.example");
+        for rest in ["%2a", "%2Aa.example", "＊.a.example", "a.example/\0", "a.example/\t/v1"] {
+            assert!(parse_site(&format!("https://{rest}")).is_err(), "{rest:?}");
         }
     }
 

@@ -10,21 +10,39 @@ pub async fn next(
     input: &mut (impl AsyncBufRead + Unpin),
     limit: usize,
 ) -> io::Result<Option<Vec<u8>>> {
-    let mut line = Vec::new();
-    while line.trim_ascii().is_empty() {
-        line.clear();
+    loop {
+        let mut line = Vec::new();
         if input.take(limit as u64 + 2).read_until(b'\n', &mut line).await? == 0 {
             return Ok(None);
         }
-    }
-    if line.pop_if(|last| *last == b'\n').is_some() {
-        line.pop_if(|last| *last == b'\r');
-    } else if line.len() > limit {
-        let mut rest = Vec::new();
-        while input.take(1 << 16).read_until(b'\n', &mut rest).await? > 0 && !rest.ends_with(b"\n")
-        {
-            rest.clear();
+        let mut is_blank = line.trim_ascii().is_empty();
+        if line.pop_if(|last| *last == b'\n').is_some() {
+            line.pop_if(|last| *last == b'\r');
+        } else if line.len() > limit {
+            let mut rest = Vec::new();
+            while !rest.ends_with(b"\n") {
+                rest.clear();
+                if input.take(1 << 16).read_until(b'\n', &mut rest).await? == 0 {
+                    break;
+                }
+                is_blank &= rest.trim_ascii().is_empty();
+            }
+        }
+        if !is_blank {
+            return Ok(Some(line));
         }
     }
-    Ok(Some(line))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn padding_does_not_make_the_end_of_a_long_line_a_message() {
+        let mut input = &b"        \n      {}\n  {}\r\n"[..];
+        for expected in [Some("      "), Some("  {}"), None] {
+            assert_eq!(next(&mut input, 4).await.unwrap(), expected.map(Vec::from));
+        }
+    }
 }
