@@ -80,9 +80,8 @@ pub fn address(text: &str) -> bool {
         }
         IpAddr::V6(v6) => v6.is_unique_local() || v6.is_unicast_link_local(),
     };
-    assert!(
-        !is_open || !(is_local || ip.is_loopback() || ip.is_unspecified() || ip.is_multicast())
-    );
+    let is_special = ip.is_loopback() || ip.is_unspecified() || ip.is_multicast();
+    assert!(!(is_open && (is_local || is_special)));
     true
 }
 
