@@ -7,6 +7,7 @@ mod cluster;
 mod crash;
 mod limits;
 mod mutants;
+mod fuzz;
 mod process;
 #[path = "../../tests/postgres/relay.rs"]
 mod relay;
@@ -68,6 +69,10 @@ enum Task {
         /// Part of a test's name
         filter: Vec<String>,
     },
+    /// Fuzz the parsers, and fail if an input breaks one
+    Fuzz(fuzz::Options),
+    /// Check the dependencies' licences and sources, and that none is banned
+    Deny,
     /// Check the format and lints of the Python files
     Ruff,
     /// Check the types of the examples, the second verifier and the AgentDojo harness
@@ -83,6 +88,8 @@ fn main() -> ExitCode {
         Task::Crash(options) => crash::run(&options),
         Task::Mutants { arguments } => mutants::run(&arguments),
         Task::Limits { filter } => limits::run(&filter),
+        Task::Fuzz(options) => fuzz::run(&options),
+        Task::Deny => deny(),
         Task::Ruff => ruff(),
         Task::Mypy => mypy(),
     };
@@ -126,6 +133,16 @@ fn suites_on_postgres(filter: &[String]) -> Result<()> {
     let libraries = run(&["--test", "stores", "--test", "gate"], &[]);
     let is_asked = filter.iter().all(|name| OF_STORES.iter().any(|of| name.starts_with(of)));
     if is_asked { run(&["--test", "cli"], &OF_STORES).and(libraries) } else { libraries }
+}
+
+/// Advisories are left out, since they need the network and change with no commit.
+fn deny() -> Result<()> {
+    let program = tools::cargo_deny()?;
+    let deny = |words: &[&str]| {
+        Command::new(&program).arg("--locked").args(words).current_dir(workspace::root()).run()
+    };
+    deny(&["--workspace", "check", "licenses", "bans", "sources"])?;
+    deny(&["--manifest-path", "crates/verify/Cargo.toml", "check", "bans"])
 }
 
 fn ruff() -> Result<()> {
