@@ -258,6 +258,7 @@ mod tests {
             (r#" { "b" : "\u0041", "a" : [ ] } "#, r#"{"a":[],"b":"A"}"#),
             ("[1.0, 1e2, -0, -0.0, 0e999, 0.10, 25e-1]", "[1,100,0,0,0,0.1,2.5]"),
             ("[9007199254740993, 1.5]", "[9007199254740993,1.5]"),
+            ("[-9007199254740993, 1.5]", "[-9007199254740993,1.5]"),
             ("[18446744073709551615, 1e19]", "[18446744073709551615,10000000000000000000]"),
             ("1.234567890123456e18", "1234567890123456000"),
             (
@@ -277,6 +278,8 @@ mod tests {
             ("0.10000000000000000001", "would not survive"),
             ("18446744073709551617", "would not survive"),
             ("9007199254740993.0", "would not survive"),
+            (r#"["\"", 0.10000000000000000001]"#, "would not survive"),
+            ("[\n\n1e-400]", "at line 3"),
             ("1e-400", "would not survive"),
             ("1e400", "out of range"),
             (r#"{"$serde_json::private::RawValue":"1"}"#, "a key that starts"),
@@ -287,6 +290,23 @@ mod tests {
             assert!(canonical(written).unwrap_err().contains(fault), "{written}");
         }
         assert!(parse(b"\"\xff\"").unwrap_err().fault.contains("utf-8"));
+    }
+
+    #[test]
+    fn each_reader_of_json_takes_its_own_depth_and_numbers() {
+        type Reader = fn(&[u8]) -> Result<Value, Malformed>;
+        let nested = |levels| "[".repeat(levels) + &"]".repeat(levels);
+        let readers: [(Reader, usize, bool); 3] = [
+            (|bytes| parse_wrapped(bytes, 2), 66, false),
+            (parse_body, 63, false),
+            (parse_to_inspect, 64, true),
+        ];
+        for (read, levels, rounds) in readers {
+            assert_eq!(read(b"[true,-1]"), Ok(serde_json::json!([true, -1])));
+            assert!(read(nested(levels).as_bytes()).is_ok());
+            assert!(read(nested(levels + 1).as_bytes()).is_err());
+            assert_eq!(read(b"0.10000000000000000001").is_ok(), rounds);
+        }
     }
 
     #[test]

@@ -48,7 +48,7 @@ fn each_setting_is_taken_up_to_its_limit() {
         |of| terms("tool/pay", merged(stateful(), json!({ "state": { "operation": of } })));
     let mcp = |prefix| {
         targets(
-            json!({ "twin": merged(server("twin", &["pay", "prompts/get"]), json!({ "endpoint": { "mcp": { "prefix": prefix } } })) }),
+            json!({ "twin": merged(server("twin", &["pay"]), json!({ "endpoint": { "mcp": { "prefix": prefix } } })) }),
         )
     };
     let command = |prefix: &str| {
@@ -95,6 +95,17 @@ fn each_setting_is_taken_up_to_its_limit() {
 }
 
 #[test]
+fn servers_may_share_the_protocols_own_methods_but_not_a_tool() {
+    for (operation, may) in [("prompts/get", true), ("send", false)] {
+        let unprefixed = |name| {
+            merged(server(name, &[operation]), json!({ "endpoint": { "mcp": { "prefix": "" } } }))
+        };
+        let twins = targets(json!({ "a": unprefixed("a"), "b": unprefixed("b") }));
+        assert_eq!(Ledger::new().ratify("ann", twins).is_ok(), may);
+    }
+}
+
+#[test]
 fn a_refused_operation_keeps_its_bearer_and_gets_no_second_name() {
     let (start, pays) = (json!({}), json!({ "scope": { "operation": "pay" } }));
     let of_tool = |operations| json!({ "tool": { "operations": operations } });
@@ -135,7 +146,11 @@ fn a_refused_operation_keeps_its_bearer_and_gets_no_second_name() {
     ));
     // One that covers nothing holds nothing back.
     assert!(ratifiable(&of_tool(json!({ "pay": borne_by_bo() })), &pays, &[renamed()]));
-    assert!(ratifiable(&start, &merged(pays, json!({ "expires_at": START })), &[renamed()]));
+    let until = |time| merged(pays.clone(), json!({ "expires_at": time }));
+    assert_eq!(
+        [START, START + 1].map(|time| ratifiable(&start, &until(time), &[renamed()])),
+        [true, false]
+    );
 }
 
 #[test]

@@ -20,4 +20,5 @@ mod rig;
 mod runs;
 mod speech;
 mod stasis;
+mod state;
 mod table;

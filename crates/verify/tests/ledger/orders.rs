@@ -14,7 +14,8 @@ fn fate(l: &Ledger, order: Id, worker: Id) -> Option<Fate> {
 }
 
 fn report(l: &mut Ledger, order: Id, lease: Id, result: &str) -> Taken {
-    l.event(json!({ "outcome": { "decision": order, "result": result, "lease": lease } }))
+    let event = json!({ "outcome": { "decision": order, "result": result, "lease": lease } });
+    l.append(l.record(read(event)), Some(report_payload(Hex::ZERO, &json!("ok"))))
 }
 
 fn idempotent() -> Ledger {

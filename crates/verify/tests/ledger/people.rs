@@ -39,7 +39,9 @@ fn a_name_and_a_key_are_each_enrolled_once() {
     l.enrol("bo", "bearer").unwrap();
     assert!(signs(&mut l, "bo"));
     l.enrol("Bo", "bearer").fails("taken");
-    l.enrol("b o", "bearer").fails("name");
+    for illegal in ["b o", "b\u{3164}o", &"b".repeat(129)] {
+        l.enrol(illegal, "bearer").fails("not a legal name");
+    }
     l.act("ann", with_key("bo", json!(key("cy")))).fails("taken");
     l.act("ann", with_key("cy", json!(key("bo")))).fails("taken");
     l.act("ann", with_key("cy", json!(format!("{} comment", key("cy"))))).fails("key");
@@ -198,6 +200,10 @@ fn a_further_passkey_is_added_by_its_owner_and_ended_by_them_or_a_ratifier() {
 fn a_statement_has_one_reading_and_from_one_to_sixty_four_good_signatures() {
     let signed = Ledger::empty().sign("ann", founding());
     let (text, good) = (signed.text(), signed.signatures()[0].clone());
+    let (gate, key, zeros) = (gate(1).key(), key("ann"), Digest::ZERO);
+    let fields = format!(r#""founder":"ann","gate":"{gate}","issued_at":{START},"key":"{key}""#);
+    let envelope = format!(r#""ledger":"{zeros}","nonce":"{:032}""#, 0);
+    assert_eq!(text, format!(r#"{{"act":"found","format":1,{fields},{envelope}}}"#));
     let taken = |text: &str, signatures| Signed::new(text.into(), signatures, true).is_ok();
     assert_eq!(
         [0, 1, 64, 65].map(|n| taken(text, vec![good.clone(); n])),

@@ -50,6 +50,7 @@ fn the_earliest_refusal_whose_patterns_may_all_match_is_the_one_that_blocks() {
         (json!("/srv/hr/pay"), json!({}), both),
         (json!("/srv/hr/pay"), json!("cy"), folder),
         (json!("/srv/it"), json!("bo"), folder),
+        (json!("/srv/../etc"), json!("cy"), folder),
         (json!("/"), json!("bo"), both),
         (json!("anywhere"), json!("cy"), folder),
         (json!("/etc/a.env"), json!("bo"), ending),

@@ -91,3 +91,19 @@ fn a_deeds_outcome_counts_for_a_hundred_and_twenty_days() {
         l.expect(&say(DEED, json!({})), said);
     }
 }
+
+#[test]
+fn a_deed_names_an_operation_that_is_registered_or_not_yet_pinned() {
+    for (target, operation, is_pinned, is_sound) in [
+        ("billing", "pay", false, true),
+        ("billing", "other", false, false),
+        ("tool", "other", false, true),
+        ("tool", "other", true, false),
+    ] {
+        let deed = json!({ "sentence": DEED, "target": target, "operation": operation });
+        let mut l = desk(json!({ "map": { "deed": [deed] } }));
+        l.ratify("ann", terms("tool/pay", json!({ "tool": is_pinned.then(|| json!({})) })))
+            .unwrap();
+        assert_eq!(l.governance.authority.rulebook().check().is_ok(), is_sound, "{deed}");
+    }
+}

@@ -76,38 +76,6 @@ fn an_allow_has_the_deadline_of_its_kind_of_target() {
 }
 
 #[test]
-fn state_is_fresh_from_its_reading_to_its_greatest_age() {
-    let mut l = Ledger::with_terms("tool/pay", stateful());
-    let read_at = |at| pay(json!({})).seen(json!({ "state": { "decision": 0, "at": at } }));
-    l.allow(&read_at(START).on(json!({})));
-    l.allow(&read_at(START - 1_000).on(json!({})));
-    l.expect(&read_at(START - 1_001).on(json!({})), "state_unavailable");
-    l.expect(&read_at(START + 1).on(json!({})), "state_unavailable");
-    l.expect(&read_at(START), "state_unavailable");
-    // Policy is not shown state that the charter did not ask for.
-    l.expect(&call("tool/look", json!({})).on(json!({})), "policy_error");
-    l.assert_verifies();
-}
-
-#[test]
-fn state_must_be_what_the_agent_expected_if_it_says_or_has_to_say() {
-    let mut l = Ledger::with_terms("tool/pay", stateful());
-    let plain = pay(json!({})).on(json!({ "paid": 1 }));
-    let expecting = |view: &[u8]| {
-        let proposal =
-            plain.proposal.clone().unwrap().expecting(Some(json!(Digest::of(view))), b"");
-        Call { proposal, ..plain.clone() }
-    };
-    for unsaid in ["allow", "state_conflict"] {
-        l.expect(&plain, unsaid);
-        l.allow(&expecting(br#"{"paid":1}"#));
-        l.expect(&expecting(br#"{"paid":2}"#), "state_conflict");
-        l.ratify("ann", terms("tool/pay", json!({ "state": { "require_expect": true } }))).unwrap();
-    }
-    l.assert_verifies();
-}
-
-#[test]
 fn every_bearer_must_be_named() {
     let mut l = Ledger::with_terms("tool/pay", json!({ "bearer": named_by("to.name") }));
     for (args, said) in [
@@ -220,4 +188,46 @@ fn a_payload_says_why_there_was_no_answer() {
     unread.observed.state = Some(Err("it is down".into()));
     assert_eq!(fault(&unread).unwrap(), "it is down");
     assert!(fault(&pay(json!({}))).unwrap().contains("\"size\" is a required property"));
+}
+
+#[test]
+fn a_payload_and_an_explanation_name_the_rules_that_fired() {
+    let mut l = Ledger::new();
+    let decision = l.decide(&pay(json!({ "ask": ["why"] })));
+    let Payload { rules, actor, proposal, observed, .. } =
+        Payload::read(&decision, l.row(l.last()).payload.as_ref().unwrap()).unwrap();
+    assert_eq!(json!(rules), json!({ "allow": ["open"], "ask": ["why"] }));
+    let rulebook = l.governance.authority.rulebook();
+    let fired = rulebook.explain(&actor, &proposal.unwrap(), &observed, START).fired;
+    let mut lines = Vec::from_iter(fired.iter().map(|rule| rule.line));
+    lines.sort_unstable();
+    assert_eq!(lines, [2, 3]);
+}
+
+#[test]
+fn a_proposal_has_known_fields_and_a_key_of_at_most_256_bytes() {
+    let parse = |changes| {
+        let usual =
+            json!({ "kind": "mcp", "target": "tool", "operation": "pay", "args": { "n": 1 } });
+        Intent::parse(&airlock::to_bytes(&merged(usual, changes))).map(|(intent, _)| intent)
+    };
+    let intent = parse(json!({})).unwrap();
+    assert_eq!(intent, pay(json!({ "n": 1 })).proposal.unwrap());
+    assert!(parse(json!({ "arg": {} })).is_err() && parse(json!({ "target": 1 })).is_err());
+    let takes = |bytes| intent.clone().with_key(&vec![b'k'; bytes]).is_ok();
+    assert_eq!([0, 1, 256, 257].map(takes), [false, true, true, false]);
+    let rewritten = intent.addressed("notes".into(), "read".into()).with_args(json!({ "n": 2 }));
+    assert_eq!(rewritten, call("notes/read", json!({ "n": 2 })).proposal.unwrap());
+    assert_eq!(rewritten.into_args(), json!({ "n": 2 }));
+}
+
+#[test]
+fn a_surface_says_whether_its_rules_read_the_time() {
+    let policy = r#"package lychgate
+deny contains "late" if {
+    input.action.operation == "pay"
+    input.time > 0
+}"#;
+    let l = Ledger::with(json!({ "policy": { "policy/p.rego": policy } }));
+    assert_eq!(["tool/pay", "tool/look"].map(|at| l.surface(at).reads_time()), [true, false]);
 }

@@ -1,7 +1,9 @@
 //! Proposals, decided and recorded as a gate would.
 
+use std::sync::Arc;
+
 use lychgate_core::*;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{BOT, Ledger, read};
 
@@ -24,7 +26,7 @@ pub fn actor(run: Id) -> Actor {
 /// `bot` in a new run that has these attributes.
 pub fn sealed(ledger: &mut Ledger, attributes: Value) -> Actor {
     let attributes = read(attributes);
-    let run = ledger.run(serde_json::json!({ "attributes": Actor::seal(&SALT, &attributes) }));
+    let run = ledger.run(json!({ "attributes": Actor::seal(&SALT, &attributes) }));
     Actor { attributes, salt: Some(SALT), ..actor(run.unwrap()) }
 }
 
@@ -64,6 +66,11 @@ impl Call {
 }
 
 impl Ledger {
+    pub fn surface(&self, name: &str) -> Arc<Surface> {
+        let intent = call(name, json!({})).proposal.unwrap();
+        self.governance.authority.rulebook().surface(&intent).unwrap()
+    }
+
     /// Hands `judge` the case, and gives its answer with the payload.
     pub fn hear<T>(&self, call: &Call, judge: impl FnOnce(&Case<'_>) -> T) -> (T, Vec<u8>) {
         let Call { actor, proposal, mut observed, mut evidence } = call.clone();
@@ -138,6 +145,6 @@ impl Ledger {
 
     /// A delegation to a worker for `billing`.
     pub fn worker(&mut self) -> Id {
-        self.delegate("ann", serde_json::json!({ "holder": "adapter", "name": "billing" })).unwrap()
+        self.delegate("ann", json!({ "holder": "adapter", "name": "billing" })).unwrap()
     }
 }
