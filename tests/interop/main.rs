@@ -6,8 +6,10 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod conform;
 mod conformance;
 mod console;
+mod crashes;
 mod durability;
 mod examples;
 mod fidelity;
@@ -15,6 +17,7 @@ mod fleet;
 mod git;
 mod import;
 mod leftovers;
+mod load;
 mod login;
 mod mcp;
 mod opa;
@@ -22,6 +25,7 @@ mod questions;
 mod raw;
 mod sandbox;
 mod sdk;
+mod second;
 mod servers;
 mod serving;
 mod speech;

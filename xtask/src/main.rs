@@ -4,10 +4,12 @@ mod agentdojo;
 mod bench;
 #[path = "../../tests/postgres/cluster.rs"]
 mod cluster;
+mod crash;
 mod mutants;
 mod process;
 #[path = "../../tests/postgres/relay.rs"]
 mod relay;
+mod simulate;
 mod tools;
 mod workspace;
 
@@ -50,6 +52,10 @@ enum Task {
     Bench(bench::Options),
     /// Replay AgentDojo's prompt injections through the gate, and fail if a target is missed
     Agentdojo(agentdojo::Options),
+    /// Run the sequencer's simulation, optimised, on many seeds
+    Simulate(simulate::Options),
+    /// Kill gates under load many times, and audit their ledgers
+    Crash(crash::Options),
     /// Change the decision, the fold and `verify` in small ways, and fail if a change passes the tests
     Mutants {
         /// Passed on to `cargo mutants`, such as `--shard 0/8` or `--re decide.rs`
@@ -58,7 +64,7 @@ enum Task {
     },
     /// Check the format and lints of the Python files
     Ruff,
-    /// Check the types of the examples and the AgentDojo harness
+    /// Check the types of the examples, the second verifier and the AgentDojo harness
     Mypy,
 }
 
@@ -67,6 +73,8 @@ fn main() -> ExitCode {
         Task::Interop { filter } => interop(&filter),
         Task::Bench(options) => bench::run(&options),
         Task::Agentdojo(options) => agentdojo::run(&options),
+        Task::Simulate(options) => simulate::run(&options),
+        Task::Crash(options) => crash::run(&options),
         Task::Mutants { arguments } => mutants::run(&arguments),
         Task::Ruff => ruff(),
         Task::Mypy => mypy(),
@@ -84,6 +92,7 @@ fn interop(filter: &[String]) -> Result<()> {
         .env("PYTHON_VENV", tools::python_venv()?)
         .env("EXAMPLES_VENV", tools::examples_venv()?)
         .env("SERVING_VENV", tools::serving_venv()?)
+        .env("VERIFIER_PYTHON", tools::verifier_python()?)
         .env("PROMETHEUS", tools::prometheus()?)
         .env("NODE_MODULES", tools::node_modules()?)
         .env("DEVELOPER_PATH", tools::developer_path()?)
@@ -120,6 +129,8 @@ fn ruff() -> Result<()> {
 
 fn mypy() -> Result<()> {
     agentdojo::check_types()?;
+    let mut python = Command::new(tools::verifier_python()?);
+    python.args(["-m", "mypy", "--strict", "verifier"]).current_dir(workspace::root()).run()?;
     let mut mypy = Command::new(tools::examples_venv()?.join("bin/mypy"));
     mypy.args(["--strict", "examples"]).current_dir(workspace::root()).run()
 }

@@ -24,6 +24,8 @@ pub struct Charter {
     pub data: serde_json::Map<String, Value>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub notify: BTreeMap<String, crate::Receiver>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scope: crate::Declaration,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -197,6 +199,15 @@ impl Charter {
         in_range(
             self.surfaces().all(|(.., terms)| terms.quorum >= 1),
             "an operation's `quorum` must be at least 1",
+        )?;
+        in_range(
+            self.scope.agents.iter().all(|agent| is_name(agent))
+                && self
+                    .scope
+                    .exclude
+                    .iter()
+                    .all(|it| !it.what.trim().is_empty() && !it.basis.trim().is_empty()),
+            "`[scope]` needs a name for each agent, and a `what` and `basis` for each exclusion",
         )?;
         let lasts = |ms| (1..=Settings::HOLD_MS_MAX).contains(&ms);
         let is_brief = |target: &Target| match &target.endpoint {
