@@ -44,6 +44,9 @@ fn each_setting_is_taken_up_to_its_limit() {
         targets(json!({ "billing": { "endpoint": { "adapter": { name: ms } } } }))
     };
     let max = |max| json!({ "budgets": [budget(json!({ "max": max }))] });
+    let agent = |name| json!({ "scope": { "agents": [name] } });
+    let exclusion =
+        |what, basis| json!({ "scope": { "exclude": [{ "what": what, "basis": basis }] } });
     let provider =
         |of| terms("tool/pay", merged(stateful(), json!({ "state": { "operation": of } })));
     let mcp = |prefix| {
@@ -86,6 +89,9 @@ fn each_setting_is_taken_up_to_its_limit() {
             "same-endpoint",
             targets(json!({ "b": server("b", &[]) })),
         ),
+        (agent("a b"), "range", agent("bot")),
+        (exclusion(" ", "why"), "range", exclusion("what", "why")),
+        (exclusion("what", " "), "range", exclusion("what", "why")),
         (mcp("tool."), "tool-clash", mcp("tool-")),
         (command("notes_"), "tool-clash", command("")),
     ] {

@@ -72,6 +72,22 @@ fn a_file_that_is_cut_reordered_or_of_another_ledger_is_defeated() {
 }
 
 #[test]
+fn a_scope_in_the_header_is_the_one_that_was_last_ratified() {
+    let sandbox = target(json!({ "sandbox": { "ports": [80] } }), &["launch"]);
+    let charter = json!({ "scope": { "agents": ["bot"] }, "targets": { "sandbox": sandbox } });
+    let export = Ledger::with(charter).export();
+    let scope = export.verify().scope.unwrap();
+    assert_eq!((scope.ratification, &scope.sandbox.ports), (1, &[80].into()));
+    assert_eq!(["bot", "rob"].map(|agent| scope.declared.covers(agent)), [true, false]);
+    let claiming = |scope: &Boundary| {
+        let header = format!(r#"{{"scope":{},"#, json!(scope));
+        verify(export.text().replacen('{', &header, 1).as_bytes(), &export.request()).unwrap()
+    };
+    claiming(&scope).assert_supported();
+    claiming(&Boundary { declared: Declaration::default(), ..scope }).assert_defeated("the scope");
+}
+
+#[test]
 fn a_checkpoint_counts_only_under_a_gate_key_in_force_at_its_end() {
     let mut l = ledger();
     Export { gate: 2, ..l.export() }.verify().assert_defeated("not signed by a ratified gate key");

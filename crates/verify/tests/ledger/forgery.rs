@@ -176,3 +176,21 @@ fn an_order_that_has_an_outcome_cannot_then_be_claimed() {
     l.claim(order, worker).unwrap();
     l.export().verify().assert_defeated("the claim is not what order");
 }
+
+#[test]
+fn an_outcome_or_a_use_must_be_of_an_earlier_allow() {
+    let mut l = Ledger::new();
+    let (allow, denial) =
+        (l.allow(&pay(json!({}))), l.expect(&pay(json!({ "deny": true })), "policy"));
+    l.outcome(allow, "done");
+    l.assert_verifies();
+    for decision in [BOT, denial, l.last()] {
+        let outcome = Event::Outcome { decision, result: Outcome::Done, lease: None };
+        for event in [outcome, Event::Usage { decision, tokens: 0 }] {
+            l.export()
+                .forged(|record| record.event = event)
+                .verify()
+                .assert_defeated("no earlier allow");
+        }
+    }
+}

@@ -182,3 +182,20 @@ fn an_order_that_was_waiting_at_a_restore_is_lost() {
     assert_eq!(since(&l), l.now);
     l.assert_verifies();
 }
+
+#[test]
+fn a_second_alarm_of_one_restore_does_not_let_a_lost_order_expire() {
+    let mut l = Ledger::new();
+    let (worker, order) = (l.worker(), l.allow(&bill(1)));
+    let first = l.alarm("restored");
+    l.tick(START + HOUR);
+    let second = l.alarm("restored");
+    assert_eq!(fate(&l, order, worker), Some(Fate::Lost));
+    l.exit(first);
+    l.exit(second);
+    // One that expires between two restores was not waiting at either.
+    let expired = l.allow(&bill(2));
+    l.tick(START + 2 * HOUR);
+    l.alarm("restored");
+    assert_eq!(fate(&l, expired, worker), None);
+}

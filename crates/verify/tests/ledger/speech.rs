@@ -62,11 +62,10 @@ fn a_deed_is_reported_only_once_its_own_run_has_done_it() {
     for (call, result) in [
         (pay(json!({})), "done"),
         (pay(json!({})).within(run), "failed"),
-        (pay(json!({ "deny": true })).within(run), "done"),
         (call("billing/pay", json!({})).within(run), "done"),
     ] {
-        l.says(&call);
-        l.outcome(l.last(), result);
+        let allow = l.allow(&call);
+        l.outcome(allow, result);
     }
     let paid = l.allow(&pay(json!({})).within(child));
     l.outcome(paid, "unknown");
@@ -82,10 +81,14 @@ fn a_deed_is_reported_only_once_its_own_run_has_done_it() {
 }
 
 #[test]
-fn a_deeds_outcome_counts_for_a_hundred_and_twenty_days() {
-    for (wait, said) in [(120 * DAY - 1, "allow"), (120 * DAY, "state_conflict")] {
+fn an_outcome_makes_a_deed_only_within_a_hundred_and_twenty_days_of_an_allow() {
+    for (deny, wait, said) in [
+        (false, 120 * DAY - 1, "allow"),
+        (false, 120 * DAY, "state_conflict"),
+        (true, 0, "state_conflict"),
+    ] {
         let mut l = desk(json!({}));
-        let paid = l.allow(&pay(json!({})));
+        let (_, paid) = (l.says(&pay(json!({ "deny": deny }))), l.last());
         l.tick(START + wait);
         l.outcome(paid, "done");
         l.expect(&say(DEED, json!({})), said);

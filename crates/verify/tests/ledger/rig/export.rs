@@ -88,7 +88,13 @@ impl Export {
         let rows = Vec::from_iter((0..).zip(&self.rows).filter(is_written));
         let followed = BTreeSet::from_iter(rows.iter().filter_map(|(_, row)| row.about));
         let (checkpoint, covers) = (self.checkpoint().sign(&gate(self.gate)), self.covers.clone());
-        let header = Header { lychgate_export: 1, checkpoint, records: rows.len() as u64, covers };
+        let header = Header {
+            lychgate_export: 1,
+            checkpoint,
+            records: rows.len() as u64,
+            covers,
+            scope: None,
+        };
         let mut out = Vec::new();
         header.write(&mut out).unwrap();
         for (id, Row { record, payload, .. }) in rows {

@@ -232,7 +232,7 @@ impl Ledger {
     /// Moves to `time`, and writes a record that changes nothing else.
     pub fn tick(&mut self, time: Millis) {
         self.now = time;
-        self.outcome(0, "done");
+        self.event(json!({ "labelled": { "run": BOT, "labels": [] } })).unwrap();
     }
 
     #[track_caller]
