@@ -4,6 +4,7 @@ pub mod fixture;
 pub mod forge;
 mod forgery;
 pub mod github;
+pub mod limits;
 pub mod login;
 pub mod model;
 #[path = "../postgres/schema.rs"]
@@ -330,4 +331,11 @@ pub fn support_desk_file(name: &str) -> String {
         Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/support-desk").join(name),
     )
     .unwrap()
+}
+
+pub fn without_proxies(mut command: Command) -> Command {
+    for (name, _) in std::env::vars().filter(|(name, _)| name.to_lowercase().ends_with("_proxy")) {
+        command.env_remove(name);
+    }
+    command
 }

@@ -12,6 +12,7 @@ mod assess;
 mod authority;
 mod boundary;
 mod budget;
+mod bulk;
 mod charter;
 mod decide;
 mod deed;
@@ -45,6 +46,7 @@ pub use assess::{Assessment, Judgement, Rulebook, Surface, meets_schema};
 pub use authority::{Authority, Fact, Stasis, StasisCause};
 pub use boundary::{Boundary, Declaration, Exclusion};
 pub use budget::{Amount, Budget, Charge, Measure, Over, Period};
+pub use bulk::{BULK_BYTES_MAX, bulk, is_bulkier};
 pub use charter::{Bearer, Charter, CharterError, Operation, Settings, Target};
 pub use decide::{Case, decide, preview};
 pub use deed::{Deed, Deeds};
@@ -60,7 +62,9 @@ pub use invitation::Invitation;
 pub use label::{Labels, Trail, Trails};
 pub use lychgate_ledger::{Digest, Hex};
 pub use lychgate_policy::{Answer, Explanation, Fired, Input, LoadError, Near};
-pub use order::{Claim, Fate, Lease, Orders, Withheld, claim, order_text, report_payload};
+pub use order::{
+    Claim, Fate, Lease, Orders, Withheld, claim, order_text, possible_lease, report_payload,
+};
 pub use origin::{Origin, Traced, all_at, parts_at, path_and_sort, summary};
 pub use pattern::Patterns;
 pub use payload::{Observed, Payload, RunPayload};
@@ -72,7 +76,7 @@ pub use record::{
 };
 pub use refusal::{Position, Provenance, Refusal, RefusalScope, Refusals};
 pub use rejection::Rejection;
-pub use signature::{NAMESPACE, PersonKey, Signed};
+pub use signature::{NAMESPACE, PersonKey, SIGNATURES_MAX, Signed};
 pub use speech::{Api, Speaker, SpeechModel, SpeechTarget};
 pub use state::{Provider, Reading, state_digest};
 pub use tally::Tally;

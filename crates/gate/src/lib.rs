@@ -23,6 +23,7 @@ mod keyring;
 mod notes;
 mod orders;
 mod origins;
+mod pace;
 mod past;
 mod permit;
 mod pipeline;
@@ -96,6 +97,7 @@ struct Inner {
     readers: readers::Readers,
     callers: caller::Cache,
     waiters: waiting::Waiters,
+    pace: pace::Pace,
     vitals: vitals::Vitals,
     config: Mutex<origins::Config>,
     providers: parking_lot::RwLock<Option<std::sync::Weak<dyn Providers>>>,
@@ -133,6 +135,7 @@ impl Gate {
             readers: readers::Readers::new(archive),
             callers,
             waiters,
+            pace: pace::Pace::default(),
             vitals: vitals::Vitals::default(),
             config,
             providers,

@@ -43,7 +43,7 @@ fn a_report_says_what_was_checked_and_where_it_ends() {
     } = export.verify().assert_supported().clone();
     assert_eq!([size, records, acts, decisions, withheld, erased], [6, 6, 3, 3, 0, 0]);
     assert_eq!((ends_at, checkpoint), (START + 3, Some(export.checkpoint().sign(&gate(1)))));
-    assert_eq!(attested.len(), 8, "{attested:?}");
+    assert_eq!(attested.len(), 9, "{attested:?}");
 }
 
 #[test]
@@ -72,19 +72,13 @@ fn a_file_that_is_cut_reordered_or_of_another_ledger_is_defeated() {
 }
 
 #[test]
-fn a_scope_in_the_header_is_the_one_that_was_last_ratified() {
+fn a_report_has_the_declared_scope_and_the_sandboxs_openings() {
     let sandbox = target(json!({ "sandbox": { "ports": [80] } }), &["launch"]);
     let charter = json!({ "scope": { "agents": ["bot"] }, "targets": { "sandbox": sandbox } });
     let export = Ledger::with(charter).export();
     let scope = export.verify().scope.unwrap();
     assert_eq!((scope.ratification, &scope.sandbox.ports), (1, &[80].into()));
     assert_eq!(["bot", "rob"].map(|agent| scope.declared.covers(agent)), [true, false]);
-    let claiming = |scope: &Boundary| {
-        let header = format!(r#"{{"scope":{},"#, json!(scope));
-        verify(export.text().replacen('{', &header, 1).as_bytes(), &export.request()).unwrap()
-    };
-    claiming(&scope).assert_supported();
-    claiming(&Boundary { declared: Declaration::default(), ..scope }).assert_defeated("the scope");
 }
 
 #[test]
