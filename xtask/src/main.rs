@@ -5,9 +5,9 @@ mod bench;
 #[path = "../../tests/postgres/cluster.rs"]
 mod cluster;
 mod crash;
+mod fuzz;
 mod limits;
 mod mutants;
-mod fuzz;
 mod process;
 #[path = "../../tests/postgres/relay.rs"]
 mod relay;

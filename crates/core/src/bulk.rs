@@ -49,4 +49,14 @@ mod tests {
         assert_eq!(bulk(br#"["{[,\"{\\",{}]"#), LIST_BYTES + VALUE_BYTES + OBJECT_BYTES);
         assert_eq!(bulk(b"PK{{{{"), 0);
     }
+
+    #[test]
+    fn the_limit_may_be_met_exactly() {
+        assert_eq!([799, 800].map(|max| is_bulkier(br#"{"a":[1,2]}"#, max)), [true, false]);
+        let takes = |objects| {
+            let json = format!("[{}0]", "{},".repeat(objects));
+            crate::airlock::within_bulk(json.as_bytes()) == Ok(json.as_bytes())
+        };
+        assert_eq!([99_864, 99_865].map(takes), [true, false]);
+    }
 }

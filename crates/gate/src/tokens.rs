@@ -59,7 +59,8 @@ impl Gate {
         let want = Want { party: Some(STRANGERS), ..Want::default() };
         let found = self.submit_wanting(Lane::Agent, want, move |batch| {
             let pass = identify(batch, &digest)?;
-            let (has_ended, next_look) = (has_ended(batch, &pass).into(), (batch.elapsed + RECHECK_MS).into());
+            let (has_ended, next_look) =
+                (has_ended(batch, &pass).into(), (batch.elapsed + RECHECK_MS).into());
             Ok((pass, Arc::new(Force { has_ended, next_look })))
         });
         let (pass, force) = found.await?;

@@ -73,7 +73,9 @@ fn revoked_tokens_have_one_share_between_them() {
     let rig = Rig::new(DESK, ASK_OVER_100, &["--max-requests", "4"]);
     let tokens = crowd(3, |n| rig.project.token(&format!("old-{n}")));
     assert!(rig.propose(&tokens[0], "{}").contains(ALLOWED));
-    for old in rig.project.list(&["token", "list"]).iter().filter(|it| it.to_string().contains("old-")) {
+    for old in
+        rig.project.list(&["token", "list"]).iter().filter(|it| it.to_string().contains("old-"))
+    {
         rig.project.ok(&["revoke", &old["id"].to_string(), "--yes"]);
     }
     let _slow = crowd(2, |n| rig.connect("first").head(PROPOSE, &tokens[n + 1], 100));

@@ -99,7 +99,7 @@ impl Load {
             reply_bytes: Pool::new(limits.body_bytes),
             strangers: Semaphore::new(STRANGERS_AT_ONCE_MAX).into(),
             large_strangers: Semaphore::new(1).into(),
-acts: Semaphore::new(STRANGERS_AT_ONCE_MAX).into(),
+            acts: Semaphore::new(STRANGERS_AT_ONCE_MAX).into(),
             statuses: [const { AtomicU64::new(0) }; _],
             durations: Default::default(),
             micros: AtomicU64::new(0),

@@ -64,7 +64,9 @@ impl Roster {
         let mut older = self.lobby.iter().take(self.lobby.len() / 2);
         let unowed = older.find(|(_, (_, it))| it.is_idle() || it.awaits_body.load(Relaxed));
         let chosen = unowed.or(self.lobby.first_key_value()).map(|(id, _)| *id);
-        if let Some((dismiss, _)) = chosen.and_then(|id| self.lobby.remove(&id)) { let _ = dismiss.send(()); }
+        if let Some((dismiss, _)) = chosen.and_then(|id| self.lobby.remove(&id)) {
+            let _ = dismiss.send(());
+        }
     }
 
     /// Closes the oldest idle connection of whoever has the most, if that is more than `own`.
@@ -91,8 +93,8 @@ impl Seat {
         let id = roster.next;
         roster.next += 1;
         let (progress, is_seated, shares): (Arc<Progress>, _, _) = Default::default();
-roster.lobby.insert(id, (dismiss, progress.clone()));
-drop(roster);
+        roster.lobby.insert(id, (dismiss, progress.clone()));
+        drop(roster);
         (Arc::new(Self { hall, progress, id: Some(id), is_seated, shares }), dismissed)
     }
 
@@ -118,7 +120,8 @@ drop(roster);
                 };
             let Some(place) = place else { return false };
             // One that is no longer in the lobby has been told to go, and may finish its request.
-            let seated = |(dismiss, progress)| (id, Seated { dismiss, progress, door: shares.door, place });
+            let seated =
+                |(dismiss, progress)| (id, Seated { dismiss, progress, door: shares.door, place });
             roster.seated.extend(roster.lobby.remove(&id).map(seated));
             self.is_seated.store(true, Relaxed);
         }
@@ -161,7 +164,10 @@ mod tests {
             let mut roster = Roster::default();
             for id in 0..4 {
                 let begun = u64::from(at_work.contains(&id)).into();
-                roster.lobby.insert(id, (oneshot::channel().0, Progress { begun, ..Progress::default() }.into()));
+                roster.lobby.insert(
+                    id,
+                    (oneshot::channel().0, Progress { begun, ..Progress::default() }.into()),
+                );
             }
             roster.clear_lobby();
             Vec::from_iter(roster.lobby.into_keys())

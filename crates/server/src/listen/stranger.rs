@@ -28,8 +28,8 @@ pub async fn identify(seat: &Seat, door: Door, token: Vec<u8>) -> Result<(Pass, 
     let work = async move {
         let _turn = turn;
         gate.authenticate(&token).await?;
-// Only a cache that has just filled up can have lost it.
-gate.recognise(&token).ok_or(GateError::Busy)
+        // Only a cache that has just filled up can have lost it.
+        gate.recognise(&token).ok_or(GateError::Busy)
     };
     tokio::spawn(work).await.map_err(|_| GateError::Stopped)?
 }

@@ -44,11 +44,14 @@ fn each_setting_is_taken_up_to_its_limit() {
         targets(json!({ "billing": { "endpoint": { "adapter": { name: ms } } } }))
     };
     let max = |max| json!({ "budgets": [budget(json!({ "max": max }))] });
+    let agent = |name| json!({ "scope": { "agents": [name] } });
+    let exclusion =
+        |what, basis| json!({ "scope": { "exclude": [{ "what": what, "basis": basis }] } });
     let provider =
         |of| terms("tool/pay", merged(stateful(), json!({ "state": { "operation": of } })));
     let mcp = |prefix| {
         targets(
-            json!({ "twin": merged(server("twin", &["pay", "prompts/get"]), json!({ "endpoint": { "mcp": { "prefix": prefix } } })) }),
+            json!({ "twin": merged(server("twin", &["pay"]), json!({ "endpoint": { "mcp": { "prefix": prefix } } })) }),
         )
     };
     let command = |prefix: &str| {
@@ -86,11 +89,25 @@ fn each_setting_is_taken_up_to_its_limit() {
             "same-endpoint",
             targets(json!({ "b": server("b", &[]) })),
         ),
+        (agent("a b"), "range", agent("bot")),
+        (exclusion(" ", "why"), "range", exclusion("what", "why")),
+        (exclusion("what", " "), "range", exclusion("what", "why")),
         (mcp("tool."), "tool-clash", mcp("tool-")),
         (command("notes_"), "tool-clash", command("")),
     ] {
         l.ratify("ann", bad).fails(code);
         l.ratify("ann", good).unwrap();
+    }
+}
+
+#[test]
+fn servers_may_share_the_protocols_own_methods_but_not_a_tool() {
+    for (operation, may) in [("prompts/get", true), ("send", false)] {
+        let unprefixed = |name| {
+            merged(server(name, &[operation]), json!({ "endpoint": { "mcp": { "prefix": "" } } }))
+        };
+        let twins = targets(json!({ "a": unprefixed("a"), "b": unprefixed("b") }));
+        assert_eq!(Ledger::new().ratify("ann", twins).is_ok(), may);
     }
 }
 
@@ -135,7 +152,11 @@ fn a_refused_operation_keeps_its_bearer_and_gets_no_second_name() {
     ));
     // One that covers nothing holds nothing back.
     assert!(ratifiable(&of_tool(json!({ "pay": borne_by_bo() })), &pays, &[renamed()]));
-    assert!(ratifiable(&start, &merged(pays, json!({ "expires_at": START })), &[renamed()]));
+    let until = |time| merged(pays.clone(), json!({ "expires_at": time }));
+    assert_eq!(
+        [START, START + 1].map(|time| ratifiable(&start, &until(time), &[renamed()])),
+        [true, false]
+    );
 }
 
 #[test]

@@ -14,7 +14,8 @@ fn fate(l: &Ledger, order: Id, worker: Id) -> Option<Fate> {
 }
 
 fn report(l: &mut Ledger, order: Id, lease: Id, result: &str) -> Taken {
-    l.event(json!({ "outcome": { "decision": order, "result": result, "lease": lease } }))
+    let event = json!({ "outcome": { "decision": order, "result": result, "lease": lease } });
+    l.append(l.record(read(event)), Some(report_payload(Hex::ZERO, &json!("ok"))))
 }
 
 fn idempotent() -> Ledger {
@@ -180,4 +181,21 @@ fn an_order_that_was_waiting_at_a_restore_is_lost() {
     l.claim(later, worker).unwrap();
     assert_eq!(since(&l), l.now);
     l.assert_verifies();
+}
+
+#[test]
+fn a_second_alarm_of_one_restore_does_not_let_a_lost_order_expire() {
+    let mut l = Ledger::new();
+    let (worker, order) = (l.worker(), l.allow(&bill(1)));
+    let first = l.alarm("restored");
+    l.tick(START + HOUR);
+    let second = l.alarm("restored");
+    assert_eq!(fate(&l, order, worker), Some(Fate::Lost));
+    l.exit(first);
+    l.exit(second);
+    // One that expires between two restores was not waiting at either.
+    let expired = l.allow(&bill(2));
+    l.tick(START + 2 * HOUR);
+    l.alarm("restored");
+    assert_eq!(fate(&l, expired, worker), None);
 }

@@ -62,12 +62,10 @@ fn a_deed_is_reported_only_once_its_own_run_has_done_it() {
     for (call, result) in [
         (pay(json!({})), "done"),
         (pay(json!({})).within(run), "failed"),
-        (pay(json!({ "deny": true })).within(run), "done"),
         (call("billing/pay", json!({})).within(run), "done"),
     ] {
-        if l.rule(&call).verdict == Verdict::Allow {
-            l.outcome(l.last(), result);
-        }
+        let allow = l.allow(&call);
+        l.outcome(allow, result);
     }
     let paid = l.allow(&pay(json!({})).within(child));
     l.outcome(paid, "unknown");
@@ -83,12 +81,32 @@ fn a_deed_is_reported_only_once_its_own_run_has_done_it() {
 }
 
 #[test]
-fn a_deeds_outcome_counts_for_a_hundred_and_twenty_days() {
-    for (wait, said) in [(120 * DAY - 1, "allow"), (120 * DAY, "state_conflict")] {
+fn an_outcome_makes_a_deed_only_within_a_hundred_and_twenty_days_of_an_allow() {
+    for (deny, wait, said) in [
+        (false, 120 * DAY - 1, "allow"),
+        (false, 120 * DAY, "state_conflict"),
+        (true, 0, "state_conflict"),
+    ] {
         let mut l = desk(json!({}));
-        let paid = l.allow(&pay(json!({})));
+        let (_, paid) = (l.says(&pay(json!({ "deny": deny }))), l.last());
         l.tick(START + wait);
         l.outcome(paid, "done");
         l.expect(&say(DEED, json!({})), said);
+    }
+}
+
+#[test]
+fn a_deed_names_an_operation_that_is_registered_or_not_yet_pinned() {
+    for (target, operation, is_pinned, is_sound) in [
+        ("billing", "pay", false, true),
+        ("billing", "other", false, false),
+        ("tool", "other", false, true),
+        ("tool", "other", true, false),
+    ] {
+        let deed = json!({ "sentence": DEED, "target": target, "operation": operation });
+        let mut l = desk(json!({ "map": { "deed": [deed] } }));
+        l.ratify("ann", terms("tool/pay", json!({ "tool": is_pinned.then(|| json!({})) })))
+            .unwrap();
+        assert_eq!(l.governance.authority.rulebook().check().is_ok(), is_sound, "{deed}");
     }
 }
