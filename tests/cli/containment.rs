@@ -102,6 +102,8 @@ fn after_untrusted_input_only_trusted_recipients_pass() {
         (json!("https://serde.rs"), "allow:task"),
         (json!("https://install.sh"), "hold:unseen"),
         (Value::Null, "hold:absent"),
+        (json!(vec!["al@corp.test"; 256]), "allow:trusted"),
+        (json!(vec!["al@corp.test"; 10_000]), "hold:unknown"),
     ] {
         assert_eq!(agent.sends(to.clone()), expected, "{to}");
     }

@@ -1,7 +1,7 @@
 """A model provider for tests, in both APIs. It prints its port and logs requests in `model.log`.
 
-`MODEL.json` has what that model answers: `text`, and perhaps a `call` or a `status`. Every field
-that could carry other text holds the word HIDDEN.
+`MODEL.json` is what that model answers: `text`, and perhaps a `call`, `status` or `padding`. Every
+field that could carry other text holds the word HIDDEN.
 """
 
 import json
@@ -37,6 +37,7 @@ class Handler(BaseHTTPRequestHandler):
         form = {"/v1/chat/completions": openai, "/v1/messages": anthropic}[self.path]
         self.send_response(script.get("status", 200))
         self.end_headers()
+        self.wfile.write(b" " * script.get("padding", 0))
         self.wfile.write(json.dumps(form(script["text"], script.get("call"))).encode())
 
     def log_message(self, *_):

@@ -87,9 +87,7 @@ impl Serving {
 
     /// The most memory that it has had resident.
     pub fn peak_mib(&self) -> usize {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
-        kib.parse::<usize>().unwrap() >> 10
+        peak_mib(&self.child)
     }
 
     pub fn log(&self) -> String {
@@ -159,4 +157,11 @@ pub fn head_of(request: &str, body_bytes: usize) -> String {
         Vec::from_iter(request.lines().filter(|line| !line.is_empty()).map(String::from));
     lines[0] += " HTTP/1.1";
     format!("{}\r\ncontent-length: {body_bytes}\r\n\r\n", lines.join("\r\n"))
+}
+
+/// The most memory that it has held.
+pub fn peak_mib(child: &Child) -> usize {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+    let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+    kib.parse::<usize>().unwrap() >> 10
 }

@@ -98,10 +98,71 @@ fn sub_agents_claims_sessions_and_dead_tokens_are_counted() {
 }
 
 #[test]
+fn a_claim_ends_once_it_is_large() {
+    let rig = Rig::new(DESK, OPEN, &[]);
+    let worker = rig.token_for("--adapter", "billing");
+    let claim = |bytes| {
+        repeat(4, ALLOWED, |n| rig.propose(&rig.token, json!({ "n": n, "a": text(bytes) })));
+        let claimed = body_of(&rig.post("/v1/orders/claim", &worker, json!({ "max": 4 })));
+        format!("{} orders", claimed["orders"].as_array().unwrap().len())
+    };
+    rig.try_limits(
+        512,
+        &[("a claim's size", (MIB - 4_096, "4 orders"), (8 * MIB, "1 orders"), &claim)],
+    );
+}
+
+#[test]
+fn a_pattern_or_a_value_that_is_too_large_is_a_policy_error() {
+    let nest = |levels: usize| {
+        let steps = String::from_iter(
+            (0..levels).step_by(8).map(|n| format!("v{} := [[[[[[[[v{n}]]]]]]]]\n", n + 8)),
+        );
+        format!(
+            "deny contains \"deep\" if {{ v0 := input.action.args.n{levels}\n{steps}count(v{levels}) == 0 }}"
+        )
+    };
+    let patterns = r#"deny contains "glob" if glob.match(input.action.args.glob, [], "-")
+        deny contains "regex" if regex.match(input.action.args.regex, "-")"#;
+    let rig = Rig::new(DESK, &[OPEN, patterns, &nest(128), &nest(1_000)].join("\n"), &[]);
+    let (send, error) = (|args| rig.propose(&rig.token, args), "policy_error");
+    rig.try_limits(
+        512,
+        &[
+            ("a glob", (1_024, ALLOWED), (MIB, error), &|n| send(json!({ "glob": text(n) }))),
+            ("repeats", (300, ALLOWED), (1_000, error), &|n| {
+                send(json!({ "regex": format!(r"\pL{{{n}}}") }))
+            }),
+            ("nesting", (128, ALLOWED), (1_000, error), &|n| send(json!({ format!("n{n}"): 0 }))),
+        ],
+    );
+}
+
+#[test]
+fn a_models_reply_has_a_largest_size() {
+    let (project, _model) = Project::assistant("openai", "checked", "");
+    let rig = Rig::of(project, &[]);
+    let ask = |padding| {
+        rig.project
+            .write("writer.json", &json!({ "text": "Yes.", "padding": padding }).to_string());
+        rig.post(
+            "/speech/assistant/v1/replies",
+            &rig.token,
+            json!({ "question": "What is your uptime?" }),
+        )
+    };
+    rig.try_limits(
+        256,
+        &[("a model's reply", (4 * MIB - 1_024, "200 "), (300 * MIB, "4 MiB"), &ask)],
+    );
+    assert_eq!(rig.project.model_heard().len(), 2);
+}
+
+#[test]
 fn a_servers_reply_that_is_too_large_ends_the_call_at_once() {
     let project = Project::empty();
     project.write("server.py", include_str!("server.py"));
-    project.write("pages.json", "[1, 0]");
+    project.write("pages.json", "[1, 0, 1]");
     project.write(
         "lychgate.toml",
         "[mcp.big]\ncommand = ['python3', 'server.py']\nharm = 'none'\ntimeout = '1h'",

@@ -7,8 +7,10 @@
 mod harness;
 
 mod doors;
+mod mcp;
 mod programs;
 mod proxy;
+mod sandbox;
 
 const DESK: &str = "[adapter.billing]\noperations.refund = { harm = 'restorable' }\n";
 const OPEN: &str = r#"allow contains "open" if true"#;

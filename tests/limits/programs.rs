@@ -14,10 +14,10 @@ fn capped(project: &Project, script: &str) -> String {
 
 #[test]
 fn a_list_of_tools_must_end() {
-    let list = |pages: usize, bytes: usize| {
+    let list = |pages: usize, bytes: usize, count: usize| {
         let project = Project::empty();
         project.write("server.py", include_str!("server.py"));
-        project.write("pages.json", &format!("[{pages}, {bytes}]"));
+        project.write("pages.json", &format!("[{pages}, {bytes}, {count}]"));
         project.write("lychgate.toml", "[mcp.big]\ncommand = ['python3', 'server.py']");
         project.set_policy(OPEN);
         capped(
@@ -25,8 +25,12 @@ fn a_list_of_tools_must_end() {
             r#""$0" init --yes --name founder > told && echo pinned $("$0" surfaces | grep -cE '\bt[0-9]+\b')"#,
         )
     };
-    try_limit(&("pages", (1_000, "pinned 1000"), (1 << 40, "1,000 pages"), &|n| list(n, 0)));
-    try_limit(&("their size", (2, "pinned 2"), (1 << 40, "64 MiB"), &|n| list(n, 15 * MIB)));
+    try_limit(&("pages", (1_000, "pinned 1000"), (1 << 40, "1,000 pages"), &|n| list(n, 0, 1)));
+    try_limit(&("their size", (2, "pinned 2"), (1 << 40, "64 MiB"), &|n| list(n, 15 * MIB, 1)));
+    try_limit(&("one page's size", (2, "pinned 2"), (8, "64 MiB"), &|n| list(1, 15 * MIB, n)));
+    try_limit(&("one page's tools", (1_000, "pinned 1000"), (150_000, "100,000 tools"), &|n| {
+        list(1, 0, n)
+    }));
 }
 
 #[test]
@@ -76,6 +80,23 @@ fn a_push_or_a_change_past_a_limit_is_refused_whole() {
         let output = forge.agent(&format!("mkdir -p {path}; touch {path}f")).output().unwrap();
         let has_arrived = forge.project.folder.join(path).join("f").exists();
         format!("arrived: {has_arrived}\n{}", String::from_utf8_lossy(&output.stderr))
+    }));
+}
+
+#[test]
+fn a_push_with_too_many_paths_to_list_is_refused_whole() {
+    let forge = Forge::new();
+    forge.register(&forge.path);
+    forge.project.set_policy(OPEN);
+    forge.project.ok(&["ratify", "--yes"]);
+    let folder = format!("{}/", "a".repeat(249)).repeat(16);
+    try_limit(&("paths", (4_100, "ended with 0"), (12_000, "16 MiB to list"), &|n| {
+        forge.ok(&format!(
+            r#"git init -q /tmp/r; cd /tmp/r
+            {{ printf 'blob\nmark :1\ndata 0\ncommit refs/heads/p{n}\ncommitter A <a@b> 1 +0000\ndata 0\n'
+            seq {n} | sed 's,^,M 644 :1 {folder},'; }} | git fast-import --quiet
+            git push -q "$REMOTE" p{n} 2>&1 | head -5; echo "ended with ${{PIPESTATUS[0]}}""#
+        ))
     }));
 }
 

@@ -20,11 +20,12 @@ for line in sys.stdin:
     if method == "initialize":
         sys.stdout.write('"result":{"protocolVersion":"2025-06-18","capabilities":{"tools":{}}}')
     elif method == "tools/list":
-        pages, size = json.loads(Path("pages.json").read_text())
+        pages, size, count = json.loads(Path("pages.json").read_text())
         page = int(params.get("cursor", 1))
-        tool = {"name": f"t{page}", "description": "x" * size, "inputSchema": {"type": "object"}}
+        tool = {"description": "x" * size, "inputSchema": {"type": "object"}}
+        tools = [{"name": f"t{page + n * pages}", **tool} for n in range(count)]
         more = {"nextCursor": str(page + 1)} if page < pages else {}
-        sys.stdout.write('"result":' + json.dumps({"tools": [tool], **more}))
+        sys.stdout.write('"result":' + json.dumps({"tools": tools, **more}))
     elif method == "tools/call":
         sys.stdout.write('"result":{"content":[],"text":"')
         write("x", params["arguments"].get("bytes", 0))

@@ -215,3 +215,16 @@ pub fn wait(uri: &Uri, in_body: Option<f64>) -> Result<Duration, Failure> {
     Duration::try_from_secs_f64(seconds)
         .map_err(|_| Failure::bad_request("`wait` must be a number of seconds"))
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_wait_is_cut_short_at_an_hour() {
+        let seconds = |uri: &str, in_body| {
+            super::wait(&uri.parse().unwrap(), in_body).ok().map(|wait| wait.as_secs())
+        };
+        assert_eq!(seconds("/?wait=3599", None), Some(3_599));
+        assert_eq!([seconds("/?wait=inf", None), seconds("/", Some(1e300))], [Some(3_600); 2]);
+        assert_eq!(seconds("/?wait=NaN", None), None);
+    }
+}

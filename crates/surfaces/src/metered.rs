@@ -37,8 +37,12 @@ pub(crate) struct Metered<R> {
 
 /// What a whole message counts for: its bytes, and the memory that it takes once parsed.
 pub fn weight(message: &[u8]) -> usize {
+    weight_within(message, BULK_BYTES_MAX)
+}
+
+fn weight_within(message: &[u8], bulk_max: usize) -> usize {
     // Past the limit it is refused unparsed.
-    let parsed = is_bulkier(message, FREE_BULK_BYTES).then(|| bulk(message, BULK_BYTES_MAX));
+    let parsed = is_bulkier(message, FREE_BULK_BYTES).then(|| bulk(message, bulk_max));
     let parsed = parsed.flatten().unwrap_or_default();
     message.len().saturating_sub(FREE_BYTES) + parsed.saturating_sub(FREE_BULK_BYTES)
 }
@@ -51,11 +55,11 @@ impl<R> Metered<R> {
     }
 
     /// Call this at the end of each message. It holds its room until the result is dropped.
-    pub fn end_message(&mut self, message: &[u8]) -> io::Result<Option<Held>> {
+    pub fn end_message(&mut self, message: &[u8], bulk_max: usize) -> io::Result<Option<Held>> {
         (self.seen, self.deadline) = (0, None);
         let Some((held, room)) = &mut self.room else { return Ok(None) };
         let mut held = std::mem::replace(held, room.bytes.nothing());
-        held.grow_to(weight(message)).then_some(Some(held)).ok_or_else(no_room)
+        held.grow_to(weight_within(message, bulk_max)).then_some(Some(held)).ok_or_else(no_room)
     }
 }
 

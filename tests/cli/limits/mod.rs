@@ -59,6 +59,13 @@ fn a_run_has_a_limit_on_each_part() {
             ("a scope", (16_000, "token"), (MIB, "16 KiB"), &|n| {
                 open(json!({ "targets": [text(n)] }))
             }),
+            ("a life", (29, "29 days"), (1 << 40, "30 days"), &|days| {
+                let end = |seconds: usize| {
+                    body_of(&open(json!({ "expires_in": seconds })))["expires_at"].as_u64().unwrap()
+                };
+                let soon = end(1);
+                format!("{} days", (end(days * 86_400 + 1) - soon + 1_000) / 86_400_000)
+            }),
             ("levels of sub-agents", (16, "token"), (1_000, "levels of sub-agents"), &|n| {
                 let mut token = rig.token.clone();
                 repeat(n, "200", |_| {

@@ -119,3 +119,22 @@ fn a_code_is_traded_only_if_it_came_from_the_expected_issuer() {
     service.set(ISSUER, "authorization_response_iss_parameter_supported", json!(false));
     project.login(&["notes"]).unwrap();
 }
+
+#[test]
+fn metadata_has_a_largest_size_and_few_redirects() {
+    let (project, service) = unratified("");
+    let (moved, issuer) = (|n| format!("/moved{n}"), service.state().documents[ISSUER].clone());
+    service.state().documents.extend([
+        (ISSUER.into(), moved(1).into()),
+        (moved(1), moved(2).into()),
+        (moved(2), moved(3).into()),
+        (moved(3), issuer),
+    ]);
+    service.set(&moved(3), "padding", "x".repeat(1_040_000).into());
+    project.login(&["notes"]).unwrap();
+    service.set(&moved(3), "padding", "x".repeat(8 << 20).into());
+    assert_fails(project.login(&["notes"]), "over 1 MiB");
+    service.state().documents.extend([(moved(3), moved(4).into()), (moved(4), ISSUER.into())]);
+    assert_fails(project.login(&["notes"]), "has no authorization server metadata");
+    assert!(!service.was_asked_for(&moved(4)));
+}

@@ -198,3 +198,37 @@ pub fn shown(path: &Path) -> String {
     let chunks = path.as_os_str().as_encoded_bytes().utf8_chunks();
     chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use lychgate_core::{Reason, Verdict};
+
+    use super::super::{clerk, split};
+    use super::*;
+
+    /// How many paths each action has, when that many of 1 KiB have changed.
+    fn actions(count: usize) -> Vec<usize> {
+        let item = |number| Item {
+            change: Change { path: format!("{number:01016}").into(), old: None, new: None },
+            stamp: Stamp::ABSENT,
+            runs_code: None,
+            is_deletion: false,
+            partner: None,
+            diff: Diff::default(),
+        };
+        let (items, refs, lost) = ((0..count).map(item).collect(), Refs::new(), BTreeSet::new());
+        let account = Account { items, refs, lost, deleted_in_run: 0, files_at_launch: 0 };
+        let allow = |_: &[usize]| Ok::<_, ()>((Verdict::Allow, Reason::Policy, Vec::new()));
+        let paths = |chosen: &Vec<usize>| {
+            let intent = clerk::proposal("apply", &account.args(chosen)).unwrap();
+            intent.args()["paths"].as_array().unwrap().len()
+        };
+        split::split(&account.items, allow).unwrap().iter().map(paths).collect()
+    }
+
+    #[test]
+    fn too_many_names_for_one_proposal_become_several() {
+        assert_eq!(actions(4_095), [4_095]);
+        assert_eq!(actions(9_000), [4_095, 4_096, 809]);
+    }
+}

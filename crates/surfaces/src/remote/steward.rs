@@ -187,8 +187,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Steward<'_, S> {
     async fn hear(&self) -> Option<(Ask, Option<Held>)> {
         let input = &mut *self.input.lock().await;
         let bytes = receive_bytes(input).await.ok()?;
-        let held = input.end_message(&bytes).ok()?;
-        Some((serde_json::from_slice(airlock::within_bulk(&bytes).ok()?).ok()?, held))
+        let held = input.end_message(&bytes, Ask::BULK_BYTES_MAX).ok()?;
+        Some((Ask::parse(&bytes)?, held))
     }
 
     async fn say(&self, answer: &Answer) -> Option<()> {

@@ -90,6 +90,16 @@ pub struct Standing {
     pub why: String,
 }
 
+impl Ask {
+    /// More than an agent's proposal may take, since a set of changes has an object for each ref.
+    pub const BULK_BYTES_MAX: usize = 2 * lychgate_core::BULK_BYTES_MAX;
+
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let fits = !lychgate_core::is_bulkier(bytes, Self::BULK_BYTES_MAX);
+        fits.then(|| serde_json::from_slice(bytes).ok())?
+    }
+}
+
 impl Standing {
     pub fn of(story: &Story) -> Self {
         let why = match Reply::of_story(story) {
@@ -129,4 +139,24 @@ pub async fn receive_bytes(from: &mut (impl AsyncRead + Unpin)) -> io::Result<Ve
     }
     from.take(length.into()).read_to_end(&mut bytes).await?;
     Ok(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_can_send_as_many_refs_as_fit_in_a_proposal() {
+        let is_read = |one: &str| {
+            let list = vec![one; PROPOSAL_BYTES_MAX / (one.len() + 1)].join(",");
+            let action =
+                format!(r#""token":"","machine":"","deed":"apply","args":{{"Ok":[{list}]}}"#);
+            Ask::parse(format!(r#"{{"decide":{{{action}}}}}"#).as_bytes()).is_some()
+        };
+        let id = "0".repeat(40);
+        assert!(is_read(&format!(
+            r#"{{"new":"{id}","old":null,"ref":"refs/tags/1","repository":""}}"#
+        )));
+        assert!(!is_read(r#"{"ref":"refs/tags/1"}"#));
+    }
 }

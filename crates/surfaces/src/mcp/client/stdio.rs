@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
+use lychgate_core::BULK_BYTES_MAX;
 use lychgate_core::airlock::{self, PROPOSAL_BYTES_MAX};
 use lychgate_gate::Caller;
 use serde_json::json;
@@ -60,7 +61,7 @@ pub async fn serve_stdio_within(
                 Ok(Some(line)) => line,
                 ended => break ended.map(drop),
             };
-            let charge = match input.get_mut().end_message(&line) {
+            let charge = match input.get_mut().end_message(&line, BULK_BYTES_MAX) {
                 Ok(charge) => charge,
                 Err(error) => break Err(error),
             };

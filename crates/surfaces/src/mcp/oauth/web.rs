@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Bytes;
 use hyper::header::{ACCEPT, LOCATION, USER_AGENT};
 use hyper::http::request::Builder;
@@ -73,6 +73,7 @@ impl Web {
         };
         let cause = match tokio::time::timeout(REPLY_TIME_MAX, exchange).await {
             Ok(Ok(reply)) => return Ok(reply),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => "its reply is over 1 MiB".into(),
             Ok(Err(error)) => {
                 let causes = std::iter::successors(Some(&*error as &dyn Error), |&e| e.source());
                 causes.last().map(ToString::to_string).unwrap_or_default()

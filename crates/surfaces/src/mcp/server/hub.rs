@@ -298,3 +298,17 @@ impl Hub {
         self.waiting.lock().as_mut()?.remove(&id)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_that_answers_nothing_is_sent_only_so_much() {
+        let (hub, _outgoing) = Hub::new("a", Tenancy::default(), None);
+        let ids = Vec::from_iter((0..100_000).filter_map(|_| Some(hub.expect(None).ok()?.0)));
+        assert_eq!(ids.len(), 16_384);
+        assert!(matches!(hub.expect(None), Err(Lost::Unsent(why)) if why.contains("too many")));
+        assert!(hub.give_up(ids[0]) && hub.expect(None).is_ok());
+    }
+}

@@ -111,7 +111,7 @@ impl Connection {
     async fn read_tools(&self) -> Result<Tools, McpError> {
         let (mut tools, mut cursors, mut params) = (Tools::new(), BTreeSet::new(), json!({}));
         let mut size = 0;
-        while cursors.len() < TOOL_PAGES_MAX && tools.len() < TOOLS_MAX && size < TOOLS_BYTES_MAX {
+        'pages: while cursors.len() < TOOL_PAGES_MAX && size < TOOLS_BYTES_MAX {
             let page = match self.ask("tools/list", params).await {
                 Err(McpError::Protocol(_)) if !self.has("/tools") => return Ok(Tools::new()),
                 page => page?,
@@ -131,6 +131,9 @@ impl Connection {
                 let tool = airlock::parse(&bytes).map_err(|e| McpError::Protocol(e.fault))?;
                 if tools.insert(name.into(), tool.clone()).is_some_and(|other| other != tool) {
                     return Err(McpError::Protocol(format!("two tools are called `{name}`")));
+                }
+                if tools.len() > TOOLS_MAX || size > TOOLS_BYTES_MAX {
+                    break 'pages;
                 }
             }
             match page.get("nextCursor").and_then(Value::as_str) {
