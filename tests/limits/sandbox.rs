@@ -17,7 +17,9 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_N
 to = urlsplit("//127.0.0.1:" + sys.argv[1] if sys.argv[1] else os.environ["HTTP_PROXY"])
 *silent, last = [socket.create_connection((to.hostname, to.port)) for _ in range(int(sys.argv[2]))]
 last.send(b"?\r\n\r\n")
-print("at once" if select.select([last], [], [], 5)[0] else "waited", end=" ")
+poll = select.poll()
+poll.register(last, select.POLLIN)
+print("at once" if poll.poll(5000) else "waited", end=" ")
 for connection in silent:
     connection.close()
 print(last.recv(4).decode())
