@@ -154,7 +154,21 @@ fn plain_path(path: &str) -> Result<String, &'static str> {
     if plain.contains("..") && plain.split('/').any(hides_dots) {
         return Err("its path hides a `..`");
     }
-    Ok(plain)
+    Ok(if plain.contains("/..") { without_dots(&plain) } else { plain })
+}
+
+/// `Url` does this too, but takes a name like `c:` for a drive, which `..` does not leave.
+fn without_dots(path: &str) -> String {
+    let mut kept = Vec::new();
+    for name in path.split('/') {
+        match name {
+            "" | "." => {}
+            ".." => _ = kept.pop(),
+            name => kept.push(name),
+        }
+    }
+    kept.extend(matches!(path.rsplit('/').next(), Some("" | "." | "..")).then_some(""));
+    format!("/{}", kept.join("/"))
 }
 
 #[cfg(test)]
@@ -178,6 +192,9 @@ mod tests {
         for (path, expected) in [
             ("/x/../%61dmin//./y?q=%2e+b", "https://a.example/admin/y?q=%2e+b"),
             ("/x/%2E%2e/admin", "https://a.example/admin"),
+            ("/c:/../admin", "https://a.example/admin"),
+            ("/x/c:/..", "https://a.example/x/"),
+            ("/../..x/", "https://a.example/..x/"),
             ("/@scope%2fname", "https://a.example/@scope%2fname"),
         ] {
             assert_eq!(located(&route, path, "A.Example.").unwrap(), expected);
