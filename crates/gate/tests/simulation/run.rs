@@ -291,6 +291,18 @@ impl<'a> Run<'a> {
             self.spawn(gate, async |gate| gate.catch_up().await);
             self.finish_tasks();
         }
+        // Twice, since a gate whose last commit was lost may doubt the clock once more.
+        (0..2).for_each(|_| self.end_stases());
+        let [agent, target, operation, who] = [AGENTS[0], "tool", "mail", "last"].map(String::from);
+        let last = Request { agent, key: None, target, operation, who: Some(who), amount: Some(1) };
+        self.propose(0, last.clone(), None);
+        self.finish_tasks();
+        let world = self.world();
+        let kept = world.ledger.rows.iter().find(|kept| kept.request.as_ref() == Some(&last));
+        assert_eq!(kept.map(|kept| &*kept.words), Some("allow:policy"), "work does not go on");
+    }
+
+    fn end_stases(&mut self) {
         // The clock's comes first: until then the ledger's time is not the signer's.
         let mut stases = Vec::from_iter(self.world().ledger.model.stases.clone());
         stases.sort_by_key(|(_, (_, cause))| cause != "clock");
@@ -299,13 +311,6 @@ impl<'a> Run<'a> {
             self.sign(0, 0, Act::ExitStasis { stasis });
             self.finish_tasks();
         }
-        let [agent, target, operation, who] = [AGENTS[0], "tool", "mail", "last"].map(String::from);
-        let last = Request { agent, key: None, target, operation, who: Some(who), amount: Some(1) };
-        self.propose(0, last.clone(), None);
-        self.finish_tasks();
-        let world = self.world();
-        let kept = world.ledger.rows.iter().find(|kept| kept.request.as_ref() == Some(&last));
-        assert_eq!(kept.map(|kept| &*kept.words), Some("allow:policy"), "work does not go on");
     }
 
     fn verify(&self) {
