@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, Read};
 
-use super::{PROPOSE, lock, parsed, refund, serve, verdict};
+use super::{PROPOSE, parsed, refund, serve, verdict};
 use crate::harness::serving::{ANY_PORT, Answer, Serving};
 use crate::harness::{BINARY, Project, eventually};
 use crate::{ASK_OVER_100, DESK};
@@ -77,7 +77,10 @@ fn large_unsigned_statements_are_bounded_and_keep_out_no_refusal() {
 #[test]
 fn a_query_whose_sender_has_left_keeps_its_turn_until_the_sequencer_has_been_through_it() {
     let (project, gate, _) = serve(&[]);
-    let (locked, queued) = (lock(&project), r#"queue_jobs{lane="first"}"#);
+    // A gate gives up on SQLite's own lock after two seconds, and never on its turn.
+    let locked = std::fs::File::open(project.database().with_extension("turn")).unwrap();
+    locked.lock().unwrap();
+    let queued = r#"queue_jobs{lane="first"}"#;
     let ask = || gate.connect("first").send("POST /v1/queries", "", "{}");
     let asking = Vec::from_iter((0..100).map(|_| ask()));
     eventually(|| gate.metric(queued).filter(|jobs| *jobs >= 64.0));

@@ -87,13 +87,7 @@ pub fn cargo_deny() -> Result<PathBuf> {
 
 /// `PATH`, followed by the folder of `cargo-fuzz` if that had to be installed.
 pub fn path_with_cargo_fuzz() -> Result<OsString> {
-    let mut folders = path();
-    if !is_among(&folders, "cargo-fuzz") {
-        let install = ["install", "--debug", "--locked", CARGO_FUZZ, "--root"];
-        let build = |folder: &Path| crate::workspace::cargo().args(install).arg(folder).run();
-        folders.push(once("cargo-fuzz", CARGO_FUZZ, build)?.join("bin"));
-    }
-    Ok(env::join_paths(folders)?)
+    path_with_crate(CARGO_FUZZ)
 }
 
 pub fn ruff() -> Result<PathBuf> {
