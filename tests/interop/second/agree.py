@@ -80,7 +80,9 @@ def the_story(p):
 
     compare(p, "the whole", GOOD, whole)
     compare(p, "another root", BAD, whole, root="0" * 64)
-    compare(p, "another scope", BAD, whole.replace(b'"declared":{}', b'"declared":{"statement":"x"}'))
+    compare(
+        p, "another scope", BAD, whole.replace(b'"declared":{}', b'"declared":{"statement":"x"}')
+    )
     compare(p, "a range", GOOD, ranged := p.export("--from", 20, "--to", 40))
     compare(p, "a choice", GOOD, p.export("--where", "agent=bot"))
     for marks in ['"reason":"approved"', '"operation":"send"'], ['"unknown":'], ['"serves":']:
