@@ -282,7 +282,10 @@ fn offer(
         args: intent.into_args(),
     };
     let offered_before = batch.governance().activity.orders.lease(target, link.id).is_some();
-    let (claimed, _) = batch.append(Event::Claim(claim.into()), None)?;
+    // INVARIANT: no other gate can write the same bytes. Otherwise one whose commit was lost could
+    // take that gate's for its own, and both would hand the order out.
+    let salt = airlock::to_bytes(&serde_json::json!({ "salt": random::<16>() }));
+    let (claimed, _) = batch.append(Event::Claim(claim.into()), Some(Sealed::new(salt)))?;
     Ok(Some(Order {
         id: link.id,
         lease: claimed.id,

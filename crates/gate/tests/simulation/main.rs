@@ -53,6 +53,12 @@ fn no_seed_breaks_a_promise() {
 }
 
 #[test]
+fn a_gate_does_not_take_anothers_lease_of_the_same_order_for_its_own_lost_commit() {
+    let (history, _) = play(&Cast::new(), 105_816).unwrap();
+    assert!(format!("{history:?}").contains("overtaken"));
+}
+
+#[test]
 fn a_seed_has_one_history() {
     let histories = |cast| [1, 2, 3, 4].map(|seed| play(&cast, seed).unwrap().0);
     let first = histories(Cast::new());
