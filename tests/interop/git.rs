@@ -20,9 +20,13 @@ fn an_ssh_remote_serves_everyday_work_with_the_persons_key() {
             'UserKnownHostsFile {keys}/known' > ssh
         git config --global core.sshCommand 'ssh -F {keys}/ssh'"
     ));
-    // As root it needs a folder in /run, so it gets a /run of its own.
+    // As root it needs an account and a folder in /run or /var, so it gets its own of each.
     let start = r#"if [ "$(id -u)" = 0 ]; then
-            set -- unshare -m sh -c 'mount -t tmpfs none /run && mkdir /run/sshd && exec "$@"' sh
+            set -- unshare -m sh -c 'mount -t tmpfs none /run && mkdir /run/sshd /run/var &&
+                mount --rbind /var /run/var && mount -t tmpfs -o mode=755 none /var &&
+                ln -s /run/var/* /var && mkdir -p /var/empty &&
+                echo sshd:x:65534:65534::/run/sshd:/bin/false | cat /etc/passwd - > /run/passwd &&
+                mount --bind /run/passwd /etc/passwd && exec "$@"' sh
         fi; exec "$@" "$(command -v sshd)" -D -E "$0.log" -f "$0""#;
     let mut sshd = Command::new("sh");
     let _sshd = Running(
