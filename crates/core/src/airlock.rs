@@ -67,7 +67,7 @@ pub fn parse_to_inspect(bytes: &[u8]) -> Result<Value, Malformed> {
     read_value(within_bulk(bytes)?, NESTING_LEVELS_MAX, &Cell::new(false))
 }
 
-fn within_bulk(bytes: &[u8]) -> Result<&[u8], Malformed> {
+pub(crate) fn within_bulk(bytes: &[u8]) -> Result<&[u8], Malformed> {
     let fault = "so many values that it would take over 64 MiB once parsed";
     if is_bulkier(bytes, BULK_BYTES_MAX) { Err(Malformed::new(fault, bytes)) } else { Ok(bytes) }
 }
