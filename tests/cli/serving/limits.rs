@@ -86,8 +86,8 @@ fn a_query_whose_sender_has_left_keeps_its_turn_until_the_sequencer_has_been_thr
     eventually(|| gate.metric(queued).filter(|jobs| *jobs >= 64.0));
     drop(asking);
     let mut last = ask();
-    // The monitor's own look is among them.
-    assert!(gate.metric(queued).unwrap() <= 66.0);
+    // Besides 64 queries there are the gate's own looks: the monitor's, and those of its start.
+    assert!(gate.metric(queued).unwrap() <= 68.0);
     drop(locked);
     assert_eq!(last.answer().status, 401);
 }
